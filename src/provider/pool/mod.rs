@@ -1,5 +1,6 @@
 //! The provider processes of all stacks: kept between cycles, and within one budget of memory.
 
+mod budget;
 mod memory;
 mod meter;
 mod program;
@@ -11,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 
 pub use meter::{PoolObserver, Restart};
 pub use stack::StackProviders;
@@ -22,9 +23,8 @@ use self::table::{Key, Table};
 use super::{Confinement, Deadlines, Launch};
 use crate::sync::lock;
 
-/// How long a start waits for busy processes to become idle before it exceeds the budget. To wait
-/// for ever would starve it behind a long apply, or deadlock it behind a lease of its own stack.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How often a waiting start looks for room. Time alone can make room, as an operation becomes long.
+const ROOM_RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const DEFAULT_MAX_AGE: Duration = Duration::from_secs(10 * 60);
 
@@ -36,7 +36,7 @@ pub struct PoolOptions {
     /// Providers cache reads and tokens, as if their life were short. Zero gives each cycle new
     /// processes: within a cycle, none is replaced before the default age.
     pub max_age: Duration,
-    /// Bytes for all processes together.
+    /// Bytes for all processes together. Long operations may exceed it: see `budget.rs`.
     pub memory_budget: Option<u64>,
     /// Bytes by which one process may grow after it is configured. Many leak on every call.
     pub max_growth: u64,
@@ -109,18 +109,19 @@ impl Shared {
     }
 
     /// Waits until a process of this size fits, ending idle ones for it, and reserves its place.
+    /// The wait always ends: each process in the way becomes either idle or a long operation's.
     async fn admit(self: &Arc<Self>, stack: u64, bytes: u64) -> Hold {
         self.sweeper.call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(self)))));
         let _turn = self.admission.lock().await;
-        let deadline = Instant::now() + PATIENCE;
         loop {
             let changed = self.room.notified();
-            let (evicted, fits) = self.table().make_room(bytes);
+            let (evicted, fits) = self.table().make_room(stack, bytes);
             futures::future::join_all(evicted.iter().map(|process| process.exited())).await;
-            if fits || timeout_at(deadline, changed).await.is_err() {
+            if fits {
                 let key = self.table().reserve(stack, bytes);
                 return Hold { pool: self.clone(), key };
             }
+            let _ = timeout(ROOM_RECHECK_INTERVAL, changed).await;
         }
     }
 }

@@ -68,6 +68,7 @@ impl StackProviders {
     /// Says that a cycle is over, and when the next is due.
     pub fn rest(&self, next_needed: Instant) {
         self.pool.table().rest(self.number, next_needed);
+        self.pool.room.notify_waiters();
     }
 
     /// Ends its processes, even those in use, and waits until they are gone. A later lease starts a

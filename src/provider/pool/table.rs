@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::budget::Usage;
 use super::program::Program;
 use super::{DEFAULT_MAX_AGE, PoolOptions, Restart, memory};
 use crate::address::{ProviderAddress, ProviderConfigAddress};
@@ -16,6 +17,11 @@ use crate::value::Value;
 
 /// A process in use is measured no more often than this.
 const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
+/// A process that one cycle has been using for this long is in a long operation.
+const LONG_OPERATION: Duration = Duration::from_secs(5);
+/// A cycle lets go of its process between calls. Another stack may not evict it during so short a
+/// pause, or stacks that compete for room would each start a process for every call.
+const PAUSE_BETWEEN_CALLS: Duration = Duration::from_millis(500);
 
 /// A stack's number, and a process's.
 pub type Key = (u64, u64);
@@ -56,6 +62,8 @@ struct Entry {
     users: usize,
     started: Instant,
     used: Instant,
+    /// When its stack's latest cycle first used it.
+    first_used_in_cycle: Instant,
     /// Set between its stack's cycles.
     next_needed: Option<Instant>,
     bytes: u64,
@@ -77,6 +85,15 @@ fn of_stack(stack: u64) -> RangeInclusive<Key> {
 impl Entry {
     fn is_offered(&self) -> bool {
         matches!(self.role, Role::Spare | Role::Serving(..))
+    }
+
+    fn is_paused_between_calls(&self) -> bool {
+        self.next_needed.is_none() && self.used.elapsed() < PAUSE_BETWEEN_CALLS
+    }
+
+    fn is_in_long_operation(&self) -> bool {
+        let in_use = self.users > 0 || self.is_paused_between_calls();
+        in_use && self.first_used_in_cycle.elapsed() >= LONG_OPERATION
     }
 
     fn process(&self) -> Option<&Arc<Process>> {
@@ -152,7 +169,10 @@ impl Table {
                     if matches!(wanted, Wanted::Adoptable) {
                         entry.role = Role::Preparing;
                     }
-                    (entry.used, entry.next_needed) = (Instant::now(), None);
+                    entry.used = Instant::now();
+                    if entry.next_needed.take().is_some() {
+                        entry.first_used_in_cycle = entry.used;
+                    }
                     entry.users += 1;
                     found = entry.process().map(|process| (*key, process.clone()));
                     break;
@@ -184,6 +204,7 @@ impl Table {
             users: 1,
             started: now,
             used: now,
+            first_used_in_cycle: now,
             next_needed: None,
             bytes,
             bytes_when_ready: bytes,
@@ -225,23 +246,48 @@ impl Table {
         }
     }
 
-    /// Evicts idle processes until `bytes` more would fit. Gives those, and whether they now do. One
-    /// process fits any budget.
-    pub fn make_room(&mut self, bytes: u64) -> (Vec<Arc<Process>>, bool) {
-        let budget = self.options.memory_budget.unwrap_or(u64::MAX);
-        let mut total = self.entries.values().map(|entry| entry.bytes).sum::<u64>() + bytes;
+    /// Evicts idle processes until a new one of `bytes` would fit for `stack`. Gives those that were
+    /// evicted, and whether it now fits.
+    pub fn make_room(&mut self, stack: u64, bytes: u64) -> (Vec<Arc<Process>>, bool) {
         let mut evicted = Vec::new();
-        while total > budget && self.entries.len() + usize::from(bytes > 0) > 1 {
-            // Checks go round in turn, so the least recently used is the very one needed next. That
-            // rule serves only among stacks in mid-cycle, which come last.
-            let idle = self.entries.iter_mut().filter(|(_, entry)| entry.users == 0);
-            let latest = idle.max_by_key(|(_, entry)| (entry.next_needed, Reverse(entry.used)));
-            let Some((&key, entry)) = latest else { return (evicted, false) };
-            entry.retire(Restart::Evicted, &self.options);
-            total -= entry.bytes;
-            evicted.extend(self.remove(key));
+        loop {
+            let mut usage = self.usage();
+            usage.add_short(bytes);
+            if usage.fits(self.options.memory_budget) {
+                return (evicted, true);
+            }
+            let Some(key) = self.next_to_evict(Some(stack)) else { return (evicted, false) };
+            evicted.extend(self.evict(key));
         }
-        (evicted, true)
+    }
+
+    fn usage(&self) -> Usage {
+        let mut usage = Usage::default();
+        for entry in self.entries.values() {
+            if entry.is_in_long_operation() {
+                usage.add_long(entry.bytes);
+            } else {
+                usage.add_short(entry.bytes);
+            }
+        }
+        usage
+    }
+
+    /// The idle process that is needed latest. `for_stack` is the stack that asks for room, which
+    /// may also give up a process of its own between two calls.
+    fn next_to_evict(&self, for_stack: Option<u64>) -> Option<Key> {
+        let idle = self.entries.iter().filter(|((stack, _), entry)| {
+            entry.users == 0 && (for_stack == Some(*stack) || !entry.is_paused_between_calls())
+        });
+        // Checks go round in turn, so the least recently used is the very one needed next. That
+        // rule serves only among stacks in mid-cycle, which come last.
+        let latest = idle.max_by_key(|(_, entry)| (entry.next_needed, Reverse(entry.used)));
+        latest.map(|(key, _)| *key)
+    }
+
+    fn evict(&mut self, key: Key) -> Option<Arc<Process>> {
+        self.entries.get_mut(&key)?.retire(Restart::Evicted, &self.options);
+        self.remove(key)
     }
 
     pub fn rest(&mut self, stack: u64, next_needed: Instant) {
@@ -255,7 +301,11 @@ impl Table {
     pub fn sweep(&mut self) {
         self.entries.values_mut().for_each(|entry| entry.examine(&self.options));
         self.drop_retired((0, 0)..=(u64::MAX, u64::MAX));
-        self.make_room(0);
+        while !self.usage().fits(self.options.memory_budget)
+            && let Some(key) = self.next_to_evict(None)
+        {
+            self.evict(key);
+        }
     }
 
     pub fn retire(&mut self, stack: u64, address: &ProviderConfigAddress) {

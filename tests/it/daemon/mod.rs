@@ -3,6 +3,7 @@
 mod api;
 mod directories;
 pub mod git;
+mod memory;
 mod monitoring;
 mod notifications;
 mod providers;

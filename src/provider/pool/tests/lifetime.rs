@@ -82,6 +82,25 @@ async fn a_process_that_grows_is_replaced() {
     until(|| log.count("memory") == 1 && stack.processes().is_empty()).await;
 }
 
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_cycle_keeps_its_process_between_calls_while_another_stack_waits_for_room() {
+    let (pool, log) = pool(PoolOptions { memory_budget: Some(1), ..PoolOptions::default() });
+    let [first, second] = [(); 2].map(|()| Stack::new(&pool, "null"));
+    let mut lease = first.lease().await;
+    let cycle = async {
+        for _ in 0..20 {
+            drop(lease);
+            tokio::task::yield_now().await;
+            lease = first.lease().await;
+        }
+        drop(lease);
+        first.providers.rest(Instant::now());
+    };
+    tokio::join!(cycle, second.lease());
+    assert_eq!(log.count("ConfigureProvider"), 2);
+}
+
 /// A budget for four and a half processes of the provider `null`.
 async fn budget_for_four() -> PoolOptions {
     let stack = Stack::new(&pool(PoolOptions::default()).0, "null");

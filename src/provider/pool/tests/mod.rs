@@ -1,5 +1,6 @@
 //! The pool with real processes.
 
+mod admission;
 mod faults;
 mod lifetime;
 mod protocol;
@@ -9,6 +10,7 @@ use std::path::Path;
 use rustix::process::{Pid, Signal};
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
+use tokio::time::Instant;
 
 use super::*;
 use crate::address::{Mode, ProviderAddress, ProviderConfigAddress};
