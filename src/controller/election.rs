@@ -1,4 +1,7 @@
 //! Takes and renews the Lease of one shard, and stops all changes when it cannot.
+//!
+//! Evaluation is synchronous, and can occupy every worker thread of the main runtime for minutes.
+//! So the election has its own thread, runtime and client, and waits for no task outside them.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -9,14 +12,16 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, PostParams};
-use kube::{Api, ResourceExt};
-use tokio::sync::watch;
+use kube::{Api, Client, ResourceExt};
+use tokio::runtime::Runtime;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::calls::{Fault, Outcome, call};
 use super::shards::{Observer, Seat, Shards, shard_of};
-use super::{Shared, names};
+use super::{Shared, StartError, names};
 use crate::sync::lock;
 
 /// On each Lease: the name that the replicas of one controller share.
@@ -76,13 +81,53 @@ struct Election<'a> {
     safe_until: &'a watch::Sender<Instant>,
 }
 
-/// Gives the Lease up at `resign`, by when no stack may be running.
-pub async fn run(shared: Arc<Shared>, address: Option<String>, resign: CancellationToken) {
+/// Starts the election's thread. It gives the Lease up at `resign`, by when no stack may be running,
+/// and then drops `running`.
+pub async fn start(
+    shared: Arc<Shared>,
+    address: Option<String>,
+    resign: CancellationToken,
+    running: TaskTrackerToken,
+) -> Result<(), StartError> {
+    let (report_failure, failure) = oneshot::channel();
+    let elect = move || match connect(shared.client_config.clone()) {
+        Ok((runtime, client)) => {
+            drop(report_failure);
+            runtime.block_on(run(shared, client, address, resign));
+            // A lookup of the API server's name may still be waiting.
+            runtime.shutdown_background();
+            drop(running);
+        }
+        Err(error) => drop(report_failure.send(error)),
+    };
+    let thread = std::thread::Builder::new().name("election".into());
+    thread.spawn(elect).map_err(StartError::ElectionThread)?;
+    match failure.await {
+        Ok(error) => Err(error),
+        Err(_) => Ok(()),
+    }
+}
+
+/// A new runtime, and a client whose background tasks, and so whose connections, run on it.
+fn connect(config: kube::Config) -> Result<(Runtime, Client), StartError> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(StartError::ElectionThread)?;
+    let client = runtime.block_on(async { Client::try_from(config).map_err(Box::new) });
+    let client = client.map_err(StartError::ElectionClient)?;
+    Ok((runtime, client))
+}
+
+async fn run(
+    shared: Arc<Shared>,
+    client: Client,
+    address: Option<String>,
+    resign: CancellationToken,
+) {
     let period = shared.settings.lease_duration * 2 / 15;
     let (safe_until, deadlines) = watch::channel(Instant::now());
     let mut election = Election {
         shared: &shared,
-        leases: Api::namespaced(shared.client.clone(), &shared.settings.lease_namespace),
+        leases: Api::namespaced(client, &shared.settings.lease_namespace),
         observer: Observer::new(period),
         address,
         candidate: None,

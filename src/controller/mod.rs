@@ -73,6 +73,10 @@ pub enum StartError {
     Metric(#[from] prometheus::Error),
     #[error("cannot make a client for the other replicas: {0}")]
     Http(#[from] reqwest::Error),
+    #[error("cannot start the thread that renews the Lease: {0}")]
+    ElectionThread(std::io::Error),
+    #[error("cannot make the client that renews the Lease: {0}")]
+    ElectionClient(Box<kube::Error>),
 }
 
 pub struct Controller {
@@ -84,6 +88,8 @@ pub struct Controller {
 
 struct Shared {
     client: Client,
+    /// What `client` was made from. The election makes its own client from it.
+    client_config: kube::Config,
     settings: Settings,
     reconciler: Reconciler,
     directory: Arc<Directory>,
@@ -106,7 +112,12 @@ impl Settings {
 
 impl Controller {
     /// Makes a reconciler with these options, which has no stacks until [`Controller::start`].
-    pub fn new(client: Client, settings: Settings, options: Options) -> Result<Self, StartError> {
+    pub fn new(
+        client: Client,
+        client_config: kube::Config,
+        settings: Settings,
+        options: Options,
+    ) -> Result<Self, StartError> {
         let directory = Arc::new(Directory::default());
         let records = Arc::new(Records::new(client.clone(), directory.clone(), settings.scopes()));
         let reconciler = Reconciler::start(Options { records: Some(records.clone()), ..options })?;
@@ -119,6 +130,7 @@ impl Controller {
             turns: Semaphore::new(TURNS),
             stopping: CancellationToken::new(),
             client,
+            client_config,
             settings,
             reconciler,
             directory,
@@ -133,7 +145,7 @@ impl Controller {
     }
 
     /// `port` and `token` are the HTTP API's. Gives the stacks of all replicas, for it to serve.
-    pub fn start(&self, port: u16, token: Token) -> Result<Arc<dyn Stacks>, StartError> {
+    pub async fn start(&self, port: u16, token: Token) -> Result<Arc<dyn Stacks>, StartError> {
         let Self { shared, tasks, election, resign } = self;
         let fleet = Fleet::new(shared.clone(), token)?;
         tasks.spawn(events::forward(shared.clone(), shared.reconciler.subscribe()));
@@ -145,7 +157,7 @@ impl Controller {
             });
         }
         let address = shared.settings.advertise.map(|ip| SocketAddr::new(ip, port).to_string());
-        election.spawn(election::run(shared.clone(), address, resign.clone()));
+        election::start(shared.clone(), address, resign.clone(), election.token()).await?;
         Ok(Arc::new(fleet))
     }
 

@@ -82,9 +82,12 @@ impl Kubernetes {
         options.env = passed.collect::<Environment>();
 
         crate::net::install_crypto();
-        let client = kube::Client::try_default().await.map_err(|error| {
+        let no_cluster = |error: kube::Error| {
             Diagnostic::error("cannot find a Kubernetes cluster").with_detail(error)
-        })?;
+        };
+        let config = kube::Config::infer().await.map_err(kube::Error::InferConfig);
+        let config = config.map_err(no_cluster)?;
+        let client = kube::Client::try_from(config.clone()).map_err(no_cluster)?;
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let own_namespace = || client.default_namespace().to_owned();
         let settings = Settings {
@@ -102,7 +105,7 @@ impl Kubernetes {
                 allowed_providers: self.allow_provider.clone(),
             },
         };
-        Controller::new(client, settings, options).map_err(Diagnostic::error)
+        Controller::new(client, config, settings, options).map_err(Diagnostic::error)
     }
 }
 

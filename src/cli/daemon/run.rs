@@ -171,7 +171,7 @@ impl Daemon<'_> {
         let address = listener.local_addr().map_err(Diagnostic::error)?;
         let token = self.home.issue_token(self.env)?;
         let stacks: Arc<dyn Stacks> = match &self.controller {
-            Some(it) => it.start(address.port(), token.clone()).map_err(Diagnostic::error)?,
+            Some(it) => it.start(address.port(), token.clone()).await.map_err(Diagnostic::error)?,
             None => Arc::new(self.reconciler.clone()),
         };
         let server = Server::new(self.reconciler.clone(), stacks.clone(), token);

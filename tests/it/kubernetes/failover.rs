@@ -1,11 +1,15 @@
-//! A leader that dies or is cut off, and an API server that stands still.
+//! A leader that dies, is cut off or is busy, and an API server that stands still.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::gate::Gate;
 use super::installation::{Installation, leads, stack};
 use super::{AWS, ECHO, LAB_AWS, inline, ssm};
-use crate::support::daemon::Daemon;
+use crate::support::daemon::{Daemon, try_send};
 use crate::support::{lab, unique, wait_until};
 
 /// Three creates in a row, of which the second takes as long as the variable says.
@@ -17,6 +21,13 @@ resource "time_sleep" "slow" {
   depends_on      = [terraform_data.before]
 }
 resource "terraform_data" "after" { depends_on = [time_sleep.slow] }
+"#;
+
+/// Its apply evaluates for minutes without a pause.
+const LONG_EVALUATION: &str = r#"
+resource "terraform_data" "hashes" {
+  input = [for index in range(100) : bcrypt("text ${index}", 18)]
+}
 "#;
 
 fn leader(it: &Installation, server: &str) -> Daemon {
@@ -170,6 +181,31 @@ fn a_pause_of_the_api_server_costs_neither_the_lead_nor_a_change() {
     it.wait_for_phase("a", "InSync");
     assert_eq!(it.holder(&it.system, "undrift-0"), term);
     assert!(leads(&leader) && !leads(&standby));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_lease_is_renewed_while_every_worker_thread_is_evaluating() {
+    let it = Installation::new("");
+    let leader = Daemon::start(it.pod("leader", &it.server).env("TOKIO_WORKER_THREADS", "1"));
+    wait_until("a leader", || leads(&leader));
+    let term = it.holder(&it.system, "undrift-0");
+    // HTTP is served by the worker thread, so silence shows that the evaluation occupies it.
+    let is_busy = || {
+        let request = leader.request(Method::GET, "/healthz").timeout(Duration::from_secs(2));
+        try_send(request).is_err_and(|error| error.is_timeout())
+    };
+    it.apply(&[stack("a", &inline(LONG_EVALUATION, "mode: auto"))]).ok();
+    wait_until("the evaluation to begin", is_busy);
+
+    let path = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/undrift-0", it.system);
+    let mut renewals = BTreeSet::new();
+    wait_until("three more renewals", || {
+        renewals.insert(it.get(&path).unwrap()["spec"]["renewTime"].to_string());
+        renewals.len() > 3
+    });
+    assert!(is_busy(), "the Lease was renewed only after the evaluation");
+    assert_eq!(it.holder(&it.system, "undrift-0"), term);
 }
 
 #[test]
