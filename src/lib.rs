@@ -5,6 +5,7 @@ mod backend;
 pub mod cli;
 mod config;
 mod controller;
+mod daemon;
 mod diagnostic;
 mod disk;
 mod engine;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde_yaml::{Mapping, Value};
 
+use super::file_error;
 use super::settings::Settings;
-use crate::cli::files;
 use crate::diagnostic::Diagnostic;
 use crate::limits::FILE_BYTES;
 use crate::reconcile::Definition;
@@ -16,7 +16,7 @@ use crate::stack::{Platform, StackSpec, validate_name};
 use crate::syntax::decode_text;
 
 /// What the command line gives. Its paths are absolute.
-pub struct Given {
+pub struct ConfigSource {
     pub file: Option<PathBuf>,
     pub dirs: Vec<PathBuf>,
     pub settings: Settings,
@@ -30,17 +30,18 @@ pub struct Config {
     pub notifications: Vec<Receiver>,
 }
 
-impl Given {
+impl ConfigSource {
     /// All of it is valid, or none of it counts.
     pub fn load(&self) -> Result<Config, Diagnostic> {
         let Some(path) = &self.file else {
             return self.parse("", Path::new("/")).map_err(Diagnostic::error);
         };
         if path.metadata().is_ok_and(|found| found.len() > FILE_BYTES) {
-            return Err(files::failure("read", path, format!("it has over {FILE_BYTES} bytes")));
+            return Err(file_error("read", path, format!("it has over {FILE_BYTES} bytes")));
         }
         let name = path.display().to_string();
-        let file = decode_text(&name, files::read(path)?)?;
+        let bytes = std::fs::read(path).map_err(|error| file_error("read", path, error))?;
+        let file = decode_text(&name, bytes)?;
         let parsed = self.parse(&file.text, path.parent().unwrap_or(path));
         parsed.map_err(|problem| Diagnostic::error(format!("{name}: {problem}")))
     }
@@ -168,7 +169,7 @@ mod tests {
 
     fn parse(text: &str) -> Result<Config, String> {
         let settings = Settings::default();
-        Given { file: None, dirs: Vec::new(), settings, kubernetes: false }
+        ConfigSource { file: None, dirs: Vec::new(), settings, kubernetes: false }
             .parse(text, "/".as_ref())
     }
 

@@ -4,9 +4,9 @@ use std::fs::{self, File, TryLockError};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use crate::cli::files::{self, failure};
+use super::file_error;
 use crate::diagnostic::Diagnostic;
-use crate::disk::create_private_dir;
+use crate::disk::{create_private_dir, write_private};
 use crate::environment::Environment;
 use crate::server::Token;
 
@@ -15,7 +15,7 @@ const SYSTEM: &str = "/var/lib/undrift";
 const TOKEN: &str = "token";
 const ADDRESS: &str = "address";
 
-pub struct Home(pub PathBuf);
+pub struct DataDir(pub PathBuf);
 
 /// Keeps other daemons out until it is dropped, or the process dies.
 pub struct Claim {
@@ -23,7 +23,7 @@ pub struct Claim {
     _lock: File,
 }
 
-impl Home {
+impl DataDir {
     pub fn find(given: Option<PathBuf>, env: &Environment) -> Result<Self, Diagnostic> {
         let absolute = |name| env.get(name).map(Path::new).filter(|path| path.is_absolute());
         let service = || env.get("STATE_DIRECTORY")?.split(':').next().map(PathBuf::from);
@@ -44,7 +44,7 @@ impl Home {
     }
 
     pub fn claim(&self) -> Result<Claim, Diagnostic> {
-        let failed = |error| failure("use the data directory", &self.0, error);
+        let failed = |error| file_error("use the data directory", &self.0, error);
         create_private_dir(&self.0).map_err(failed)?;
         let lock = File::create(self.0.join("lock")).map_err(failed)?;
         match lock.try_lock() {
@@ -61,13 +61,13 @@ impl Home {
     pub fn issue_token(&self, env: &Environment) -> Result<Token, Diagnostic> {
         let path = self.0.join(TOKEN);
         let kept =
-            || Token::kept_in(&path).map_err(|error| failure("keep a token in", &path, error));
+            || Token::kept_in(&path).map_err(|error| file_error("keep a token in", &path, error));
         given_token(env).unwrap_or_else(kept)
     }
 
     pub fn token(&self, env: &Environment) -> Result<Token, Diagnostic> {
         let path = self.0.join(TOKEN);
-        let kept = || Token::read(&path).map_err(|error| failure("read", &path, error));
+        let kept = || Token::read(&path).map_err(|error| file_error("read", &path, error));
         given_token(env).unwrap_or_else(kept)
     }
 
@@ -83,7 +83,8 @@ impl Claim {
             address.set_ip(IpAddr::V4(Ipv4Addr::LOCALHOST));
         }
         let url = format!("http://{address}");
-        files::write(&self.address, format!("{url}\n").as_bytes())?;
+        let written = write_private(&self.address, format!("{url}\n").as_bytes());
+        written.map_err(|error| file_error("write", &self.address, error))?;
         Ok(url)
     }
 }
@@ -107,8 +108,8 @@ mod tests {
     #[test]
     fn the_data_directory_is_the_service_s_or_else_the_user_s() {
         let env = [("STATE_DIRECTORY", "/a:/b"), ("XDG_STATE_HOME", "/x"), ("HOME", "/h")];
-        let from = |skipped| Home::find(None, &env.into_iter().skip(skipped).collect()).ok();
-        let found = [0, 1, 2, 3].map(|skipped| from(skipped).map(|home| home.0));
+        let from = |skipped| DataDir::find(None, &env.into_iter().skip(skipped).collect()).ok();
+        let found = [0, 1, 2, 3].map(|skipped| from(skipped).map(|data_dir| data_dir.0));
         let expected = [Some("/a"), Some("/x/undrift"), Some("/h/.local/state/undrift"), None];
         assert_eq!(found, expected.map(|path| path.map(PathBuf::from)));
     }

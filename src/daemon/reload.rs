@@ -6,16 +6,16 @@ use futures::future::OptionFuture;
 use prometheus::IntGauge;
 use tokio::signal::unix::Signal;
 
-use super::file::{Config, Given};
+use super::config_file::{Config, ConfigSource};
 use super::settings::Settings;
-use super::systemd;
+use super::systemd::Systemd;
 use crate::diagnostic::Diagnostic;
 use crate::reconcile::Reconciler;
 use crate::server::{Notifier, Server};
 use crate::source::Follower;
 
 pub struct Reloader<'a> {
-    given: &'a Given,
+    source: &'a ConfigSource,
     reconciler: &'a Reconciler,
     server: &'a Server,
     notifier: &'a Notifier,
@@ -28,7 +28,7 @@ pub struct Reloader<'a> {
 impl<'a> Reloader<'a> {
     /// Starts the stacks of `first`.
     pub async fn start(
-        given: &'a Given,
+        source: &'a ConfigSource,
         first: Config,
         reconciler: &'a Reconciler,
         server: &'a Server,
@@ -38,12 +38,12 @@ impl<'a> Reloader<'a> {
         let succeeded = IntGauge::new("undrift_config_last_reload_successful", help);
         let succeeded = succeeded.map_err(Diagnostic::error)?;
         reconciler.registry().register(Box::new(succeeded.clone())).map_err(Diagnostic::error)?;
-        let follower = given.file.as_deref().map(|file| reconciler.sources().follow(file));
+        let follower = source.file.as_deref().map(|file| reconciler.sources().follow(file));
         let follower = OptionFuture::from(follower).await.transpose().map_err(Diagnostic::error)?;
         let running = first.settings.clone();
-        let reloader = Self { given, reconciler, server, notifier, running, follower, succeeded };
+        let reloader = Self { source, reconciler, server, notifier, running, follower, succeeded };
         // The file may have changed before it was followed.
-        match given.load() {
+        match source.load() {
             Ok(newest) => reloader.apply(newest),
             Err(error) => {
                 reloader.apply(first);
@@ -53,15 +53,15 @@ impl<'a> Reloader<'a> {
         Ok(reloader)
     }
 
-    pub async fn follow(&self, hangups: &mut Signal) -> Infallible {
+    pub async fn follow(&self, hangups: &mut Signal, systemd: &Systemd) -> Infallible {
         loop {
             tokio::select! {
                 Some(()) = hangups.recv() => {}
                 Some(()) = OptionFuture::from(self.follower.as_ref().map(Follower::saved)) => {}
                 else => std::future::pending().await,
             }
-            systemd::reloading();
-            match self.given.load() {
+            systemd.reloading();
+            match self.source.load() {
                 Ok(config) => {
                     let stacks = config.stacks.len();
                     self.apply(config);
@@ -69,7 +69,7 @@ impl<'a> Reloader<'a> {
                 }
                 Err(error) => self.refuse(&error),
             }
-            systemd::ready();
+            systemd.ready();
         }
     }
 
@@ -83,7 +83,7 @@ impl<'a> Reloader<'a> {
         self.server.set_warnings(warning.into_iter().collect());
         self.server.set_hook_secret(config.settings.webhook_secret_file);
         self.notifier.set(&config.notifications);
-        if !self.given.kubernetes {
+        if !self.source.kubernetes {
             self.reconciler.set_all(config.stacks);
         }
         self.succeeded.set(1);

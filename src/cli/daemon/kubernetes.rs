@@ -1,4 +1,4 @@
-//! The flags of `undrift run --kubernetes`, and the start of the controller.
+//! The flags of `undrift run --kubernetes`.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -7,14 +7,10 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
 
-use crate::controller::{Controller, Settings};
-use crate::diagnostic::Diagnostic;
-use crate::environment::Environment;
-use crate::provider::{self, ProviderPattern};
-use crate::reconcile::{Confinement, Options};
+use crate::daemon::KubernetesOptions;
+use crate::provider::ProviderPattern;
+use crate::reconcile::Confinement;
 use crate::stack::{Pattern, Period};
-
-const ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 #[derive(Args)]
 #[group(requires = "kubernetes")]
@@ -69,58 +65,28 @@ fn lease_duration(text: &str) -> Result<Duration, String> {
 }
 
 impl Kubernetes {
-    /// `options` are those that the daemon would have outside Kubernetes.
-    pub async fn controller(
-        &self,
-        mut options: Options,
-        root: &Path,
-    ) -> Result<Controller, Diagnostic> {
-        let readable: Vec<_> = self.readable.iter().map(|path| root.join(path)).collect();
-        keep_private(&readable, &options, root)?;
-        let listed = |name: &str| self.pass_env.iter().any(|it| Pattern(it.clone()).fits(name));
-        let passed = options.env.iter().filter(|(name, _)| *name == "PATH" || listed(name));
-        options.env = passed.collect::<Environment>();
-
-        crate::net::install_crypto();
-        let no_cluster = |error: kube::Error| {
-            Diagnostic::error("cannot find a Kubernetes cluster").with_detail(error)
-        };
-        let config = kube::Config::infer().await.map_err(kube::Error::InferConfig);
-        let config = config.map_err(no_cluster)?;
-        let client = kube::Client::try_from(config.clone()).map_err(no_cluster)?;
-        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let own_namespace = || client.default_namespace().to_owned();
-        let settings = Settings {
-            namespaces: self.namespace.iter().cloned().collect(),
-            selector: self.selector.clone(),
-            shards: self.shards,
-            lease_namespace: self.lease_namespace.clone().unwrap_or_else(own_namespace),
-            lease_name: self.lease_name.clone(),
-            lease_duration: self.lease_duration,
-            replica: self.replica.clone().unwrap_or_else(host),
-            advertise: self.advertise,
-            confinement: Confinement {
-                readable,
-                allow_provisioners: self.allow_provisioners,
-                allowed_providers: self.allow_provider.clone(),
-            },
-        };
-        Controller::new(client, config, settings, options).map_err(Diagnostic::error)
-    }
-}
-
-/// One path too wide would undo all confinement, unseen.
-fn keep_private(readable: &[PathBuf], options: &Options, root: &Path) -> Result<(), Diagnostic> {
-    let bounds = provider::Confinement { readable: readable.to_vec(), ..Default::default() };
-    let listed = options.env.get("KUBECONFIG").into_iter().flat_map(|list| list.split(':'));
-    let usual = options.env.get("HOME").map(|home| Path::new(home).join(".kube/config"));
-    let own = [options.data_dir.clone(), ACCOUNT_TOKEN.into()];
-    let mut private = listed.map(|path| root.join(path)).chain(usual).chain(own);
-    match private.find(|path| bounds.exposes(path)) {
-        None => Ok(()),
-        Some(path) => {
-            Err(Diagnostic::error(format!("this would let every Stack read {}", path.display()))
-                .with_detail("Narrow --readable, or move that out of the system's directories."))
+    /// None without `--kubernetes`.
+    pub async fn into_options(self, root: &Path) -> Option<KubernetesOptions> {
+        if !self.kubernetes {
+            return None;
         }
+        Some(KubernetesOptions {
+            client_config: kube::Config::infer().await,
+            root: root.to_owned(),
+            namespaces: self.namespace.into_iter().collect(),
+            selector: self.selector,
+            shards: self.shards,
+            lease_name: self.lease_name,
+            lease_namespace: self.lease_namespace,
+            lease_duration: self.lease_duration,
+            replica: self.replica,
+            advertise: self.advertise,
+            pass_env: self.pass_env.into_iter().map(Pattern).collect(),
+            confinement: Confinement {
+                readable: self.readable.iter().map(|path| root.join(path)).collect(),
+                allow_provisioners: self.allow_provisioners,
+                allowed_providers: self.allow_provider,
+            },
+        })
     }
 }

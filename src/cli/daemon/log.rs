@@ -11,7 +11,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormattedFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::settings::{LogFormat, LogLevel, Settings};
+use crate::daemon::{LogFormat, LogLevel, Settings};
 use crate::environment::Environment;
 
 pub fn start(settings: &Settings, env: &Environment) {

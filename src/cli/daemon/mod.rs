@@ -1,23 +1,10 @@
 //! `undrift run`, and the verbs that talk to a running daemon.
 
-#[path = "../../daemon/config_file.rs"]
-mod file;
-#[path = "../../daemon/data_dir.rs"]
-mod home;
 mod kubernetes;
 mod log;
-#[path = "../../daemon/quantities.rs"]
-mod quantities;
-#[path = "../../daemon/reload.rs"]
-mod reload;
 mod remote;
 mod report;
-#[path = "../../daemon/lifecycle.rs"]
 mod run;
-#[path = "../../daemon/settings.rs"]
-mod settings;
-#[path = "../../daemon/systemd.rs"]
-mod systemd;
 
 use std::path::Path;
 use std::process::ExitCode;

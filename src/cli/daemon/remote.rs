@@ -10,11 +10,10 @@ use jiff::Timestamp;
 use reqwest::StatusCode;
 use serde::Serialize;
 
-use super::home::Home;
 use super::report;
-use super::settings::DEFAULT_LISTEN;
 use crate::cli::Fallible;
 use crate::cli::terminal::Terminal;
+use crate::daemon::{DEFAULT_LISTEN, DataDir};
 use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 use crate::server::{Client, ClientError, Command};
@@ -117,9 +116,10 @@ impl Remote {
         terminal: &Terminal,
     ) -> Fallible<ExitCode> {
         let link = self.link();
-        let home = Home::of_running_daemon(link.data_dir.as_ref().map(|dir| root.join(dir)), env);
-        let server = link.server.clone().or_else(|| home.address());
-        let token = home.token(env);
+        let data_dir =
+            DataDir::of_running_daemon(link.data_dir.as_ref().map(|dir| root.join(dir)), env);
+        let server = link.server.clone().or_else(|| data_dir.address());
+        let token = data_dir.token(env);
         let ask = async {
             let server = server.as_deref().unwrap_or(DEFAULT_LISTEN);
             let client = Client::new(server, token.as_ref().ok().cloned(), env)?;

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use crate::daemon::summary;
 use crate::reconcile::PlanView;
 use crate::render::{Tone, ago};
 use crate::stack::{Change, Event, EventType, Mode, Phase, Status};
@@ -28,19 +29,6 @@ pub fn fleet(statuses: &[Status], now: Timestamp, colour: bool) -> String {
     }
     parts.push(format!("{}\n", summary(statuses)));
     parts.join("\n")
-}
-
-pub fn summary(statuses: &[Status]) -> String {
-    let counts = Phase::BY_URGENCY.iter().filter_map(|phase| {
-        let count = statuses.iter().filter(|status| status.phase == *phase).count();
-        (count > 0).then(|| format!("{count} {}", phase.words()))
-    });
-    let counts = counts.collect::<Vec<_>>().join(", ");
-    match statuses.len() {
-        0 => "No stacks.".into(),
-        1 => format!("1 stack: {counts}."),
-        all => format!("{all} stacks: {counts}."),
-    }
 }
 
 /// All that the status of one stack says.

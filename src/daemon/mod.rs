@@ -1,0 +1,28 @@
+//! Builds the daemon from its settings, runs it and stops it.
+
+mod config_file;
+mod data_dir;
+mod kubernetes;
+mod lifecycle;
+mod quantities;
+mod reload;
+mod settings;
+mod summary;
+mod systemd;
+
+use std::fmt::Display;
+use std::path::Path;
+
+pub use config_file::ConfigSource;
+pub use data_dir::DataDir;
+pub use kubernetes::KubernetesOptions;
+pub use lifecycle::{StartOptions, run_once, serve};
+pub use settings::{DEFAULT_LISTEN, LogFormat, LogLevel, Settings};
+pub use summary::summary;
+
+use crate::diagnostic::Diagnostic;
+
+/// `action` completes "cannot ... PATH".
+fn file_error(action: &str, path: &Path, error: impl Display) -> Diagnostic {
+    Diagnostic::error(format!("cannot {action} {}: {error}", path.display()))
+}
