@@ -4,15 +4,15 @@
 //! other points.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::time::Duration;
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use regex::Regex;
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::{has_processes, objects, setting};
 use crate::backends::site::{APPLY, PLAN, Site};
-use crate::support::{Project, inherited, wait_until};
+use crate::support::{Project, wait_until};
 
 const RESOURCES: usize = 200;
 
@@ -26,25 +26,8 @@ resource "local_file" "object" {
 }
 "#;
 
-fn setting(name: &str, usual: u64) -> u64 {
-    inherited(name).map_or(usual, |text| text.parse().unwrap())
-}
-
-fn objects(project: &Project) -> BTreeSet<String> {
-    let entries = fs::read_dir(project.path("objects")).into_iter().flatten();
-    entries.map(|entry| format!("objects/{}", entry.unwrap().file_name().display())).collect()
-}
-
 fn index_of(object: &str) -> usize {
     object.split(['/', '_']).nth(1).unwrap().parse().unwrap()
-}
-
-/// Providers start in the root module.
-fn has_processes(project: &Project) -> bool {
-    let mut all = fs::read_dir("/proc").unwrap().flatten();
-    all.any(|process| {
-        fs::read_link(process.path().join("cwd")).is_ok_and(|cwd| cwd == project.root())
-    })
 }
 
 struct Trial {

@@ -1,4 +1,27 @@
 //! Nothing is lost when the process dies or the backend fails.
 
+mod daemon_killed;
 mod killed;
 mod unsaved;
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use crate::support::{Project, inherited};
+
+fn setting(name: &str, usual: u64) -> u64 {
+    inherited(name).map_or(usual, |text| text.parse().unwrap())
+}
+
+fn objects(project: &Project) -> BTreeSet<String> {
+    let entries = fs::read_dir(project.path("objects")).into_iter().flatten();
+    entries.map(|entry| format!("objects/{}", entry.unwrap().file_name().display())).collect()
+}
+
+/// Providers start in the root module.
+fn has_processes(project: &Project) -> bool {
+    let mut all = fs::read_dir("/proc").unwrap().flatten();
+    all.any(|process| {
+        fs::read_link(process.path().join("cwd")).is_ok_and(|cwd| cwd == project.root())
+    })
+}

@@ -1,0 +1,298 @@
+//! SIGKILL at random points of a daemon's apply of approved replacements.
+//!
+//! `UNDRIFT_CRASH_ROUNDS` is the number of kills on each backend, and `UNDRIFT_CRASH_SEED` chooses
+//! other points.
+
+use std::collections::BTreeSet;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::{has_processes, objects, setting};
+use crate::backends::site::{PLAN, Site};
+use crate::support::daemon::Daemon;
+use crate::support::{Project, wait_until};
+
+const STACK: &str = "work";
+/// Half of them are `local_file.base`, and half `local_file.dependent`.
+const OBJECTS: usize = 36;
+/// A delete and a create for each object.
+const OPERATIONS: usize = 2 * OBJECTS;
+
+/// Each generation replaces every object. Each create makes a file of a new name, so that a second
+/// one shows.
+fn configuration(generation: u64) -> String {
+    let count = OBJECTS / 2;
+    let resource = |name: &str, depends_on: &str| {
+        format!(
+            r#"
+            resource "local_file" "{name}" {{
+              count      = {count}
+              filename   = "objects/{generation}_{name}_${{count.index}}_${{uuid()}}"
+              content    = "generation {generation}"
+              depends_on = [{depends_on}]
+              lifecycle {{ ignore_changes = [filename] }}
+            }}
+            "#
+        )
+    };
+    resource("base", "") + &resource("dependent", "local_file.base")
+}
+
+fn is_of_generation(file: &str, generation: u64) -> bool {
+    file.starts_with(&format!("objects/{generation}_"))
+}
+
+fn address_of(file: &str) -> String {
+    let parts: Vec<_> = file.split('_').collect();
+    format!("local_file.{}[{}]", parts[1], parts[2])
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+fn changes(status: &Value) -> &[Value] {
+    status["changes"].as_array().unwrap()
+}
+
+#[derive(Default)]
+struct Figures {
+    kills_before_first_delete: usize,
+    kills_among_operations: usize,
+    kills_after_last_create: usize,
+    /// The creates that raised `OutcomeUnknown`.
+    unknown_outcomes: usize,
+    /// The objects that existed only as such a named unknown.
+    strays: usize,
+    approvals_after_restart: usize,
+}
+
+/// One stack on one backend, through all its rounds.
+struct Trial {
+    daemon: Daemon,
+    project: Project,
+    /// A colleague's checkout.
+    tofu: Project,
+    generation: u64,
+    figures: Figures,
+}
+
+fn start_daemon(project: &Project) -> Daemon {
+    project.daemon(". --mode safe --interval 1h")
+}
+
+impl Trial {
+    fn new(site: &Site) -> Self {
+        let project = site.project(&configuration(0));
+        let tofu = site.initialised("tofu", &configuration(0));
+        let daemon = start_daemon(&project);
+        let trial = Self { daemon, project, tofu, generation: 0, figures: Figures::default() };
+        trial.approve_what_waits(&trial.daemon.reconcile(STACK));
+        trial
+    }
+
+    fn run_round(&mut self, random: &mut StdRng) {
+        let approval_id = self.commit_replacements();
+        self.daemon.approve(STACK, &approval_id).is(200);
+        self.kill_during_apply(random);
+
+        let restarted = jiff::Timestamp::now();
+        self.daemon = start_daemon(&self.project);
+        let status = self.daemon.reconcile(STACK);
+        assert!(matches!(text(&status["phase"]), "InSync" | "AwaitingApproval"), "{status}");
+        let unknown = self.unknown_outcomes_since(restarted);
+        self.assert_none_was_created_twice();
+        let strays = self.find_strays(&unknown);
+        self.assert_lock_is_free();
+        assert_creates_wait_only_for_a_reason(&status, &unknown);
+        self.figures.unknown_outcomes += unknown.len();
+        self.figures.strays += strays.len();
+
+        // As a user would, who is told that these may exist and does not import them.
+        for stray in &strays {
+            self.project.remove(stray);
+        }
+        if self.approve_what_waits(&status) {
+            self.figures.approvals_after_restart += 1;
+        }
+        let state_changed = self.daemon.events(STACK, "StateChanged");
+        assert!(state_changed.is_empty(), "nobody else wrote the state: {}", json!(state_changed));
+    }
+
+    /// Returns the id of the approval that the replacements wait for.
+    fn commit_replacements(&mut self) -> String {
+        let before = objects(&self.project);
+        self.generation += 1;
+        self.project.write("main.tf", configuration(self.generation));
+        let status = self.daemon.wait_for_phase(STACK, "AwaitingApproval");
+        let replacements = changes(&status).iter().filter(|change| change["action"] == "replace");
+        assert_eq!(replacements.count(), OBJECTS, "{status}");
+        assert_eq!(objects(&self.project), before, "an object was replaced without approval");
+        text(&status["approvalId"]).to_owned()
+    }
+
+    /// The deletes and creates of this round that have taken effect.
+    fn operations_done(&self) -> usize {
+        let files = objects(&self.project);
+        let created = files.iter().filter(|file| is_of_generation(file, self.generation)).count();
+        let not_deleted = files.len() - created;
+        OBJECTS - not_deleted + created
+    }
+
+    fn kill_during_apply(&mut self, random: &mut StdRng) {
+        // Often before the first, to hit the lock and the plan, or after the last, to hit the last
+        // write and the unlock.
+        let wanted = random.random_range(0..OPERATIONS + 20).saturating_sub(10).min(OPERATIONS);
+        let longest_delay = match wanted {
+            0 => 500_000,
+            OPERATIONS => 50_000,
+            _ => 5_000,
+        };
+        let delay = Duration::from_micros(random.random_range(0..longest_delay));
+        // The usual pauses between polls are longer than the whole apply.
+        wait_until("the apply to reach the point of the kill", || {
+            (0..2000).any(|_| {
+                sleep(Duration::from_millis(1));
+                self.operations_done() >= wanted
+            })
+        });
+        sleep(delay);
+        let ran = self.daemon.process.signal(Signal::KILL).wait();
+        assert_eq!(ran.code, None, "{ran}");
+        wait_until("the providers to end", || !has_processes(&self.project));
+        match self.operations_done() {
+            0 => self.figures.kills_before_first_delete += 1,
+            OPERATIONS => self.figures.kills_after_last_create += 1,
+            _ => self.figures.kills_among_operations += 1,
+        }
+    }
+
+    /// The addresses that `OutcomeUnknown` has named. The events of earlier rounds are still kept.
+    fn unknown_outcomes_since(&self, since: jiff::Timestamp) -> BTreeSet<String> {
+        let mut events = self.daemon.events(STACK, "OutcomeUnknown");
+        events.retain(|event| text(&event["time"]).parse::<jiff::Timestamp>().unwrap() >= since);
+        events.iter().map(|event| text(&event["address"]).to_owned()).collect()
+    }
+
+    /// The files that the state has, as tofu reads it.
+    fn files_in_state(&self) -> BTreeSet<String> {
+        let state = self.tofu.tofu("state pull").ok().json();
+        let resources = state["resources"].as_array().into_iter().flatten();
+        let instances = resources.flat_map(|resource| resource["instances"].as_array().unwrap());
+        instances.map(|instance| text(&instance["attributes"]["filename"]).to_owned()).collect()
+    }
+
+    fn assert_none_was_created_twice(&self) {
+        let files = objects(&self.project);
+        let addresses: BTreeSet<_> = files.iter().map(|file| address_of(file)).collect();
+        assert_eq!(addresses.len(), files.len(), "an object exists twice: {files:?}");
+    }
+
+    /// The files that the state does not have. Each must be of a create that is named as unknown.
+    fn find_strays(&self, unknown: &BTreeSet<String>) -> Vec<String> {
+        let files = objects(&self.project);
+        let in_state = self.files_in_state();
+        // An old object may still be in the state, if the kill came just after its delete.
+        for missing in in_state.difference(&files) {
+            assert!(!is_of_generation(missing, self.generation), "{missing} was never made");
+        }
+        let strays: Vec<_> = files.difference(&in_state).cloned().collect();
+        for stray in &strays {
+            assert!(is_of_generation(stray, self.generation), "{stray} was forgotten undeleted");
+            assert!(unknown.contains(&address_of(stray)), "{stray} is lost; named: {unknown:?}");
+        }
+        strays
+    }
+
+    fn assert_lock_is_free(&self) {
+        // Quick, since it aims at nothing, but it does take the lock.
+        self.tofu.tofu(&format!("{PLAN} -lock-timeout=1m -target=terraform_data.absent")).exits(0);
+    }
+
+    /// Brings the stack in sync, and says whether that took an approval.
+    fn approve_what_waits(&self, status: &Value) -> bool {
+        let approval_id = status["approvalId"].as_str();
+        if let Some(id) = approval_id {
+            self.daemon.approve(STACK, id).is(200);
+        }
+        let status = self.daemon.wait_for_phase(STACK, "InSync");
+        assert_eq!(status["resources"], OBJECTS, "{status}");
+        let files = objects(&self.project);
+        assert_eq!(files.len(), OBJECTS, "{files:?}");
+        assert!(files.iter().all(|file| is_of_generation(file, self.generation)), "{files:?}");
+        self.assert_none_was_created_twice();
+        approval_id.is_some()
+    }
+}
+
+/// Every create here follows the delete of an approved replacement, so that approval covers it. It
+/// may wait only if its own outcome is unknown, or for a change that it depends on and that waits.
+fn assert_creates_wait_only_for_a_reason(status: &Value, unknown: &BTreeSet<String>) {
+    let is_base = |change: &Value| text(&change["address"]).starts_with("local_file.base[");
+    let a_base_waits = changes(status).iter().any(is_base);
+    for create in changes(status).iter().filter(|change| change["action"] == "create") {
+        let address = text(&create["address"]);
+        let waits_for_dependency = !is_base(create) && a_base_waits;
+        assert!(
+            unknown.contains(address) || waits_for_dependency,
+            "{address} was deleted, and its create waits; named as unknown: {unknown:?}; {status}"
+        );
+    }
+}
+
+fn survives_kills(site: &Site) {
+    let rounds = setting("UNDRIFT_CRASH_ROUNDS", 2);
+    let seed = setting("UNDRIFT_CRASH_SEED", 1);
+    let offset: u64 = site.kind.bytes().map(u64::from).sum();
+    let mut random = StdRng::seed_from_u64(seed * 10_000 + offset);
+    let mut trial = Trial::new(site);
+    let started = Instant::now();
+    for _ in 0..rounds {
+        trial.run_round(&mut random);
+    }
+    assert_eq!(trial.files_in_state(), objects(&trial.project));
+    trial.assert_lock_is_free();
+
+    let figures = &trial.figures;
+    eprintln!(
+        "{}: {rounds} kills ({} before the first delete, {} among the operations, {} after the last \
+         create), {} creates named as unknown, of which {} existed, {} restarts needed an approval, \
+         none lost or created twice, in {:.1?}",
+        site.kind,
+        figures.kills_before_first_delete,
+        figures.kills_among_operations,
+        figures.kills_after_last_create,
+        figures.unknown_outcomes,
+        figures.strays,
+        figures.approvals_after_restart,
+        started.elapsed(),
+    );
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn on_local() {
+    survives_kills(&Site::local());
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn on_pg() {
+    survives_kills(&Site::pg());
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn on_s3() {
+    survives_kills(&Site::s3_with_dynamodb().with(json!({"use_lockfile": true})));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn on_kubernetes() {
+    survives_kills(&Site::kubernetes());
+}
