@@ -97,6 +97,12 @@ impl Locked {
         }
     }
 
+    /// Fails if any write has failed, or the lock is lost. It is for a change that has no intent
+    /// of its own, such as running a provisioner.
+    pub async fn may_start_changes(&self) -> Result<()> {
+        self.run.may_start_changes().await
+    }
+
     /// Returns once the intent is on disk. Fails if any write has failed, or the lock is lost.
     pub async fn intend(&self, intent: Intent) -> Result<()> {
         self.run.may_start_changes().await?;

@@ -26,7 +26,9 @@ const LINE_BYTES: u64 = 8192;
 const LINGER: Duration = Duration::from_secs(2);
 
 impl Applier<'_> {
-    /// Runs those of `provisioners` that are for this occasion, in order.
+    /// Runs those of `provisioners` that are for this occasion, in order. None starts once the
+    /// lock is lost or a write has failed, whatever its `on_failure` says. A request to stop lets
+    /// them run, since a new object whose provisioners were skipped would have to be replaced.
     pub(super) async fn provision(
         &self,
         provisioners: &[BoundProvisioner],
@@ -38,6 +40,9 @@ impl Applier<'_> {
             self.run.allow_provisioner(provisioner)?;
             let config = provisioner.form.fill(BoundProvisioner::schema(), place)?;
             self.run.engine.secrets.learn(&config);
+            self.lock.may_start_changes().await.map_err(|error| {
+                Diagnostic::error("no further change was started").with_detail(error)
+            })?;
             let finished = self.run.announce(address, Activity::Provision, None);
             let result = self
                 .execute(address, &config)
@@ -69,6 +74,8 @@ impl Applier<'_> {
         if hidden {
             show("(output suppressed due to a sensitive value in its configuration)");
         } else if config.get("quiet").and_then(Value::as_bool) != Some(true) {
+            // Quoting would change how a secret is spelt, so it comes second.
+            let script = self.run.engine.secrets.scrub(script);
             show(&format!("Executing: {script:?}"));
         }
         let mut last = VecDeque::new();
@@ -113,8 +120,6 @@ impl Applier<'_> {
         let _scratch = bounds.map(|bounds| bounds.restrict(&mut command, None)).transpose()?;
         let (reader, writer) = io::pipe()?;
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-        let confinement = self.run.engine.providers.confinement();
-        let _scratch = confinement.map(|bounds| bounds.restrict(&mut command, None)).transpose()?;
         let mut child = command.process_group(0).kill_on_drop(true).spawn()?;
         // It holds our end for writing, which must close for the output to end.
         drop(command);

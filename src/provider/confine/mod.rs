@@ -96,7 +96,8 @@ impl Confinement {
             .with_detail(format!("The operator allows only {}.", allowed.join(", "))))
     }
 
-    /// Confines the process that `command` will start. Call it once the environment is set.
+    /// Confines the process that `command` will start. Call it after the environment is set, and
+    /// only once: a second set of rules would close the scratch directory of the first.
     /// `program` is a file or directory that this process may also read and run.
     pub fn restrict(&self, command: &mut Command, program: Option<&Path>) -> io::Result<Scratch> {
         let private = std::fs::Permissions::from_mode(0o700);

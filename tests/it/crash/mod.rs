@@ -1,4 +1,5 @@
 //! Nothing is lost when the process dies or the backend fails.
 
 mod killed;
+mod provisioners;
 mod unsaved;

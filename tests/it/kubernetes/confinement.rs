@@ -256,6 +256,17 @@ fn providers_and_provisioners_see_only_their_own_files_and_variables() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn a_provisioner_can_write_to_its_home_and_its_temporary_directory() {
+    let it = Installation::new("--set stacks.allowProvisioners=true");
+    let _replica = it.replica("one");
+    it.apply(&[stack("a", &main_tf(&provisioned("touch $HOME/a $TMPDIR/b && mktemp")))]).ok();
+    let ended = |it: &Value| it["phase"] == "InSync" || it["phase"] == "Failed";
+    let status = it.wait_for_status("a", ended);
+    assert_eq!(status["phase"], "InSync", "{status}");
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn a_repository_is_fetched_with_a_secret_and_its_links_lead_nowhere() {
     let it = Installation::new("--set stacks.passEnv={GIT_SSL_CAINFO}");
     let forge = Forge::new();
