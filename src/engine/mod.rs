@@ -35,11 +35,12 @@ pub use project::{Project, ProjectOptions};
 pub use saved::SavedPlan;
 pub use secrets::Secrets;
 
-use crate::address::{ProviderAddress, ProviderConfigAddress};
+use crate::address::{Name, ProviderAddress, ProviderConfigAddress};
 use crate::config::Config;
 use crate::diagnostic::Diagnostics;
 use crate::environment::Environment;
 use crate::provider::Providers;
+use crate::sync::lock;
 use crate::value::{Entries, Value};
 
 /// A configuration with its variables and providers. It holds nothing of any one run, so it can be
@@ -57,6 +58,8 @@ pub struct Engine {
     cwd: PathBuf,
     allow_provisioners: bool,
     secrets: Secrets,
+    /// For each root output that has been evaluated, whether it held a sensitive value.
+    output_sensitivity: Mutex<HashMap<Name, bool>>,
     graph: OnceCell<graph::Graph>,
     validation: OnceCell<Diagnostics>,
     /// What each provider last found to be a valid configuration.
@@ -98,6 +101,12 @@ impl Engine {
     /// Every sensitive string seen so far. The engine's own diagnostics are already scrubbed.
     pub fn secrets(&self) -> &Secrets {
         &self.secrets
+    }
+
+    /// Whether a root output holds a sensitive value, even if it does not declare that, and so is
+    /// stored as plain. `None` until it has been evaluated.
+    pub fn output_holds_sensitive_value(&self, name: &str) -> Option<bool> {
+        lock(&self.output_sensitivity).get(name).copied()
     }
 
     async fn graph(&self) -> Result<&graph::Graph, Diagnostics> {

@@ -133,6 +133,7 @@ impl Project {
             cwd: self.options.cwd,
             allow_provisioners: self.options.allow_provisioners,
             secrets,
+            output_sensitivity: Default::default(),
             graph: OnceCell::new(),
             validation: OnceCell::new(),
             valid: Default::default(),

@@ -61,10 +61,6 @@ impl Page {
         self.0.iter().map(|(tone, text)| (*tone, text.as_str()))
     }
 
-    pub fn map(self, change: impl Fn(&str) -> String) -> Self {
-        Self(self.runs().map(|(tone, text)| (tone, change(text))).collect())
-    }
-
     pub fn text(&self, colour: bool) -> String {
         self.runs().map(|(tone, text)| tone.paint(text, colour)).collect()
     }

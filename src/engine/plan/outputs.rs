@@ -31,7 +31,11 @@ impl Planner<'_> {
             };
             return Some(delete).filter(|_| stored.is_some() && !self.selection.is_partial());
         };
-        let after = self.run.root_output(name)?.unmarked_deep();
+        let value = self.run.root_output(name)?;
+        // The state says only what is declared, as Terraform's would, so that neither tool finds
+        // a change after the other. The change is hidden if the value is sensitive for any reason.
+        let is_sensitive = declared.sensitive || value.marks_deep().sensitive;
+        let after = value.unmarked_deep();
         if after.is_wholly_known() {
             store_output(&mut self.draft().prior, name, &after, declared.sensitive);
         }
@@ -45,7 +49,7 @@ impl Planner<'_> {
             action,
             before,
             after,
-            sensitive: was_sensitive || declared.sensitive,
+            sensitive: was_sensitive || is_sensitive,
             caused_by_drift: false,
         })
     }

@@ -1,5 +1,7 @@
 //! Evaluates the nodes that are not resources, for every instance of their module.
 
+use std::collections::HashSet;
+
 use super::values::Slot;
 use super::{Phase, Run};
 use crate::address::{ModuleInstance, ModulePath, Name};
@@ -7,6 +9,7 @@ use crate::config::{Module, Output, Variable};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::Node;
 use crate::eval::evaluate;
+use crate::sync::lock;
 use crate::value::{Marks, Value};
 
 impl Run<'_> {
@@ -50,8 +53,11 @@ impl Run<'_> {
             Node::Output(_, name) if let Some(output) = module.outputs.get(name) => {
                 let summary = format!("a precondition of the output \"{name}\" failed");
                 place.expect(&output.preconditions, &summary)?;
-                let value =
-                    export(name, output, evaluate(&output.value, &place)?, instance.is_root())?;
+                let value = evaluate(&output.value, &place)?;
+                if instance.is_root() {
+                    self.check_root_output(node, name, output, &value)?;
+                }
+                let value = export(name, output, value)?;
                 self.set(instance, Slot::Output(name.clone()), value);
             }
             Node::Check(_, name) if let Some(check) = module.checks.get(name) => {
@@ -120,23 +126,67 @@ impl Run<'_> {
             error
         })
     }
+
+    /// Refuses a root output that does not declare its marks, and notes whether it is sensitive.
+    fn check_root_output(
+        &self,
+        node: &Node,
+        name: &Name,
+        output: &Output,
+        value: &Value,
+    ) -> Result<(), Diagnostic> {
+        let marks = value.marks_deep();
+        if marks.ephemeral || output.ephemeral {
+            let remedy = "Root outputs are stored, so they cannot be ephemeral.";
+            return Err(output_error(name, output, "is ephemeral", remedy));
+        }
+        if marks.sensitive && !output.sensitive && !self.depends_on_undeclared_secret(node) {
+            let remedy = "If that is meant, add sensitive = true.";
+            return Err(output_error(name, output, "holds a sensitive value", remedy));
+        }
+        // Validation has no values for the variables, and so none of their marks.
+        if self.phase != Phase::Validate {
+            let mut outputs = lock(&self.engine.output_sensitivity);
+            *outputs.entry(name.clone()).or_default() |= marks.sensitive;
+        }
+        Ok(())
+    }
+
+    /// Whether `node` depends on a root variable that is sensitive only because of where its value
+    /// is from, such as a Secret. To Terraform that variable is plain, and may feed a plain output.
+    fn depends_on_undeclared_secret(&self, node: &Node) -> bool {
+        let mut secret_variables = HashSet::new();
+        for (name, variable) in &self.engine.config.root.variables {
+            let is_marked = self.given.get(name).is_some_and(|it| it.marks_deep().sensitive);
+            if is_marked && !variable.sensitive {
+                let node = Node::Variable(ModulePath::root(), name.clone());
+                secret_variables.extend(self.graph.position(&node));
+            }
+        }
+        let mut seen = HashSet::new();
+        let mut unvisited = Vec::from_iter(self.graph.position(node));
+        while let Some(position) = unvisited.pop() {
+            if secret_variables.contains(&position) {
+                return true;
+            }
+            if seen.insert(position) {
+                unvisited.extend(self.graph.needs.get(position).into_iter().flatten());
+            }
+        }
+        false
+    }
 }
 
-/// An output's value as its readers see it, if it owns up to the marks that it carries.
-fn export(name: &Name, output: &Output, value: Value, root: bool) -> Result<Value, Diagnostic> {
-    let marks = value.marks_deep();
-    let refuse = |problem: &str, remedy: &str| {
-        let error = Diagnostic::error(format!("the output \"{name}\" {problem}"));
-        Err(error.at(&output.value.span).with_detail(remedy))
-    };
-    if root && (marks.ephemeral || output.ephemeral) {
-        return refuse("is ephemeral", "Root outputs are stored, so they cannot be ephemeral.");
-    }
-    if marks.ephemeral && !output.ephemeral {
-        return refuse("holds an ephemeral value", "Declare it with ephemeral = true.");
-    }
-    if root && marks.sensitive && !output.sensitive {
-        return refuse("holds a sensitive value", "If that is meant, add sensitive = true.");
+/// An output's value as its readers see it, with the marks that it declares.
+fn export(name: &Name, output: &Output, value: Value) -> Result<Value, Diagnostic> {
+    if value.marks_deep().ephemeral && !output.ephemeral {
+        let remedy = "Declare it with ephemeral = true.";
+        return Err(output_error(name, output, "holds an ephemeral value", remedy));
     }
     Ok(value.marked(Marks { sensitive: output.sensitive, ephemeral: output.ephemeral }))
+}
+
+fn output_error(name: &Name, output: &Output, problem: &str, remedy: &str) -> Diagnostic {
+    let error = Diagnostic::error(format!("the output \"{name}\" {problem}"));
+    error.at(&output.value.span).with_detail(remedy)
 }

@@ -41,17 +41,14 @@ impl Inputs {
             };
             secret_env.extend(data.keys().filter(|_| from.secret_ref.is_some()).cloned());
             if from.config_map_ref.is_none() {
-                data.values().for_each(|text| secrets.learn_text(text));
+                data.iter().for_each(|(name, text)| secrets.learn_entry(name, text));
             }
             env.extend(data);
         }
         env.extend(stack.spec.env.clone());
-        stack
-            .resolved
-            .secrets
-            .values()
-            .flat_map(Data::values)
-            .for_each(|it| secrets.learn_text(it));
+        for (name, text) in stack.resolved.secrets.values().flatten() {
+            secrets.learn_entry(name, text);
+        }
         if let Some(name) = env
             .keys()
             .find(|name| is_reserved(name))

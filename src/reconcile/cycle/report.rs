@@ -11,7 +11,6 @@ use super::{Cycle, Ending, Halt, Step, Verdict, quote, words};
 use crate::backend::BackendError;
 use crate::diagnostic::Diagnostics;
 use crate::reconcile::{PlanView, View};
-use crate::render::value_text;
 use crate::stack::{Phase, Reason, Wait};
 use crate::sync::lock;
 
@@ -172,10 +171,12 @@ impl Cycle<'_> {
         self.session.conditions.end_cycle(!found.has_unread());
 
         view.show(self.plan_view(found).await);
-        let outputs = view.upstream.outputs.iter().flat_map(|all| all.iter()).map(|(name, it)| {
-            (name.clone(), (!it.sensitive).then(|| self.scrub(&value_text(&it.value))))
-        });
-        view.shown_outputs = Arc::new(outputs.collect());
+        if let (Some(state), Some(loaded)) = (&self.session.state, &self.session.loaded) {
+            let secrets = loaded.engine.secrets();
+            let outputs = super::shown::published_outputs(state, Some(&loaded.engine), secrets);
+            view.shown_outputs = Arc::new(super::shown::shown_outputs(&outputs, secrets));
+            view.upstream.outputs = Some(Arc::new(outputs));
+        }
         view.status.unknown = found.plan.unread().map(ToString::to_string).collect();
         view.upstream.ready = found.is_applied() && !self.stack.resolved.destroying;
         let waits = |wait| found.decision.waiting.values().any(|it| *it == wait);

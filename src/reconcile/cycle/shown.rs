@@ -1,17 +1,18 @@
-//! A plan as the API and the dashboard show it, with its secrets hidden.
+//! A plan and outputs as the API, the dashboard and dependants get them, with secrets hidden.
 
 use std::collections::BTreeSet;
 
-use serde_json::Value as Json;
-
 use super::Cycle;
 use super::assess::Assessment;
-use crate::engine::{self, Schemas, Secrets};
+use crate::engine::{self, Engine, Plan, Schemas, Secrets};
+use crate::reconcile::view::ShownOutputs;
 use crate::reconcile::{ChangeDiff, Diffs, PlanView};
 use crate::render::{
-    TextOptions, change_page, drift_page, output_page, plan_text, redacted_change,
+    TextOptions, change_page, drift_page, masked_plan, masked_value, output_page, plan_text,
+    redacted_change, value_text,
 };
-use crate::stack::{Proposal, Subject};
+use crate::stack::{Output, Outputs, Proposal, Subject};
+use crate::state::State;
 
 impl Cycle<'_> {
     pub(super) async fn plan_view(&self, found: &Assessment) -> PlanView {
@@ -25,9 +26,8 @@ impl Cycle<'_> {
             objects.chain(reads.map(|it| &it.address)).cloned().collect::<BTreeSet<_>>()
         });
         let schemas = loaded.engine.schemas(Some(plan), &plan.prior).await.unwrap_or_default();
-        // A provider may copy a sensitive argument into an attribute that is not marked.
-        let secrets = loaded.engine.secrets();
-        let changes = proposals.iter().filter_map(|it| plan.change(it.subject.object()?));
+        let masked = masked_plan(plan, &schemas, loaded.engine.secrets());
+        let changes = proposals.iter().filter_map(|it| masked.change(it.subject.object()?));
         PlanView {
             approval_id: decision
                 .approval
@@ -35,18 +35,16 @@ impl Cycle<'_> {
                 .filter(|it| !it.granted)
                 .map(|it| it.id.clone()),
             changes: proposals.iter().map(Proposal::to_change).collect(),
-            text: secrets.scrub(&plan_text(plan, &schemas, &TextOptions { colour: false, only })),
-            resource_changes: changes
-                .map(|it| scrub_values(redacted_change(it), secrets))
-                .collect(),
-            diffs: diffs(found, &schemas, secrets).into(),
+            text: plan_text(&masked, &schemas, &TextOptions { colour: false, only }),
+            resource_changes: changes.map(redacted_change).collect(),
+            diffs: diffs(found, &masked, &schemas).into(),
         }
     }
 }
 
-fn diffs(found: &Assessment, schemas: &Schemas, secrets: &Secrets) -> Diffs {
-    let Assessment { plan, proposals, decision, .. } = found;
-    let scrub = |text: &str| secrets.scrub(text);
+/// `plan` is the masked copy of the one that was found.
+fn diffs(found: &Assessment, plan: &Plan, schemas: &Schemas) -> Diffs {
+    let Assessment { proposals, decision, .. } = found;
     let diff = |proposal: &Proposal| {
         let page = match &proposal.subject {
             Subject::Object(address) => plan.change(address).map(|it| change_page(it, schemas)),
@@ -56,31 +54,37 @@ fn diffs(found: &Assessment, schemas: &Schemas, secrets: &Secrets) -> Diffs {
             change: proposal.to_change(),
             of_object: proposal.subject.object().is_some(),
             asked: decision.approval.iter().any(|it| it.subjects.contains(&proposal.subject)),
-            page: page.unwrap_or_default().map(scrub),
+            page: page.unwrap_or_default(),
         }
     };
-    Diffs {
-        changes: proposals.iter().map(diff).collect(),
-        drift: drift_page(plan, schemas).map(scrub),
-    }
+    Diffs { changes: proposals.iter().map(diff).collect(), drift: drift_page(plan, schemas) }
 }
 
-/// Hides secrets in the values of a `resource_changes` entry.
-fn scrub_values(mut entry: Json, secrets: &Secrets) -> Json {
-    fn scrub(json: Json, secrets: &Secrets) -> Json {
-        match json {
-            Json::String(text) => secrets.scrub(&text).into(),
-            Json::Array(items) => items.into_iter().map(|item| scrub(item, secrets)).collect(),
-            Json::Object(entries) => {
-                entries.into_iter().map(|(k, v)| (k, scrub(v, secrets))).collect()
-            }
-            other => other,
-        }
+/// A state's outputs as dependants get them. One that a Secret feeds is sensitive, although the
+/// state has it as plain. Until `engine` has evaluated an output, its value is searched instead.
+pub(super) fn published_outputs(
+    state: &State,
+    engine: Option<&Engine>,
+    secrets: &Secrets,
+) -> Outputs {
+    let mut outputs = Outputs::new();
+    for (name, stored) in &state.outputs {
+        let holds_secret = match engine.and_then(|it| it.output_holds_sensitive_value(name)) {
+            Some(evaluated) => evaluated,
+            None => masked_value(&stored.value, secrets).marks_deep().sensitive,
+        };
+        let sensitive = stored.sensitive || holds_secret;
+        outputs.insert(name.to_string(), Output { value: stored.value.clone(), sensitive });
     }
-    for side in ["/change/before", "/change/after", "/change/importing"] {
-        if let Some(value) = entry.pointer_mut(side) {
-            *value = scrub(value.take(), secrets);
-        }
+    outputs
+}
+
+/// The published outputs as the dashboard shows them.
+pub(super) fn shown_outputs(outputs: &Outputs, secrets: &Secrets) -> ShownOutputs {
+    let mut shown = ShownOutputs::new();
+    for (name, output) in outputs {
+        let text = (!output.sensitive).then(|| value_text(&masked_value(&output.value, secrets)));
+        shown.insert(name.clone(), text);
     }
-    entry
+    shown
 }

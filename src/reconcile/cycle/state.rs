@@ -9,7 +9,7 @@ use crate::backend::{Holder, LockRequest, Store};
 use crate::disk::write_private;
 use crate::render::outputs_json;
 use crate::source::Snapshot;
-use crate::stack::{Continuity, Mode, Output, Reason, Run, SeenState, continuity, overwritten};
+use crate::stack::{Continuity, Mode, Reason, Run, SeenState, continuity, overwritten};
 use crate::state::State;
 
 pub fn managed(state: &State) -> impl Iterator<Item = InstanceAddress> {
@@ -173,16 +173,12 @@ impl Cycle<'_> {
     pub(super) fn adopt_state(&mut self, state: &State) -> Step<()> {
         if self.session.state.as_ref().is_none_or(|last| last != state) {
             let resources: Arc<[String]> = managed(state).map(|it| it.to_string()).collect();
-            let outputs = state.outputs.iter().map(|(name, output)| {
-                (
-                    name.to_string(),
-                    Output { value: output.value.clone(), sensitive: output.sensitive },
-                )
-            });
+            let engine = self.session.loaded.as_ref().map(|loaded| &*loaded.engine);
+            let outputs = super::shown::published_outputs(state, engine, &self.secrets);
             self.shared.publish(self.entry, |view| {
                 view.status.resources = resources.len();
                 view.resources = resources;
-                view.upstream.outputs = Some(Arc::new(outputs.collect()));
+                view.upstream.outputs = Some(Arc::new(outputs));
             });
             self.session.state = Some(state.clone());
         }

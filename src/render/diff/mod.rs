@@ -5,6 +5,8 @@ mod block;
 mod string;
 mod value;
 
+pub(super) use string::document;
+
 use crate::address::Name;
 use crate::provider::Block;
 use crate::value::{Path, PathStep, Type, Value};
@@ -214,9 +216,10 @@ impl<'a> Pair<'a> {
         let (mut changed, mut turn) = (true, None);
         if let (Some(before), Some(after)) = (self.before, self.after) {
             let same_value = align::same(before, after);
-            let to_sensitive = after.marks().any();
-            turn =
-                (before.marks().any() != to_sensitive).then_some(Turn { to_sensitive, same_value });
+            let to_sensitive = after.marks().sensitive;
+            if before.marks().sensitive != to_sensitive {
+                turn = Some(Turn { to_sensitive, same_value });
+            }
             changed = !same_value || turn.is_some();
         }
         self.whole(changed, Shape::Sensitive { block, turn })

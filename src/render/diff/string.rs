@@ -24,7 +24,8 @@ pub(super) fn string(pair: &Pair) -> Diff {
     }
 }
 
-fn document(text: &str) -> Option<Value> {
+/// The JSON object or array that `text` holds, if any.
+pub fn document(text: &str) -> Option<Value> {
     let parsed = text.starts_with(['{', '[']).then(|| json::parse(text))??;
     json::decode_plain(&parsed).ok()
 }

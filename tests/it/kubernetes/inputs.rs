@@ -54,6 +54,38 @@ fn changes_to_secrets_and_config_maps_are_followed_without_waiting_for_the_inter
 
 #[test]
 #[ignore = "needs the lab"]
+fn a_plain_output_that_a_secret_feeds_is_hidden_but_stored_as_tofu_stores_it() {
+    let it = Installation::new("");
+    let replica = it.replica("one");
+    let main = "variable \"word\" {}\noutput \"word\" { value = upper(var.word) }";
+    let fields = "varsFrom: [{secretRef: {name: hidden}}], outputsTo: {secret: out}";
+    it.apply(&[
+        secret("hidden", &json!({"word": "canary-1"})),
+        stack("a", &inline(main, fields)),
+        stack("b", &inline(ECHO, "varsFrom: [{stack: a}], mode: manual")),
+    ])
+    .ok();
+    it.wait_for_secret("out", "word", "CANARY-1");
+    it.wait_for_phase("b", "AwaitingApproval");
+    let stored = it.tofu("a", "output -json").json();
+    assert_eq!(stored["word"], json!({"sensitive": false, "type": "string", "value": "CANARY-1"}));
+
+    it.patch("a", &json!({"suspend": true}));
+    it.wait_for_phase("a", "Suspended");
+    let dependant = replica.plan(&it.key("b")).to_string();
+    it.apply(&[secret("hidden", &json!({"word": "canary-2"}))]).ok();
+    it.patch("a", &json!({"suspend": false, "mode": "manual"}));
+    it.wait_for_phase("a", "AwaitingApproval");
+    for plan in [dependant, replica.plan(&it.key("a")).to_string()] {
+        assert!(plan.contains("(sensitive value)"), "{plan}");
+        assert!(!plan.to_lowercase().contains("canary"), "{plan}");
+    }
+    it.kubectl("get stacks,events -o json").ok().never_says("canary").never_says("CANARY");
+    replica.stop().never_says("canary").never_says("CANARY");
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn a_stack_that_cannot_run_says_why_and_harms_nothing() {
     let it = Installation::new("");
     let _replica = it.replica("one");

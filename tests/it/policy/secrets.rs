@@ -2,7 +2,8 @@
 
 use reqwest::Method;
 
-use super::{Daemon, Stack, describe, file, says};
+use super::{ARGUMENTS, Daemon, Stack, describe, file, says, text};
+use crate::dashboard::visitor::Visitor;
 use crate::support::Project;
 use crate::support::daemon::{request, send};
 
@@ -35,6 +36,7 @@ fn nothing_shows(stack: &Stack) {
     {
         assert!(!shown.contains("canary"), "{shown}");
     }
+    Visitor::signed_in(&stack.daemon).get("/stacks/web").is(200).lacks("canary");
 }
 
 #[test]
@@ -42,7 +44,7 @@ fn nothing_shows(stack: &Stack) {
 fn a_canary_appears_in_no_log_event_status_metric_or_plan() {
     let project = Project::new(&(file("plain", "${var.secret}") + MAIN));
     describe(&project, "vars: {secret: canary-one}", 0);
-    let daemon = project.daemon(&format!("{} --log-level trace", super::ARGUMENTS));
+    let daemon = project.daemon(&format!("{ARGUMENTS} --log-level trace"));
     let mut stack = Stack { daemon, project, edition: 0 };
     stack.settles("InSync", &[]);
     stack.has("key", "canary-one");
@@ -111,4 +113,111 @@ fn a_secret_that_a_function_has_made_is_scrubbed_too() {
     let stack = Stack::start(Project::new(main), "");
     says(&stack.daemon.reconcile("web"), "said (sensitive value)");
     assert!(!stack.daemon.log().contains("canary-in-capitals"));
+}
+
+#[test]
+fn a_provisioners_command_is_logged_without_its_secrets() {
+    let main = r#"
+        variable "secret" { sensitive = true }
+        resource "terraform_data" "copy" { input = var.secret }
+        resource "terraform_data" "login" {
+          provisioner "local-exec" { command = "echo login '${terraform_data.copy.output}'" }
+        }"#;
+    let stack = Stack::applied(main, r#"vars: {secret: "canary\"\u0001one"}"#);
+    assert!(stack.daemon.log().contains("echo login '(sensitive value)'"));
+    nothing_shows(&stack);
+}
+
+/// Applies a stack in which `input` reaches a second resource and an output without its marks, and
+/// rotates the secret in it while the daemon is down.
+fn stays_hidden_once_copied(input: &str) {
+    let main = format!(
+        r#"
+        variable "secret" {{ sensitive = true }}
+        resource "terraform_data" "first" {{ input = {input} }}
+        resource "terraform_data" "second" {{ input = [terraform_data.first.output, "open"] }}
+        output "copy" {{ value = terraform_data.first.output }}
+        "#
+    );
+    let fields = |mode: &str, secret: &str| format!("mode: {mode}, vars: {{secret: {secret:?}}}");
+    let mut stack = Stack::applied(&main, &fields("auto", "canary<1>"));
+    nothing_shows(&stack);
+
+    stack.set(&fields("manual", "canary<1>"));
+    stack.project.edit("main.tf", "\"open\"", "\"edited\"");
+    stack.append(r#"resource "terraform_data" "third" { input = terraform_data.first.output }"#);
+    assert_eq!(stack.daemon.reconcile("web")["phase"], "AwaitingApproval");
+    stack.project.undrift("diff web").says("\"edited\"").never_says("Warning");
+    nothing_shows(&stack);
+
+    let stack = stack.crash(|project| describe(project, &fields("manual", "canary<2>"), 0));
+    assert_eq!(stack.daemon.reconcile("web")["phase"], "AwaitingApproval");
+    stack.project.undrift("diff web").says("terraform_data.second").says("(sensitive value)");
+    nothing_shows(&stack);
+}
+
+#[test]
+fn a_secret_that_is_the_key_of_a_map_stays_hidden() {
+    stays_hidden_once_copied("{ (var.secret) = 1 }");
+}
+
+#[test]
+fn a_password_in_a_json_string_stays_hidden() {
+    stays_hidden_once_copied(r#"jsonencode({ user = "admin", password = var.secret })"#);
+}
+
+#[test]
+fn ordinary_words_beside_credentials_are_not_hidden() {
+    let main = r#"
+        resource "terraform_data" "file" { input = sensitive(file("secret.txt")) }
+        resource "terraform_data" "production" {
+          input = { enabled = "enabled in production", tier = "gold" }
+          provisioner "local-exec" { command = "echo $ENV: $DB $DB_PASSWORD; cat secret.txt; exit 1" }
+        }
+        resource "terraform_data" "gold" {
+          provisioner "local-exec" { command = "exit 1" }
+        }"#;
+    let project = Project::new(main);
+    project.write("secret.txt", "enabled\ncanaryline\n");
+    project.write("env", "ENV=production\nTIER=gold\nDB=canary\nDB_PASSWORD=canarybird");
+    let stack = Stack::start(project, "mode: manual, envFrom: [{file: env}]");
+    let status = stack.daemon.reconcile("web");
+    let diff = stack.project.undrift("diff web");
+    diff.says("# terraform_data.production will be created").says("# terraform_data.gold will be");
+    diff.says(r#"enabled = "enabled in production""#).says(r#"= "gold""#);
+
+    stack.daemon.approve("web", text(&status["approvalId"])).json();
+    stack.daemon.reconcile("web");
+    let events = stack.events("ApplyFailed");
+    let messages: String = events.iter().map(|event| text(&event["message"])).collect();
+    for words in ["terraform_data.gold", "production: (sensitive value) (sensitive value)"] {
+        assert!(messages.contains(words), "{messages}");
+    }
+    nothing_shows(&stack);
+}
+
+#[test]
+fn a_plain_output_that_an_undeclared_secret_feeds_is_hidden_also_from_dependants() {
+    let project = Project::empty();
+    let stacks = "stacks:
+      - {name: keys, source: {path: keys}}
+      - {name: web, source: {path: web}, varsFrom: [{stack: keys}]}
+      - {name: app, source: {path: app}, varsFrom: [{stack: web}], mode: manual}";
+    project.write("undrift.yaml", stacks);
+    project.write("keys/main.tf", "output \"key\" {\nvalue = \"canary\"\nsensitive = true\n}");
+    let web = "variable \"key\" {}\noutput \"url\" { value = \"https://${var.key}\" }\n";
+    project.write("web/main.tf", web);
+    project.write("app/main.tf", file("url", "${var.url}") + "variable \"url\" {}");
+    let daemon = project.daemon(ARGUMENTS);
+    let stack = Stack { daemon, project, edition: 0 };
+    stack.daemon.wait_for_phase("app", "AwaitingApproval");
+    stack.project.undrift("diff app").says("(sensitive value)").never_says("canary");
+    stack.settles("InSync", &[]);
+    nothing_shows(&stack);
+    let stored = &stack.project.read_json("web/terraform.tfstate")["outputs"]["url"];
+    assert_eq!(*stored, serde_json::json!({"value": "https://canary", "type": "string"}));
+
+    let unrelated = "output \"other\" { value = sensitive(\"other-secret\") }";
+    stack.project.write("web/main.tf", format!("{web}{unrelated}"));
+    says(&stack.daemon.reconcile("web"), "holds a sensitive value");
 }

@@ -1,0 +1,89 @@
+//! Marks the parts of a plan or value that hold a known secret, so that rendering hides them.
+//!
+//! A secret loses its mark when a provider copies it to another attribute. Searching the rendered
+//! text for it would miss what the layout has respelt, and blank addresses that only spell it.
+
+use super::SENSITIVE;
+use super::diff::document;
+use crate::address::{InstanceAddress, ProviderConfigAddress};
+use crate::engine::{Action, Plan, Schemas, Secrets};
+use crate::value::{Kind, Marks, Type, Value};
+
+/// A diff hides a value with either mark, but reports a sensitive mark that only one side has as
+/// a change. The ephemeral mark is free for masking, since a plan holds no ephemeral values.
+const MASKED_IN_PLAN: Marks = Marks::EPHEMERAL;
+
+/// A copy of `plan` that is only for rendering. It lacks the changes that do nothing.
+pub fn masked_plan(plan: &Plan, schemas: &Schemas, secrets: &Secrets) -> Plan {
+    secrets.learn_replaced_values(plan, schemas);
+    let masker = Masker { secrets, marks: MASKED_IN_PLAN };
+    let mask_object =
+        |object: &Value, provider: &ProviderConfigAddress, at: &InstanceAddress| match schemas
+            .get(&provider.provider, &at.resource)
+        {
+            Some(schema) => masker.mask(object, &schema.block.ty),
+            None => object.map_parts(|_, attribute| masker.mask(attribute, &Type::Dynamic)),
+        };
+    let mut plan = plan.clone();
+    plan.changes.retain(|change| change.action != Action::NoOp || change.is_effective());
+    for change in &mut plan.changes {
+        change.before = mask_object(&change.before, &change.provider, &change.address.instance);
+        change.after = mask_object(&change.after, &change.provider, &change.address.instance);
+        if change.importing.as_deref().is_some_and(|id| secrets.occur_in(id)) {
+            change.importing = Some(SENSITIVE.to_owned());
+        }
+    }
+    for drift in &mut plan.drift {
+        drift.before = mask_object(&drift.before, &drift.provider, &drift.address);
+        drift.after = mask_object(&drift.after, &drift.provider, &drift.address);
+    }
+    for output in plan.outputs.values_mut() {
+        output.before = masker.mask(&output.before, &Type::Dynamic);
+        output.after = masker.mask(&output.after, &Type::Dynamic);
+    }
+    plan
+}
+
+/// `value`, with the parts that hold a secret marked as sensitive.
+pub fn masked_value(value: &Value, secrets: &Secrets) -> Value {
+    Masker { secrets, marks: Marks::SENSITIVE }.mask(value, &Type::Dynamic)
+}
+
+struct Masker<'a> {
+    secrets: &'a Secrets,
+    marks: Marks,
+}
+
+impl Masker<'_> {
+    /// `ty` is what the schema says of `value`. The names that it lists are never secret.
+    fn mask(&self, value: &Value, ty: &Type) -> Value {
+        if value.marks().any() {
+            return value.clone();
+        }
+        if self.shows_secret(value, ty) {
+            return value.clone().marked(self.marks);
+        }
+        value.map_parts(|step, part| {
+            let part_type = ty.element().or_else(|| ty.at(&step));
+            self.mask(part, part_type.unwrap_or(&Type::Dynamic))
+        })
+    }
+
+    /// Whether the outermost level of `value` shows a secret: its text, or one of its keys.
+    fn shows_secret(&self, value: &Value, ty: &Type) -> bool {
+        match value.kind() {
+            Kind::String(text) => self.secrets.occur_in(text) || self.json_shows_secret(text),
+            Kind::Number(number) => self.secrets.occur_in(&number.to_string()),
+            Kind::Map(_, entries) | Kind::Object(entries) => {
+                entries.keys().any(|key| ty.attribute(key).is_none() && self.secrets.occur_in(key))
+            }
+            _ => false,
+        }
+    }
+
+    /// A diff decodes a string that holds JSON, which undoes any escapes within a secret.
+    fn json_shows_secret(&self, text: &str) -> bool {
+        let Some(decoded) = document(text) else { return false };
+        decoded.any(&mut |part| self.shows_secret(part, &Type::Dynamic))
+    }
+}
