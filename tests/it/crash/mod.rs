@@ -2,6 +2,7 @@
 
 mod daemon_killed;
 mod killed;
+mod provisioners;
 mod unsaved;
 
 use std::collections::BTreeSet;
