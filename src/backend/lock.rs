@@ -107,7 +107,7 @@ impl Holder {
         }
     }
 
-    pub(super) fn is(&self, id: &str) -> bool {
+    pub fn is(&self, id: &str) -> bool {
         matches!(self, Self::Somebody(Some(info)) if info.id == id)
     }
 }

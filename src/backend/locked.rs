@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::journal::Record;
 use super::run::Run;
 use super::{BackendError, Intent, Operation, Result};
+use crate::address::ObjectAddress;
 use crate::state::{Edit, State};
 
 /// How long edits gather before the backend gets them.
@@ -74,6 +75,17 @@ impl Locked {
     async fn store(&self, record: Record) -> Result<()> {
         self.run.journal.book().append(record)?;
         self.run.flush().await.inspect_err(|_| self.edited.notify_one())
+    }
+
+    /// The creates that were begun, in this run or before, and whose result was never recorded.
+    pub fn unknown_outcomes(&self) -> Vec<ObjectAddress> {
+        let ledger = &self.run.journal.book().ledger;
+        ledger.unknown_outcomes(&ledger.state)
+    }
+
+    /// Returns once the backend has all that has been recorded.
+    pub async fn flush(&self) -> Result<()> {
+        self.run.flush().await
     }
 
     /// Makes `state` what later edits build on. Without an edit or a write it is never stored.

@@ -20,6 +20,8 @@ mod web;
 
 pub use error::BackendError;
 pub use journal::{Intent, Operation};
+#[cfg(test)]
+pub use kinds::Backend;
 pub use lock::{Holder, LockInfo, LockRequest};
 pub use locked::Locked;
 pub use settings::{Cluster, Settings, Surroundings};

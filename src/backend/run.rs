@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::batch::Batch;
 use super::journal::{Finding, Journal, Record};
 use super::{BackendError, Holder, LockInfo, LockRequest, Result, Store, blocking, file};
+use crate::limits;
 use crate::state::State;
 use crate::sync::lock;
 
@@ -180,21 +181,21 @@ impl Run {
     /// backend may have just failed.
     async fn release_all(&self) -> Result<()> {
         let (backend, locks) = (&self.store.0.backend, self.journal.book().ledger.locks.clone());
-        if self.lock.is_none() || locks.is_empty() {
+        if locks.is_empty() {
             return Ok(());
         }
+        let Some(own) = &self.lock else { return Ok(()) };
         let release = async {
-            let holder = backend.holder().await?;
-            for id in &locks {
-                let ours = self.lock.as_ref() == Some(id) && backend.holds(id).await?;
-                if ours || holder.is(id) {
+            if locks.contains(own) && backend.holds(own).await? {
+                backend.unlock(own).await?;
+            } else {
+                // The lock may have been granted although its answer was lost.
+                let holder = self.store.probe_holder_once(own).await?;
+                for id in locks.iter().filter(|id| holder.is(id)) {
                     backend.unlock(id).await?;
                 }
             }
-            if holder != Holder::Unknown || locks.len() == 1 {
-                self.journal.book().append(Record::Unlocked)?;
-            }
-            Ok(())
+            self.journal.book().append(Record::Unlocked)
         };
         tokio::time::timeout(5 * LINGER, release).await.unwrap_or(Err(BackendError::Interrupted))
     }
@@ -317,7 +318,14 @@ impl Run {
     async fn release(&self) -> Result<()> {
         let released = async {
             let Some(id) = &self.lock else { return Ok(()) };
-            self.store.call(|backend| backend.unlock(id)).await?;
+            let unlock = self.store.0.backend.unlock(id);
+            match tokio::time::timeout(limits::BACKEND_CALL, unlock).await {
+                // The lock may have ended all the same, and be someone else's by now.
+                Ok(Err(BackendError::Unavailable { .. })) | Err(_) => {
+                    self.store.end_own_lock(id).await?;
+                }
+                Ok(unlocked) => drop(unlocked?),
+            }
             self.journal.book().append(Record::Unlocked)
         };
         let released = released.await;

@@ -7,16 +7,19 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-use super::journal::{Finding, Journal};
+use super::journal::Journal;
 use super::kinds::{self, Backend};
 use super::run::Run;
 use super::{
-    BackendError, DEFAULT_WORKSPACE, Holder, LockRequest, Locked, Result, Settings, Surroundings,
-    blocking, file,
+    BackendError, DEFAULT_WORKSPACE, Holder, LockInfo, LockRequest, Locked, Result, Settings,
+    Surroundings, blocking, file,
 };
 use crate::address::ObjectAddress;
 use crate::environment::Environment;
 use crate::state::{State, StateError};
+
+/// The operation of a lock that is taken only to see whether it is free.
+const PROBE: &str = "undrift-probe";
 
 /// The state of one workspace in one backend. Cheap to clone; kept between cycles.
 #[derive(Clone)]
@@ -53,7 +56,7 @@ impl Store {
         ))
     }
 
-    pub(super) fn over(backend: Box<dyn Backend>, workspace: &str, around: &Surroundings) -> Self {
+    pub fn over(backend: Box<dyn Backend>, workspace: &str, around: &Surroundings) -> Self {
         let identity = backend.identity();
         let name = format!("{:.32}.journal", hex::encode(Sha256::digest(&identity)));
         Self(Arc::new(Shared {
@@ -125,16 +128,52 @@ impl Store {
         Ok(self.0.troubled.load(SeqCst))
     }
 
-    /// Whether nobody can have written since the run with this lock did: the lock still stands,
-    /// or the journal knows what is stored. False in doubt.
-    pub async fn was_last_written_under(&self, lock: &str) -> bool {
-        if self.holder().await.is_ok_and(|holder| holder.is(lock)) {
-            return true;
+    /// Whether the backend keeps others out during an apply.
+    pub fn has_lock(&self) -> bool {
+        self.0.backend.has_lock()
+    }
+
+    /// As [`Store::holder`], but a backend that cannot be asked is tried: it either grants the
+    /// lock, which is then ended at once, or names the holder. The try is made under the id of a run
+    /// that has ended, so that whoever cleans up after that run also cleans up after the try.
+    pub async fn probe_holder(&self, ended_run: &str) -> Result<Holder> {
+        self.call(|_| self.probe_holder_once(ended_run)).await
+    }
+
+    pub(super) async fn probe_holder_once(&self, ended_run: &str) -> Result<Holder> {
+        let backend = &self.0.backend;
+        let holder = backend.holder().await?;
+        if holder != Holder::Unknown || !backend.has_lock() {
+            return Ok(holder);
         }
-        let Ok(ledger) = Journal::peek(self.journal_path()).await else { return false };
-        let Ok(bytes) = self.call(|_| self.bytes()).await else { return false };
-        let finding = ledger.versions.judge(bytes.as_deref());
-        ledger.based && matches!(finding, Ok(Finding::Ours | Finding::Torn))
+        let request = LockRequest { id: Some(ended_run.to_owned()), ..LockRequest::new(PROBE) };
+        match backend.lock(&LockInfo::new(&request, &self.0.env)).await {
+            Ok(()) => {}
+            Err(BackendError::Locked(Some(it))) if it.id == ended_run && it.operation == PROBE => {}
+            Err(BackendError::Locked(holder)) => return Ok(Holder::Somebody(holder)),
+            Err(error) => return Err(error),
+        }
+        backend.unlock(ended_run).await?;
+        backend.abandon();
+        Ok(Holder::Nobody)
+    }
+
+    /// Ends a lock of ours if it still stands. Some servers end anyone's lock for any id, so the
+    /// holder is looked up before each try.
+    pub async fn end_own_lock(&self, id: &str) -> Result<()> {
+        self.call(|backend| async {
+            if self.probe_holder_once(id).await?.is(id) {
+                backend.unlock(id).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// The state that a run which has ended left in the journal, stored or not.
+    pub async fn journalled_state(&self) -> Result<Option<State>> {
+        let ledger = Journal::peek(self.journal_path()).await?;
+        Ok(ledger.based.then_some(ledger.state))
     }
 
     /// Takes the lock, reclaiming one that a dead run of ours left, and replays the journal.

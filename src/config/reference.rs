@@ -4,7 +4,7 @@ use crate::address::{Mode, Name, Resource};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::{Expr, ExprKind, Step, Traversal};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reference {
     Variable(Name),
     Local(Name),

@@ -201,7 +201,7 @@ impl Records {
     }
 
     async fn write(&self, stack: &str, bytes: Vec<u8>) -> Outcome {
-        let identity = |record: Option<Record>| Some(record?.state?.identity);
+        let identity = |record: Option<Record>| Some(record?.state()?.identity.clone());
         if let Some(after) = identity(Record::parse(&bytes).ok()).filter(|it| !it.is_empty()) {
             let (before, digest) = (self.ours(stack).await?, names::digest(&after));
             // The label alone may be left from a look that was never finished.
@@ -251,7 +251,8 @@ fn parse(secret: &Secret) -> Option<Record> {
 /// A record that cannot be read, such as a newer undrift's, may tell of anything.
 fn is_disposable(secret: &Secret) -> bool {
     value(secret, RECORD).is_none_or(|bytes| {
-        Record::parse(bytes).is_ok_and(|record| record.run.is_none() && record.unknown.is_empty())
+        Record::parse(bytes)
+            .is_ok_and(|record| record.open_run().is_none() && record.unknown_outcomes().is_empty())
     })
 }
 

@@ -59,6 +59,7 @@ impl Relay {
         Upstream {
             ready: known.is_some_and(|it| it.upstream.ready && it.generation >= stack.generation),
             outputs: known.and_then(|it| it.upstream.outputs.clone()),
+            commits: known.map(|it| it.upstream.commits.clone()).unwrap_or_default(),
             depends_on: stack.dependencies.iter().cloned().collect(),
         }
     }

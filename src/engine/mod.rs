@@ -23,15 +23,17 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-pub use apply::{Hold, Outcome};
+pub use apply::Hold;
 pub use files::Files;
 pub use graph::Node;
 pub use inspect::{Console, Decoded, ProviderSchemas, Schemas};
 pub use observer::{Activity, Event, Observer};
 pub use plan::{
-    Action, Change, Drift, Memo, OutputChange, Plan, PlanMode, PlanOptions, Reason, Step, Task,
+    Action, Change, ChangeDetails, Drift, ExplainOptions, Influences, Memo, OutputChange, Plan,
+    PlanMode, PlanOptions, Reason, Step, Task,
 };
 pub use project::{Project, ProjectOptions};
+pub use run::Destination;
 pub use saved::SavedPlan;
 pub use secrets::Secrets;
 
@@ -75,6 +77,9 @@ pub struct Control {
     pub stop: CancellationToken,
     /// Once cancelled, providers are asked to end what is running, and provisioners are killed.
     pub abort: CancellationToken,
+    /// If given, a replacement whose delete has begun goes on to its create after `stop`, unless
+    /// this is cancelled too.
+    pub abandon_replacements: Option<CancellationToken>,
 }
 
 impl Default for Control {
@@ -84,6 +89,7 @@ impl Default for Control {
             observer: None,
             stop: CancellationToken::new(),
             abort: CancellationToken::new(),
+            abandon_replacements: None,
         }
     }
 }

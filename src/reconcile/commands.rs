@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Reconciler;
 use super::entry::Entry;
-use crate::stack::{Phase, Status};
+use super::records::RecordFailure;
+use super::report::Trigger;
+use crate::stack::{Phase, Status, Transition};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
@@ -22,61 +24,63 @@ pub enum Refusal {
     Unavailable(String),
 }
 
+impl From<RecordFailure> for Refusal {
+    fn from(failure: RecordFailure) -> Self {
+        Self::Unavailable(failure.to_string())
+    }
+}
+
+fn command_span(stack: &str) -> tracing::Span {
+    tracing::error_span!("command", stack)
+}
+
 impl Reconciler {
     /// Asks for a cycle now, even during back-off.
     pub fn reconcile(&self, name: &str) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
-        drop(entry.ask(true));
+        drop(entry.ask(Trigger::Request));
         Ok(entry.status())
     }
 
     /// The status after a cycle that began after this call, failed or not. For a stack that is
     /// being destroyed, see [`View::destroyed`](super::View::destroyed) afterwards.
     pub async fn reconcile_and_wait(&self, name: &str) -> Result<Status, Refusal> {
-        let ended = self.active(name)?.ask(true).await;
+        let ended = self.active(name)?.ask(Trigger::Request).await;
         ended.map_err(|_| Refusal::Unavailable("the stack stopped before its cycle".into()))
     }
 
     /// Returns once the approval is saved; the cycle that acts on it follows at once.
     pub async fn approve(&self, name: &str, id: &str) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
-        let accepted = entry.record.update(|record| {
-            let current = record.approval_id.as_deref() == Some(id);
-            record.approved |= current;
-            current
-        });
-        if !accepted.await.map_err(Refusal::Unavailable)? {
-            return Err(Refusal::NotCurrent { given: id.to_owned() });
+        match entry.record.advance(Transition::ApprovalGiven { id }).await {
+            Err(RecordFailure::Refused(_)) => return Err(Refusal::NotCurrent { given: id.into() }),
+            saved => saved?,
         }
-        entry.wake();
+        entry.wake(Trigger::Approval);
         Ok(entry.status())
     }
 
-    /// Lasts across restarts. In a running apply, no further change starts.
+    /// Lasts across restarts. In a running apply, no further change starts, except the create of a
+    /// replacement whose delete has begun.
     pub async fn suspend(&self, name: &str) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
-        entry
-            .record
-            .update(|record| record.suspended = true)
-            .await
-            .map_err(Refusal::Unavailable)?;
+        entry.record.advance(Transition::Suspended).await?;
         entry.interrupt();
         if entry.status().phase != Phase::Applying {
-            self.0.publish(&entry, |view| view.suspend());
+            command_span(name).in_scope(|| self.0.publish(&entry, |view| view.suspend()));
         }
-        entry.wake();
+        entry.wake(Trigger::Timer);
         Ok(entry.status())
     }
 
     pub async fn resume(&self, name: &str) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
-        let resumed = entry.record.update(|record| record.suspended = false).await;
-        resumed.map_err(Refusal::Unavailable)?;
+        entry.record.advance(Transition::Resumed).await?;
         if entry.definition().spec.suspend {
             return Err(Refusal::SuspendedBySpec);
         }
-        self.0.publish(&entry, |view| view.resume());
-        entry.wake();
+        command_span(name).in_scope(|| self.0.publish(&entry, |view| view.resume()));
+        entry.wake(Trigger::Request);
         Ok(entry.status())
     }
 

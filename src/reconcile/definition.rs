@@ -1,6 +1,6 @@
 //! A stack as an adapter hands it over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -77,6 +77,16 @@ pub struct Upstream {
     pub outputs: Option<Arc<Outputs>>,
     /// Full names, to find a cycle of dependencies by.
     pub depends_on: Vec<String>,
+    /// The commits at which it, and the stacks that it depends on, were last checked.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub commits: BTreeSet<Commit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Commit {
+    /// A digest of the repository and the ref.
+    pub branch: String,
+    pub id: String,
 }
 
 impl Definition {
@@ -98,6 +108,7 @@ impl Definition {
         let (a, b) = (&self.spec, &other.spec);
         (a.mode, a.suspend, a.max_changes) == (b.mode, b.suspend, b.max_changes)
             && (&a.rules, &a.windows, &a.ignore_drift) == (&b.rules, &b.windows, &b.ignore_drift)
+            && a.drift_grace == b.drift_grace
             && self.resolved.destroying == other.resolved.destroying
     }
 }

@@ -3,28 +3,75 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
+use super::cycle::SourceState;
 use super::reconciler::Shared;
-use super::{Definition, Upstream};
-use crate::stack::{Outputs, Phase};
+use super::report::Trigger;
+use super::{Commit, Definition, Upstream};
+use crate::stack::{Outputs, Phase, sibling};
 use crate::sync::lock;
 
 /// By the full name of the stack that they are from.
 pub(super) type UpstreamOutputs = BTreeMap<String, Arc<Outputs>>;
 
-impl Shared {
-    fn upstream(&self, name: &str) -> Option<Upstream> {
-        let here = self.entry(name).map(|entry| entry.peek(|view| view.upstream.clone()));
-        here.or_else(|| lock(&self.elsewhere).get(name).cloned())
+/// Where all the stacks that one depends on stand, taken together with their outputs.
+#[derive(Default)]
+pub struct Upstreams {
+    pub outputs: UpstreamOutputs,
+    pub summary: UpstreamSummary,
+}
+
+#[derive(Clone, Default)]
+pub struct UpstreamSummary {
+    /// What the stack's new changes wait for, if they have to.
+    pub wait: Option<String>,
+    /// Whether that is only for a dependency to be checked since the stack's files changed.
+    pub is_unchecked: bool,
+    /// The earliest of their checks and the stack's own.
+    pub checked_at: Option<Instant>,
+    /// Their commits and the stack's own.
+    pub commits: BTreeSet<Commit>,
+}
+
+/// A stack as those that depend on it see it.
+struct Dependency {
+    upstream: Upstream,
+    is_suspended: bool,
+    /// None for a stack on another replica.
+    checked_at: Option<Instant>,
+}
+
+impl Dependency {
+    fn is_at_other_commit(&self, source: &SourceState) -> bool {
+        let differs = |own: &Commit, theirs: &Commit| own.branch == theirs.branch && own != theirs;
+        let commits = &self.upstream.commits;
+        source.commit.as_ref().is_some_and(|own| commits.iter().any(|theirs| differs(own, theirs)))
     }
 
-    fn is_suspended(&self, name: &str) -> bool {
-        self.entry(name).is_some_and(|it| it.peek(|view| view.status.phase == Phase::Suspended))
+    /// Whether the edit or commit that the dependant has seen may be news to it.
+    fn may_have_missed(&self, source: &SourceState) -> bool {
+        self.is_at_other_commit(source) || self.checked_at.is_some_and(|at| at < source.first_seen)
+    }
+}
+
+impl Shared {
+    fn dependency(&self, name: &str) -> Option<Dependency> {
+        let Some(entry) = self.entry(name) else {
+            let upstream = lock(&self.elsewhere).get(name).cloned()?;
+            return Some(Dependency { upstream, is_suspended: false, checked_at: None });
+        };
+        Some(entry.peek(|view| Dependency {
+            upstream: view.upstream.clone(),
+            is_suspended: view.status.phase == Phase::Suspended,
+            checked_at: view.checked_at,
+        }))
     }
 
     pub fn wake_dependants(&self, name: &str) {
         for entry in self.entries() {
             if entry.definition().dependencies().iter().any(|other| other == name) {
-                entry.wake();
+                entry.wake(Trigger::Dependency);
             }
         }
     }
@@ -33,35 +80,69 @@ impl Shared {
     pub fn dependency_cycle(&self, name: &str) -> Option<Vec<String>> {
         find_cycle(name, &|name| match self.entry(name) {
             Some(entry) => entry.definition().dependencies(),
-            None => self.upstream(name).map(|it| it.depends_on).unwrap_or_default(),
+            None => self.dependency(name).map(|it| it.upstream.depends_on).unwrap_or_default(),
         })
     }
 
-    /// The outputs of all that the stack depends on, or what it waits for.
-    pub fn upstream_outputs(&self, stack: &Definition) -> Result<UpstreamOutputs, String> {
-        let mut all = UpstreamOutputs::new();
+    /// For a cycle that began at `started`. The error says what the stack cannot plan without.
+    pub fn upstreams(
+        &self,
+        stack: &Definition,
+        source: &SourceState,
+        started: Instant,
+    ) -> Result<Upstreams, String> {
+        let mut outputs = UpstreamOutputs::new();
+        let mut commits: BTreeSet<_> = source.commit.iter().cloned().collect();
+        let mut checked_at = started;
+        let mut unready = None;
+        let mut unchecked = None;
         for name in stack.dependencies() {
-            let upstream = self.upstream(&name);
-            // To be destroyed it needs only its variables, however the other is doing.
-            if stack.resolved.destroying {
-                all.extend(upstream.and_then(|it| it.outputs).map(|outputs| (name, outputs)));
+            let Some(dependency) = self.dependency(&name) else {
+                unready
+                    .get_or_insert(format!("waiting for the stack {name}, which does not exist"));
                 continue;
-            }
-            match upstream {
-                Some(Upstream { ready: true, outputs: Some(outputs), .. }) => {
-                    all.insert(name, outputs)
-                }
-                Some(_) if self.is_suspended(&name) => {
-                    return Err(format!("waiting for the stack {name}, which is suspended"));
-                }
-                Some(_) => return Err(format!("waiting for the stack {name} to be applied")),
-                None => return Err(format!("waiting for the stack {name}, which does not exist")),
             };
+            if dependency.is_suspended {
+                unready.get_or_insert(format!("waiting for the stack {name}, which is suspended"));
+            } else if !dependency.upstream.ready {
+                unready.get_or_insert(format!("waiting for the stack {name} to be applied"));
+            } else if !self.options.once && dependency.may_have_missed(source) {
+                unchecked.get_or_insert(format!("waiting for the stack {name} to go first"));
+            }
+            checked_at = dependency.checked_at.map_or(checked_at, |at| at.min(checked_at));
+            commits.extend(dependency.upstream.commits);
+            outputs.extend(dependency.upstream.outputs.map(|outputs| (name, outputs)));
+        }
+        // To be destroyed it needs only its variables, however the others are doing.
+        if stack.resolved.destroying {
+            (unready, unchecked) = (None, None);
         }
         let mut sources = stack.spec.vars_from.iter().filter_map(|from| from.stack.as_ref());
-        match sources.find(|it| !all.contains_key(&crate::stack::sibling(&stack.name, it))) {
-            Some(name) => Err(format!("waiting for the outputs of the stack {name}")),
-            None => Ok(all),
+        if let Some(name) = sources.find(|it| !outputs.contains_key(&sibling(&stack.name, it))) {
+            return Err(unready.unwrap_or(format!("waiting for the outputs of the stack {name}")));
+        }
+        let is_unchecked = unready.is_none() && unchecked.is_some();
+        let wait = unready.or(unchecked);
+        let summary = UpstreamSummary { wait, is_unchecked, checked_at: Some(checked_at), commits };
+        Ok(Upstreams { outputs, summary })
+    }
+
+    /// Runs a cycle of each stack that this one depends on, however indirectly, unless it has had
+    /// one since `source` was first seen. Each runs after those that it depends on itself.
+    pub async fn check_dependencies(&self, stack: &Definition, source: &SourceState) {
+        let needs = |name: &str| self.entry(name).map(|it| it.definition().dependencies());
+        for name in
+            dependencies_first(stack.dependencies(), &|name| needs(name).unwrap_or_default())
+        {
+            let (Some(entry), Some(dependency)) = (self.entry(&name), self.dependency(&name))
+            else {
+                continue;
+            };
+            if dependency.is_at_other_commit(source) {
+                let _ = entry.ask(Trigger::Request).await;
+            } else if dependency.may_have_missed(source) {
+                let _ = entry.ask(Trigger::Dependency).await;
+            }
         }
     }
 
@@ -96,6 +177,23 @@ impl Shared {
     }
 }
 
+/// `start` and all that those need, each after what it needs itself.
+fn dependencies_first(start: Vec<String>, needs: &dyn Fn(&str) -> Vec<String>) -> Vec<String> {
+    let mut order = Vec::new();
+    let mut seen = BTreeSet::new();
+    let mut stack: Vec<_> = start.into_iter().map(|name| (name, false)).collect();
+    while let Some((name, needs_are_done)) = stack.pop() {
+        if needs_are_done {
+            order.push(name);
+        } else if seen.insert(name.clone()) {
+            let next = needs(&name);
+            stack.push((name, true));
+            stack.extend(next.into_iter().map(|name| (name, false)));
+        }
+    }
+    order
+}
+
 fn find_cycle(start: &str, needs: &dyn Fn(&str) -> Vec<String>) -> Option<Vec<String>> {
     let (mut ways, mut seen) = (vec![vec![start.to_owned()]], BTreeSet::new());
     while let Some(way) = ways.pop() {
@@ -125,5 +223,15 @@ mod tests {
         assert_eq!(cycle("a").as_deref(), Some("a b c a"));
         assert_eq!(cycle("e").as_deref(), Some("e e"));
         assert_eq!(cycle("d"), None);
+    }
+
+    #[test]
+    fn each_dependency_is_checked_once_and_after_its_own() {
+        let edges = [("db", "net"), ("cache", "net"), ("cache", "db")];
+        let needs = |name: &str| {
+            edges.iter().filter(|edge| edge.0 == name).map(|edge| edge.1.to_owned()).collect()
+        };
+        let start = ["net", "db", "cache"].map(str::to_owned).to_vec();
+        assert_eq!(dependencies_first(start, &needs), ["net", "db", "cache"]);
     }
 }

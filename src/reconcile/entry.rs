@@ -7,7 +7,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::metrics::Counts;
 use super::reconciler::Shared;
-use super::records::Keeper;
+use super::records::RecordCell;
+use super::report::{Announced, RunReport, Trigger, next_view};
 use super::{Definition, Notice, View};
 use crate::engine::Engine;
 use crate::stack::Status;
@@ -15,7 +16,8 @@ use crate::sync::lock;
 
 pub(super) struct Entry {
     pub name: String,
-    pub record: Keeper,
+    pub added: jiff::Timestamp,
+    pub record: RecordCell,
     pub counts: Mutex<Counts>,
     pub engine: Mutex<Weak<Engine>>,
     /// Also cancelled when the daemon begins to stop.
@@ -24,6 +26,7 @@ pub(super) struct Entry {
     pub gone: CancellationToken,
     definition: Mutex<Arc<Definition>>,
     view: Mutex<View>,
+    announced: Mutex<Announced>,
     demand: Mutex<Demand>,
     demanded: Notify,
     /// Of the running cycle.
@@ -34,8 +37,7 @@ pub(super) struct Entry {
 #[derive(Default)]
 pub(super) struct Demand {
     pub any: bool,
-    /// A person wants it, so a git remote is asked for news first.
-    pub fetch: bool,
+    pub trigger: Trigger,
     pub waiters: Vec<oneshot::Sender<Status>>,
 }
 
@@ -47,7 +49,9 @@ impl Entry {
         let mut view = View { status, ..View::default() };
         view.upstream.depends_on = definition.dependencies();
         Self {
-            record: Keeper::new(&name, shared.records.clone()),
+            added: jiff::Timestamp::now(),
+            announced: Mutex::default(),
+            record: RecordCell::new(&name, shared.records.clone()),
             counts: Mutex::default(),
             engine: Mutex::default(),
             removed: shared.closing.child_token(),
@@ -88,19 +92,18 @@ impl Entry {
         if interrupts {
             self.interrupt();
         }
-        self.wake();
+        self.wake(Trigger::Source);
     }
 
     /// Calls for a cycle ahead of the periodic ones.
-    pub fn wake(&self) {
-        self.call(|_| ());
+    pub fn wake(&self, trigger: Trigger) {
+        self.call(trigger, |_| ());
     }
 
     /// As [`Entry::wake`], and gives the status after that cycle.
-    pub fn ask(&self, fetch: bool) -> oneshot::Receiver<Status> {
+    pub fn ask(&self, trigger: Trigger) -> oneshot::Receiver<Status> {
         let (sender, receiver) = oneshot::channel();
-        self.call(|demand| {
-            demand.fetch |= fetch;
+        self.call(trigger, |demand| {
             demand.waiters.retain(|waiter| !waiter.is_closed());
             if !self.removed.is_cancelled() {
                 demand.waiters.push(sender);
@@ -109,9 +112,10 @@ impl Entry {
         receiver
     }
 
-    fn call(&self, add: impl FnOnce(&mut Demand)) {
+    fn call(&self, trigger: Trigger, add: impl FnOnce(&mut Demand)) {
         let mut demand = lock(&self.demand);
         demand.any = true;
+        demand.trigger = demand.trigger.max(trigger);
         add(&mut demand);
         self.demanded.notify_one();
     }
@@ -142,15 +146,27 @@ impl Entry {
 }
 
 impl Shared {
+    /// Derives the stack's events, metrics and status from a report, in that order, so that whoever
+    /// sees the status finds the rest.
+    pub fn publish_report(&self, entry: &Entry, report: &RunReport, stack: &Definition) {
+        let mode = self.options.mode_of(&stack.spec);
+        let (announced, events) = lock(&entry.announced).next(report, stack, mode);
+        *lock(&entry.announced) = announced;
+        lock(&entry.counts).add(report, &events, stack);
+        for event in events {
+            self.announce(event);
+        }
+        self.publish(entry, |view| *view = next_view(view, report, stack, mode));
+    }
+
     /// Changes what is seen of a stack, and tells those whom it concerns.
     pub fn publish(&self, entry: &Entry, change: impl FnOnce(&mut View)) {
         let concerns_dependants = {
             let mut view = lock(&entry.view);
             let (upstream, phase) = (view.upstream.clone(), view.status.phase);
             change(&mut view);
-            let Status { name, message, .. } = &view.status;
             if view.status.phase != phase {
-                tracing::info!(stack = name, phase = %view.status.phase, "{message}");
+                tracing::info!(phase = %view.status.phase, "{}", view.status.message);
             }
             view.upstream != upstream
         };

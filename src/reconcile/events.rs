@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use super::Notice;
 use super::reconciler::Shared;
 use crate::disk::write_private;
-use crate::stack::{Event, EventType, Reason};
+use crate::stack::{Event, EventType};
 use crate::sync::lock;
 
 const VERSION: u64 = 1;
@@ -94,13 +94,12 @@ impl Log {
 }
 
 impl Shared {
-    pub fn announce(&self, stack: &str, reason: Reason, address: Option<String>, message: String) {
-        let (time, kind) = (jiff::Timestamp::now(), reason.kind());
-        match kind {
-            EventType::Normal => tracing::info!(stack, %reason, address, "{message}"),
-            EventType::Warning => tracing::warn!(stack, %reason, address, "{message}"),
+    pub fn announce(&self, event: Event) {
+        let Event { reason, address, message, .. } = &event;
+        match event.kind {
+            EventType::Normal => tracing::info!(%reason, address, "{message}"),
+            EventType::Warning => tracing::warn!(%reason, address, "{message}"),
         }
-        let event = Event { time, stack: stack.to_owned(), kind, reason, message, address };
         self.events.add(&event);
         self.notify(Notice::Event(event));
     }
@@ -109,6 +108,7 @@ impl Shared {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::stack::Reason;
 
     #[test]
     fn a_noisy_stack_crowds_out_only_its_own_events_and_a_torn_line_loses_no_others() {

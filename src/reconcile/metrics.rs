@@ -8,11 +8,12 @@ use prometheus::{
     Histogram, HistogramOpts, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
 };
 
-use super::Options;
 use super::entry::Entry;
+use super::report::{Ending, NextRun, RunReport, next_run};
+use super::{Definition, Options};
 use crate::address::ProviderAddress;
 use crate::provider::{PoolObserver, Restart};
-use crate::stack::{Action, Cause, Phase, Status, metric_label};
+use crate::stack::{Action, Cause, Event, Phase, Reason, Status, metric_label};
 use crate::sync::lock;
 
 const DRIFTED_SERIES: usize = 100;
@@ -39,11 +40,31 @@ const INTERVAL: Family = ("undrift_interval_seconds", "The time between the stac
 /// What is counted of one stack.
 #[derive(Default)]
 pub(super) struct Counts {
-    pub drift_detected: u64,
-    pub applied: BTreeMap<(Action, Cause), u64>,
-    pub successes: u64,
-    pub errors: u64,
-    pub not_converging: usize,
+    drift_detected: u64,
+    applied: BTreeMap<(Action, Cause), u64>,
+    successes: u64,
+    errors: u64,
+    not_converging: usize,
+}
+
+impl Counts {
+    /// `events` are those that are news in the report.
+    pub fn add(&mut self, report: &RunReport, events: &[Event], stack: &Definition) {
+        let detected = events.iter().filter(|event| event.reason == Reason::DriftDetected);
+        self.drift_detected += detected.count() as u64;
+        let completed = report.apply.iter().flat_map(|apply| apply.completed());
+        for proposal in completed.filter(|proposal| proposal.subject.object().is_some()) {
+            *self.applied.entry((proposal.action, proposal.cause)).or_default() += 1;
+        }
+        if let Ending::Checked(remaining) = &report.ending {
+            self.not_converging = remaining.stuck.len();
+        }
+        match next_run(report, stack) {
+            NextRun::Within(_) => self.successes += 1,
+            NextRun::BackOff => self.errors += 1,
+            NextRun::AsIfSkipped => {}
+        }
+    }
 }
 
 pub(super) struct Metrics {

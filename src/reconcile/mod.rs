@@ -8,12 +8,15 @@ mod definition;
 mod dependencies;
 mod entry;
 mod events;
+mod fleet;
+mod loader;
 mod metrics;
 mod options;
-mod pace;
 mod queries;
 mod reconciler;
 mod records;
+mod report;
+mod schedule;
 mod slots;
 #[cfg(test)]
 mod tests;
@@ -21,8 +24,8 @@ mod view;
 mod worker;
 
 pub use commands::Refusal;
-pub use definition::{Confinement, Data, Definition, Problem, Resolved, Upstream};
+pub use definition::{Commit, Confinement, Data, Definition, Problem, Resolved, Upstream};
 pub use options::Options;
 pub use reconciler::{Notice, Reconciler};
-pub use records::RecordStore;
+pub use records::{LeftState, RecordStore};
 pub use view::{ChangeDiff, Detail, Diffs, PlanView, View};

@@ -14,8 +14,9 @@ use tokio_util::task::TaskTracker;
 use super::entry::Entry;
 use super::events::EventLog;
 use super::metrics::Metrics;
-use super::pace::Spreader;
 use super::records::{self, RecordFiles};
+use super::report::Trigger;
+use super::schedule::Spreader;
 use super::slots::Slots;
 use super::{Definition, Options, RecordStore, Upstream, worker};
 use crate::disk::create_private_dir;
@@ -59,6 +60,8 @@ pub(super) struct Shared {
     pub notices: broadcast::Sender<Notice>,
     pub metrics: Arc<Metrics>,
     pub leading: AtomicBool,
+    /// Cancelled when this replica stops leading, and then replaced.
+    deposed: Mutex<CancellationToken>,
     pub closing: CancellationToken,
     pub abort: CancellationToken,
     workers: TaskTracker,
@@ -90,6 +93,7 @@ impl Reconciler {
             notices: broadcast::channel(4096).0,
             metrics,
             leading: AtomicBool::new(true),
+            deposed: Mutex::default(),
             closing: CancellationToken::new(),
             abort: CancellationToken::new(),
             workers: TaskTracker::new(),
@@ -120,12 +124,13 @@ impl Reconciler {
                 entry.redefine(definition);
                 continue;
             }
-            let pace = lock(&self.0.spreader).admit(self.0.options.interval_of(&definition.spec));
+            let schedule =
+                lock(&self.0.spreader).admit(self.0.options.interval_of(&definition.spec));
             let entry = Arc::new(Entry::new(&self.0, definition));
             let predecessor = lock(&self.0.leaving).get(&entry.name).cloned();
             stacks.insert(entry.name.clone(), entry.clone());
             self.0.notify(Notice::Changed(entry.name.clone()));
-            self.0.workers.spawn(worker::run(self.0.clone(), entry, predecessor, pace));
+            self.0.workers.spawn(worker::run(self.0.clone(), entry, predecessor, schedule));
         }
     }
 
@@ -164,10 +169,11 @@ impl Reconciler {
     /// While false no cycle starts, and no further change within one. It begins as true.
     pub fn set_leading(&self, leading: bool) {
         if self.0.leading.swap(leading, SeqCst) != leading {
+            std::mem::take(&mut *lock(&self.0.deposed)).cancel();
             for entry in self.0.entries() {
                 // Another replica has written the record, or is about to.
                 entry.record.forget();
-                if leading { entry.wake() } else { entry.interrupt() }
+                if leading { entry.wake(Trigger::Timer) } else { entry.interrupt() }
             }
         }
     }
@@ -184,7 +190,7 @@ impl Reconciler {
             if now.is_empty() {
                 now.append(&mut later);
             }
-            join_all(now.iter().map(|entry| entry.ask(false))).await;
+            join_all(now.iter().map(|entry| entry.ask(Trigger::Timer))).await;
             waiting = later;
         }
         self.statuses()
@@ -240,6 +246,10 @@ impl Shared {
 
     pub fn entries(&self) -> Vec<Arc<Entry>> {
         lock(&self.stacks).values().cloned().collect()
+    }
+
+    pub fn deposed(&self) -> CancellationToken {
+        lock(&self.deposed).clone()
     }
 
     pub fn notify(&self, notice: Notice) {

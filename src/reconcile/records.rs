@@ -8,12 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use jiff::Timestamp;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
 use crate::disk::{if_present, write_private};
-use crate::stack::Record;
+use crate::stack::{Record, Refused, Transition};
+use crate::state::State;
 
 /// Keeps a few private bytes for each stack. An error is a message for the stack's status.
 #[async_trait]
@@ -23,6 +25,34 @@ pub trait RecordStore: Send + Sync {
     /// Returns once they would survive a crash. Called only when they have changed; after an error,
     /// `load` comes before the next `save`.
     async fn save(&self, stack: &str, bytes: Vec<u8>) -> Result<(), String>;
+
+    /// The states with resources that other stacks of this origin keep under their own names,
+    /// whether or not those stacks are still configured.
+    async fn states_of_origin(
+        &self,
+        _stack: &str,
+        _origin: &str,
+    ) -> Result<Vec<LeftState>, String> {
+        Ok(Vec::new())
+    }
+}
+
+/// A state that goes by the name of another stack.
+pub struct LeftState {
+    pub stack: String,
+    /// Where it is, for a message.
+    pub place: String,
+    pub written: Option<Timestamp>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordFailure {
+    #[error("cannot read the stack's record: {0}")]
+    Read(String),
+    #[error("cannot save the stack's record: {0}")]
+    Save(String),
+    #[error(transparent)]
+    Refused(#[from] Refused),
 }
 
 /// A stack's own directory within the data directory.
@@ -69,17 +99,50 @@ impl RecordStore for RecordFiles {
         let written = tokio::task::spawn_blocking(move || write_private(&target, &bytes)).await;
         written.unwrap_or_else(|e| Err(e.into())).map_err(|e| format!("{}: {e}", path.display()))
     }
+
+    async fn states_of_origin(&self, stack: &str, origin: &str) -> Result<Vec<LeftState>, String> {
+        let own_home = home(&self.data_dir, stack);
+        let homes = self.data_dir.join("stacks");
+        let origin = origin.to_owned();
+        let search = move || {
+            let entries = if_present(std::fs::read_dir(&homes))?.into_iter().flatten();
+            let others = entries.flatten().map(|entry| entry.path()).filter(|it| *it != own_home);
+            Ok(others.filter_map(|home| left_state(&home, &origin)).collect())
+        };
+        let found: io::Result<_> =
+            tokio::task::spawn_blocking(search).await.map_err(|e| e.to_string())?;
+        found.map_err(|error| format!("{}: {error}", self.data_dir.display()))
+    }
+}
+
+fn left_state(home: &Path, origin: &str) -> Option<LeftState> {
+    let record = Record::parse(&std::fs::read(home.join("record.json")).ok()?).ok()?;
+    let seen = record.state().filter(|seen| seen.origin.as_deref() == Some(origin))?;
+    let path = Path::new(seen.identity.strip_prefix("local:")?);
+    // A state that cannot be parsed may hold anything.
+    if State::parse(&std::fs::read(path).ok()?).is_ok_and(|state| state.resources.is_empty()) {
+        return None;
+    }
+    Some(LeftState {
+        stack: percent_decode_str(home.file_name()?.to_str()?).decode_utf8_lossy().into_owned(),
+        place: seen.identity.clone(),
+        written: path
+            .metadata()
+            .and_then(|it| it.modified())
+            .ok()
+            .and_then(|it| it.try_into().ok()),
+    })
 }
 
 /// One stack's record, shared by its cycles and the commands that reach it meanwhile.
-pub(super) struct Keeper {
+pub struct RecordCell {
     stack: String,
     store: Arc<dyn RecordStore>,
-    cached: Mutex<Option<Record>>,
+    cached: Mutex<Option<Arc<Record>>>,
     stale: AtomicBool,
 }
 
-impl Keeper {
+impl RecordCell {
     pub fn new(stack: &str, store: Arc<dyn RecordStore>) -> Self {
         Self {
             stack: stack.to_owned(),
@@ -89,36 +152,37 @@ impl Keeper {
         }
     }
 
-    pub async fn get(&self) -> Result<Record, String> {
-        self.look(Record::clone).await
+    pub async fn get(&self) -> Result<Arc<Record>, RecordFailure> {
+        let mut cached = self.cached.lock().await;
+        let record = self.take(&mut cached).await?;
+        Ok(cached.insert(record).clone())
     }
 
     /// Whether the stack's state was last seen at this place.
     pub async fn has_seen(&self, identity: &str) -> bool {
-        let seen =
-            |record: &Record| record.state.as_ref().is_some_and(|it| it.identity == identity);
         // Other stacks ask this too, and must not fail with it.
-        matches!(AssertUnwindSafe(self.look(seen)).catch_unwind().await, Ok(Ok(true)))
+        let Ok(Ok(record)) = AssertUnwindSafe(self.get()).catch_unwind().await else {
+            return false;
+        };
+        record.state().is_some_and(|state| state.identity == identity)
     }
 
-    async fn look<T>(&self, look: impl FnOnce(&Record) -> T) -> Result<T, String> {
-        let mut cached = self.cached.lock().await;
-        let record = self.take(&mut cached).await?;
-        Ok(look(cached.insert(record)))
-    }
-
-    /// The edit counts only if it could be saved.
-    pub async fn update<T>(&self, edit: impl FnOnce(&mut Record) -> T) -> Result<T, String> {
+    /// The only way to change the record. The change counts only if it could be saved.
+    pub async fn advance(&self, transition: Transition<'_>) -> Result<(), RecordFailure> {
         let mut cached = self.cached.lock().await;
         let before = self.take(&mut cached).await?;
-        let mut record = before.clone();
-        let result = edit(&mut record);
-        if record != before {
-            let saved = self.store.save(&self.stack, record.to_bytes()).await;
-            saved.map_err(|error| format!("cannot save the stack's record: {error}"))?;
-        }
-        *cached = Some(record);
-        Ok(result)
+        let after = Record::clone(&before).after(transition);
+        *cached = Some(match &after {
+            Ok(after) if *after != *before => {
+                self.store
+                    .save(&self.stack, after.to_bytes())
+                    .await
+                    .map_err(RecordFailure::Save)?;
+                Arc::new(after.clone())
+            }
+            _ => before,
+        });
+        Ok(after.map(drop)?)
     }
 
     /// For when another replica may have written it.
@@ -126,11 +190,11 @@ impl Keeper {
         self.stale.store(true, SeqCst);
     }
 
-    async fn take(&self, cached: &mut Option<Record>) -> Result<Record, String> {
-        let stale = self.stale.swap(false, SeqCst);
-        match cached.take().filter(|_| !stale) {
-            Some(record) => Ok(record),
-            None => self.load().await.map_err(|e| format!("cannot read the stack's record: {e}")),
+    async fn take(&self, cached: &mut Option<Arc<Record>>) -> Result<Arc<Record>, RecordFailure> {
+        let is_stale = self.stale.swap(false, SeqCst);
+        match cached.take() {
+            Some(record) if !is_stale => Ok(record),
+            _ => self.load().await.map(Arc::new).map_err(RecordFailure::Read),
         }
     }
 

@@ -167,7 +167,7 @@ async fn the_outputs_of_a_stack_on_another_replica_arrive_with_their_marks() {
     let mut notices = fleet.reconciler.subscribe();
     fleet
         .reconciler
-        .set_elsewhere("keys", Some(Upstream { ready: true, outputs, depends_on: Vec::new() }));
+        .set_elsewhere("keys", Some(Upstream { ready: true, outputs, ..Upstream::default() }));
     while fleet.reconciler.status("web").unwrap().phase == Phase::Blocked {
         notices.recv().await.unwrap();
     }

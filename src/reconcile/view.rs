@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::Upstream;
 use crate::render::{Links, Page};
@@ -18,6 +19,8 @@ pub struct View {
     pub reason: Option<Reason>,
     /// Its outputs and readiness.
     pub upstream: Upstream,
+    /// Neither it nor any stack that it depends on was last checked before this.
+    pub checked_at: Option<Instant>,
     pub plan: Arc<PlanView>,
     /// The addresses of the managed instances in the state.
     pub resources: Arc<[String]>,
@@ -72,6 +75,8 @@ impl View {
     }
 
     pub(super) fn suspend(&mut self) {
+        // It may miss a commit that its dependants see.
+        self.upstream.ready = false;
         self.set(
             Phase::Suspended,
             None,
@@ -85,10 +90,10 @@ impl View {
         }
     }
 
-    pub(super) fn show(&mut self, plan: PlanView) {
+    pub(super) fn show(&mut self, plan: Arc<PlanView>) {
         self.status.changes.clone_from(&plan.changes);
         self.status.approval_id.clone_from(&plan.approval_id);
-        self.plan = Arc::new(plan);
+        self.plan = plan;
     }
 }
 

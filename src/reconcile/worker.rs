@@ -1,30 +1,34 @@
-//! The one task that runs a stack's cycles, so that they never overlap.
+//! The one task that runs a stack's cycles, so that they never overlap, and publishes their reports.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use futures::FutureExt;
-use futures::future::join_all;
-use tokio::time::{Instant, sleep_until, timeout};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use super::cycle::{Cycle, Ending, Session};
+use super::Definition;
+use super::cycle::{self, Context, CycleError, Loader, Memory};
 use super::entry::Entry;
-use super::pace::Pace;
+use super::fleet::RunInFleet;
+use super::loader::{LoadCache, SourceLoader};
 use super::reconciler::Shared;
+use super::report::{NextRun, RunReport, Scrubber, Trigger, next_run};
+use super::schedule::Schedule;
 use super::slots::Slot;
-use crate::stack::{Phase, Reason};
+use crate::engine::Control;
+use crate::stack::Policy;
 use crate::sync::lock;
-
-/// How long an edited stack waits for those that it depends on to notice the same edit.
-const HEAD_START: Duration = Duration::from_secs(30);
 
 struct Worker {
     shared: Arc<Shared>,
     entry: Arc<Entry>,
-    session: Session,
-    pace: Pace,
+    cache: LoadCache,
+    memory: Memory,
+    schedule: Schedule,
 }
 
 /// `predecessor` is a removed stack of the same name, whose files and providers must go first.
@@ -32,19 +36,22 @@ pub(super) async fn run(
     shared: Arc<Shared>,
     entry: Arc<Entry>,
     predecessor: Option<Arc<Entry>>,
-    pace: Pace,
+    schedule: Schedule,
 ) {
     let _gone = entry.gone.clone().drop_guard();
     if let Some(predecessor) = predecessor {
         predecessor.gone.cancelled().await;
     }
     let removed = entry.removed.clone();
-    let mut worker = Worker { shared, entry, session: Session::default(), pace };
+    let (cache, memory) = Default::default();
+    let mut worker = Worker { shared, entry, cache, memory, schedule };
     while let Some(slot) = removed.run_until_cancelled(worker.next_turn()).await {
-        worker.turn(slot).await;
+        let run_id = format!("{:012x}", rand::random::<u64>() >> 16);
+        let span = tracing::error_span!("run", stack = worker.entry.name, run = run_id);
+        worker.turn(&run_id, slot).instrument(span).await;
     }
-    let Worker { shared, entry, session, .. } = worker;
-    session.close().await;
+    let Worker { shared, entry, cache, .. } = worker;
+    cache.close().await;
     entry.take_demand();
     lock(&shared.claims).retain(|_, owner| *owner != entry.name);
     lock(&shared.leaving).retain(|_, other| !Arc::ptr_eq(other, &entry));
@@ -52,85 +59,108 @@ pub(super) async fn run(
 
 impl Worker {
     async fn next_turn(&self) -> Slot {
-        let Self { shared, entry, session, pace } = self;
+        let Self { shared, entry, cache, schedule, .. } = self;
         let automatic = !shared.options.once && shared.leading.load(SeqCst);
         let urgent = async {
             tokio::select! {
                 biased;
-                () = session.changed(), if automatic => self.let_upstream_go_first().await,
+                () = cache.changed(), if automatic => entry.wake(Trigger::Source),
                 () = entry.demanded(shared.options.once) => {}
             }
             Instant::now()
         };
         let periodic = async {
-            sleep_until(pace.due).await;
+            sleep_until(schedule.due).await;
             shared.slots.take(false).await
         };
         let (due, slot) = tokio::select! {
             biased;
             due = urgent => (due, shared.slots.take(true).await),
-            slot = periodic, if automatic => (pace.due, slot),
+            slot = periodic, if automatic => (schedule.due, slot),
         };
         shared.metrics.lag.observe(due.elapsed().as_secs_f64());
         slot
     }
 
-    /// One commit may change a stack and those that it depends on.
-    async fn let_upstream_go_first(&self) {
-        if self.shared.dependency_cycle(&self.entry.name).is_none() {
-            let names = self.entry.definition().dependencies();
-            let here = names.iter().filter_map(|name| self.shared.entry(name));
-            let _ = timeout(HEAD_START, join_all(here.map(|entry| entry.ask(false)))).await;
-        }
-    }
-
-    async fn turn(&mut self, slot: Slot) {
-        let Self { shared, entry, session, pace } = self;
+    async fn turn(&mut self, run_id: &str, slot: Slot) {
         // In this order, whatever would stop the cycle either is seen here or cancels its token.
-        let (stop, demand) = (entry.renew_stop(), entry.take_demand());
-        if !shared.leading.load(SeqCst) {
+        let stop = self.entry.renew_stop();
+        let demand = self.entry.take_demand();
+        let deposed = self.shared.deposed();
+        if !self.shared.leading.load(SeqCst) {
             return;
         }
-        let (start, definition) = (Instant::now(), entry.definition());
-        let interval = shared.options.interval_of(&definition.spec);
-        let cycle = Cycle::new(shared, entry, definition, session, stop, slot);
-        let ending = match AssertUnwindSafe(Box::pin(cycle.run(demand.fetch))).catch_unwind().await
-        {
-            Ok(ending) => ending,
+        let started = Instant::now();
+        let stack = self.entry.definition();
+        let cycle = self.cycle(&stack, run_id, demand.trigger, [stop, deposed], slot);
+        let report = match AssertUnwindSafe(Box::pin(cycle)).catch_unwind().await {
+            Ok(report) => report,
             Err(_) => {
-                std::mem::take(session).close().await;
-                report_panic(shared, entry);
-                Ending::Failed
+                self.memory = Memory::default();
+                std::mem::take(&mut self.cache).close().await;
+                let ending = CycleError::Internal.into_ending(&Scrubber::default());
+                RunReport { ending, ..RunReport::new(run_id, demand.trigger, Timestamp::now()) }
             }
         };
-        match ending {
-            Ending::Succeeded { again_within } => {
-                lock(&entry.counts).successes += 1;
-                pace.succeeded(interval, again_within);
-            }
-            Ending::Failed => {
-                lock(&entry.counts).errors += 1;
-                pace.failed(interval);
-            }
-            Ending::Skipped => pace.succeeded(interval, None),
-        }
-        shared.metrics.duration.observe(start.elapsed().as_secs_f64());
-        session.rest(pace.due);
-        for waiter in demand.waiters {
-            let _ = waiter.send(entry.status());
-        }
-    }
-}
+        self.shared.publish_report(&self.entry, &report, &stack);
+        tracing::debug!(trigger = ?report.trigger, started = %report.started, "the run has ended");
 
-/// The panic's own words are left out, since they could quote a value.
-fn report_panic(shared: &Shared, entry: &Entry) {
-    let message = "an internal error ended the cycle; please report it, with the daemon's log";
-    if entry.peek(|view| view.status.message != message) {
-        shared.announce(&entry.name, Reason::PlanFailed, None, message.into());
+        let interval = self.shared.options.interval_of(&stack.spec);
+        match next_run(&report, &stack) {
+            NextRun::Within(sooner) => self.schedule.succeeded(interval, sooner),
+            NextRun::AsIfSkipped => self.schedule.succeeded(interval, None),
+            NextRun::BackOff => self.schedule.failed(interval),
+        }
+        self.shared.metrics.duration.observe(started.elapsed().as_secs_f64());
+        self.cache.rest(self.schedule.due);
+        for waiter in demand.waiters {
+            let _ = waiter.send(self.entry.status());
+        }
     }
-    shared.publish(entry, |view| {
-        view.set(Phase::Failed, Some(Reason::PlanFailed), message.into());
-        view.status.last_check = Some(jiff::Timestamp::now());
-        view.upstream.ready = false;
-    });
+
+    async fn cycle(
+        &mut self,
+        stack: &Arc<Definition>,
+        run_id: &str,
+        trigger: Trigger,
+        [stop, deposed]: [CancellationToken; 2],
+        slot: Slot,
+    ) -> RunReport {
+        let Self { shared, entry, cache, memory, .. } = self;
+        let options = &shared.options;
+        let context = Context {
+            run_id,
+            trigger,
+            stack,
+            policy: Policy {
+                spec: &stack.spec,
+                mode: options.mode_of(&stack.spec),
+                max_mode: options.max_mode,
+                destroying: stack.resolved.destroying,
+            },
+            interval: options.interval_of(&stack.spec),
+            record: &entry.record,
+            fleet: &RunInFleet {
+                shared,
+                entry,
+                stack,
+                started: Instant::now(),
+                slot: Mutex::new(slot),
+            },
+            disk: &shared.disk,
+            once: options.once,
+            control: Control {
+                parallelism: stack.spec.parallelism as usize,
+                observer: None,
+                stop: stop.clone(),
+                abort: shared.abort.clone(),
+                abandon_replacements: Some(deposed),
+            },
+            clock: &Timestamp::now,
+        };
+        let mut loader = SourceLoader::new(shared, stack.clone(), &entry.record, cache, stop);
+        let report = cycle::run(&context, &mut loader, memory).await;
+        *lock(&entry.engine) = loader.engine().as_ref().map(Arc::downgrade).unwrap_or_default();
+        report
+    }
 }

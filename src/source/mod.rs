@@ -79,6 +79,8 @@ pub struct Snapshot {
     pub checkout: PathBuf,
     /// Why these are the files of the last good commit, which may not be the newest.
     pub stale: Option<String>,
+    /// Names all the files, read or not: the commit, or a digest of inline files.
+    pub tree: Option<String>,
     commit: Option<String>,
     reading: Reading,
     taken: SystemTime,
@@ -212,7 +214,11 @@ impl Source {
         *written = Some(reading.clone());
         let (root, checkout) = (self.root.clone(), self.checkout.clone());
         std::fs::read_dir(&root).map_err(cannot("read the directory", &root))?;
-        Ok(Snapshot { root, checkout, stale, commit, reading, taken })
+        let tree = match &self.kind {
+            Kind::Inline(_, files) => Some(workdir::digest(files)),
+            _ => commit.clone(),
+        };
+        Ok(Snapshot { root, checkout, stale, tree, commit, reading, taken })
     }
 
     /// Names all else that the stack depends on, in place of what was named before, and brings it

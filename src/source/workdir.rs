@@ -72,6 +72,14 @@ pub fn inline(files: BTreeMap<String, Vec<u8>>) -> Result<Tree, SourceError> {
     }
 }
 
+pub fn digest(tree: &Tree) -> String {
+    let mut whole = Sha256::new();
+    for (path, (content, _)) in tree {
+        whole.update(format!("{}\0{content}\0", path.display()));
+    }
+    hex::encode(whole.finalize())
+}
+
 #[derive(Clone)]
 pub struct Workdir {
     home: PathBuf,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Overwritten, SeenState};
+use super::{Instances, SeenState};
 use crate::address::Mode;
 use crate::state::State;
 
@@ -14,6 +14,8 @@ pub enum Continuity {
     AnotherStack,
     /// Someone else has written it.
     Written,
+    /// An earlier state has been put in its place.
+    WentBack,
     Vanished,
     OtherLineage,
     /// The stack names another place now, and its state has not come along.
@@ -25,9 +27,13 @@ pub fn continuity(last: Option<&SeenState>, now: &SeenState) -> Continuity {
     let elsewhere = last.identity != now.identity;
     let same_lineage = last.lineage == now.lineage && !(elsewhere && now.serial < last.serial);
     let other_directory = last.directory.as_ref().zip(now.directory.as_ref());
+    let other_objects = last.addresses.as_ref().zip(now.addresses.as_ref());
+    let went_back = now.serial < last.serial
+        || (now.serial == last.serial && other_objects.is_some_and(|(a, b)| a != b));
     match () {
         () if last.identity.is_empty() && now.lineage.is_empty() => Continuity::Vanished,
         () if last.identity.is_empty() => Continuity::Unbroken,
+        () if same_lineage && went_back => Continuity::WentBack,
         () if same_lineage && last.serial == now.serial => Continuity::Unbroken,
         () if same_lineage => Continuity::Written,
         () if elsewhere && other_directory.is_some_and(|(a, b)| a != b) => Continuity::AnotherStack,
@@ -40,15 +46,15 @@ pub fn continuity(last: Option<&SeenState>, now: &SeenState) -> Continuity {
 }
 
 /// The managed instances in which two states differ, which are none if only outputs do.
-pub fn overwritten(before: Option<&State>, now: &State) -> Overwritten {
-    let Some(before) = before else { return Overwritten::Anything };
+pub fn differing_instances(before: Option<&State>, now: &State) -> Instances {
+    let Some(before) = before else { return Instances::Anything };
     let instances = before.objects().chain(now.objects()).map(|(address, ..)| address.instance);
     let differing: BTreeSet<_> = instances
         .filter(|it| it.resource.mode == Mode::Managed && before.instance(it) != now.instance(it))
         .collect();
     match differing.is_empty() && before.outputs == now.outputs {
-        true => Overwritten::Nothing,
-        false => Overwritten::Instances(differing),
+        true => Instances::Nothing,
+        false => Instances::These(differing),
     }
 }
 
@@ -57,7 +63,7 @@ mod tests {
     use super::Continuity::*;
     use super::*;
 
-    /// `DIRECTORY IDENTITY LINEAGE SERIAL`, with a dash for no lineage.
+    /// `DIRECTORY IDENTITY LINEAGE SERIAL [ADDRESSES]`, with a dash for no lineage.
     fn seen(text: &str) -> SeenState {
         let words: Vec<_> = text.split(' ').collect();
         SeenState {
@@ -65,6 +71,8 @@ mod tests {
             identity: words[1].into(),
             lineage: words[2].trim_matches('-').into(),
             serial: words[3].parse().unwrap(),
+            addresses: words.get(4).map(ToString::to_string),
+            origin: None,
         }
     }
 
@@ -74,7 +82,10 @@ mod tests {
             ("d s3 L 5", "d s3 L 5", Unbroken),
             ("d s3 - 0", "d s3 - 0", Unbroken),
             ("d s3 L 5", "d s3 L 6", Written),
-            ("d s3 L 5", "d s3 L 4", Written),
+            ("d s3 L 5", "d s3 L 4", WentBack),
+            ("d s3 L 5 ab", "d s3 L 5 a", WentBack),
+            ("d s3 L 5", "d s3 L 5 a", Unbroken),
+            ("d s3 L 5 ab", "d s3 L 6 a", Written),
             ("d s3 - 0", "d s3 L 1", Written),
             ("d s3 L 5", "d s3 - 0", Vanished),
             ("d s3 L 5", "d s3 M 9", OtherLineage),

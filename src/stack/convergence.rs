@@ -3,109 +3,146 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use jiff::Timestamp;
 
-use super::{Action, Proposal, Subject, Subjects};
+use super::{Action, Cause, Findings, Proposal, Revision, Subject, Subjects};
 
 /// How many times running a correction is made before it counts as not converging.
 const STRIKES: u32 = 3;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
-#[derive(Default)]
-pub struct Convergence(BTreeMap<Subject, Streak>);
+#[derive(Clone, Default)]
+pub struct Convergence {
+    /// The [`Revision::inputs`] that the streaks are about. An edit ends them all.
+    inputs: String,
+    streaks: BTreeMap<Subject, Streak>,
+}
 
+#[derive(Clone)]
 struct Streak {
     action: Action,
     attributes: Vec<String>,
     count: u32,
-    next_try: Instant,
+    next_try: Timestamp,
+}
+
+/// A correction that does not last.
+#[derive(Clone, Debug)]
+pub struct Stuck {
+    pub subject: Subject,
+    pub action: Action,
+    pub attributes: Vec<String>,
+}
+
+impl Streak {
+    fn continues_with(&self, proposal: &Proposal) -> bool {
+        self.action == proposal.action && self.attributes == proposal.attributes
+    }
 }
 
 impl Convergence {
-    /// Takes what a cycle found at its start. The look straight after an apply does not count, since
+    /// Takes what a cycle found at its start. The plan straight after an apply does not count, since
     /// whatever reverts a correction may not have come round yet.
-    pub fn found(&mut self, proposals: &[Proposal], is_unread: impl Fn(&Subject) -> bool) {
-        let needed: BTreeMap<_, _> = proposals.iter().map(|it| (&it.subject, it)).collect();
-        self.0.retain(|subject, streak| match needed.get(subject) {
-            Some(again) => (again.action, &again.attributes) == (streak.action, &streak.attributes),
-            None => is_unread(subject),
+    pub fn found(&mut self, findings: &Findings) {
+        if self.inputs != findings.revision.inputs {
+            *self = Self { inputs: findings.revision.inputs.clone(), streaks: BTreeMap::new() };
+        }
+        let needed: BTreeMap<_, _> =
+            findings.proposals.iter().map(|it| (&it.subject, it)).collect();
+        self.streaks.retain(|subject, streak| match needed.get(subject) {
+            Some(again) => streak.continues_with(again),
+            None => findings.is_unread(subject),
         });
     }
 
-    pub fn applied(&mut self, proposal: &Proposal, interval: Duration, now: Instant) {
-        let count = self.0.get(&proposal.subject).map_or(0, |streak| streak.count) + 1;
+    pub fn applied(&mut self, proposal: &Proposal, interval: Duration, now: Timestamp) {
+        if proposal.cause == Cause::Config {
+            return;
+        }
+        let count = self.streaks.get(&proposal.subject).map_or(0, |streak| streak.count) + 1;
         let pause = count.checked_sub(STRIKES).map_or(Duration::ZERO, |beyond| {
             let first = (2 * interval).max(SHORTEST_PAUSE);
             first.saturating_mul(1 << beyond.min(20)).min(LONGEST_PAUSE.max(4 * first))
         });
-        let (action, attributes) = (proposal.action, proposal.attributes.clone());
-        let streak = Streak { action, attributes, count, next_try: now + pause };
-        self.0.insert(proposal.subject.clone(), streak);
+        let streak = Streak {
+            action: proposal.action,
+            attributes: proposal.attributes.clone(),
+            count,
+            next_try: now.checked_add(pause).unwrap_or(Timestamp::MAX),
+        };
+        self.streaks.insert(proposal.subject.clone(), streak);
     }
 
-    pub fn paused(&self, now: Instant) -> Subjects {
-        self.0.iter().filter(|(_, it)| now < it.next_try).map(|(at, _)| at.clone()).collect()
+    /// Those of `proposals` that are not due again yet.
+    pub fn paused(&self, revision: &Revision, proposals: &[Proposal], now: Timestamp) -> Subjects {
+        if self.inputs != revision.inputs {
+            return Subjects::new();
+        }
+        let is_paused = |proposal: &&Proposal| {
+            let streak = self.streaks.get(&proposal.subject);
+            streak.is_some_and(|it| {
+                it.count >= STRIKES && it.continues_with(proposal) && now < it.next_try
+            })
+        };
+        proposals.iter().filter(is_paused).map(|proposal| proposal.subject.clone()).collect()
     }
 
-    /// What is not converging, each with its action and attributes.
-    pub fn stuck(&self) -> impl Iterator<Item = (&Subject, Action, &[String])> {
-        let stuck = self.0.iter().filter(|(_, streak)| streak.count >= STRIKES);
-        stuck.map(|(subject, streak)| (subject, streak.action, &streak.attributes[..]))
+    pub fn stuck(&self) -> Vec<Stuck> {
+        let stuck = self.streaks.iter().filter(|(_, streak)| streak.count >= STRIKES);
+        let describe = |(subject, streak): (&Subject, &Streak)| Stuck {
+            subject: subject.clone(),
+            action: streak.action,
+            attributes: streak.attributes.clone(),
+        };
+        stuck.map(describe).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stack::Cause;
+    use crate::stack::Record;
 
     const MINUTE: Duration = Duration::from_secs(60);
 
     fn correction(attribute: &str) -> Proposal {
-        Proposal {
-            subject: Subject::Object(
-                "a.b".parse::<crate::address::InstanceAddress>().unwrap().current(),
-            ),
-            moved_from: None,
-            action: Action::Update,
-            cause: Cause::Drift,
-            drifted: true,
-            attributes: vec![attribute.into()],
-            fingerprint: String::new(),
-        }
+        let address = "a.b".parse::<crate::address::InstanceAddress>().unwrap().current();
+        let update = Proposal::new(Subject::Object(address), Action::Update, &Record::fresh());
+        Proposal { cause: Cause::Drift, attributes: vec![attribute.into()], ..update }
     }
 
     /// A cycle a minute, each finding drift in the attribute given. Tells when it was corrected.
-    async fn corrected_at(findings: &[Option<&str>]) -> (Vec<usize>, Convergence) {
+    fn corrected_at(drifts: &[Option<&str>]) -> (Vec<usize>, Convergence) {
         let (mut convergence, mut minutes) = (Convergence::default(), Vec::new());
-        for (minute, attribute) in findings.iter().enumerate() {
-            let found: Vec<_> = attribute.map(correction).into_iter().collect();
-            convergence.found(&found, |_| false);
-            if let Some(found) = found.first()
-                && convergence.paused(Instant::now()).is_empty()
+        for (minute, attribute) in drifts.iter().enumerate() {
+            let now = Timestamp::UNIX_EPOCH + MINUTE * minute as u32;
+            let proposals = attribute.map(correction).into_iter().collect();
+            let findings = Findings { proposals, ..Findings::default() };
+            let paused = convergence.paused(&findings.revision, &findings.proposals, now);
+            convergence.found(&findings);
+            if let Some(found) = findings.proposals.first()
+                && paused.is_empty()
             {
-                convergence.applied(found, MINUTE, Instant::now());
+                convergence.applied(found, MINUTE, now);
                 minutes.push(minute);
             }
-            tokio::time::advance(MINUTE).await;
         }
         (minutes, convergence)
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_correction_needed_three_times_running_gets_growing_pauses_of_up_to_an_hour() {
-        let (minutes, convergence) = corrected_at(&[Some("size"); 200]).await;
+    #[test]
+    fn a_correction_needed_three_times_running_gets_growing_pauses_of_up_to_an_hour() {
+        let (minutes, convergence) = corrected_at(&[Some("size"); 200]);
         assert_eq!(minutes, [0, 1, 2, 4, 8, 16, 32, 64, 124, 184]);
-        assert_eq!(convergence.stuck().next().unwrap().2, ["size"]);
+        assert_eq!(convergence.stuck()[0].attributes, ["size"]);
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_clean_check_or_another_attribute_ends_a_streak() {
+    #[test]
+    fn a_clean_check_or_another_attribute_ends_a_streak() {
         let (size, tags) = (Some("size"), Some("tags"));
-        let (minutes, convergence) =
-            corrected_at(&[size, size, None, size, size, tags, tags]).await;
+        let (minutes, convergence) = corrected_at(&[size, size, None, size, size, tags, tags]);
         assert_eq!(minutes, [0, 1, 3, 4, 5, 6]);
-        assert_eq!(convergence.stuck().count(), 0);
+        assert!(convergence.stuck().is_empty());
     }
 }

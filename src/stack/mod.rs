@@ -1,9 +1,13 @@
 //! What a stack is: its spec, status, events, record and policy. No I/O.
 
+mod cause;
 mod continuity;
 mod convergence;
+mod destination;
 mod event;
+mod findings;
 mod ignored;
+mod origin;
 mod pattern;
 mod period;
 mod policy;
@@ -17,18 +21,22 @@ mod status;
 mod validate;
 mod window;
 
-pub use continuity::{Continuity, continuity, overwritten};
-pub use convergence::Convergence;
+pub use cause::Causes;
+pub use continuity::{Continuity, continuity, differing_instances};
+pub use convergence::{Convergence, Stuck};
+pub use destination::{Doubt, KnownDestination};
 pub use event::{Event, EventType, Reason};
+pub use findings::{Applied, Circumstances, Findings, Revision, assess};
+pub use origin::{branch_digest, origin_digest};
 pub use pattern::{AttributePath, Pattern};
-pub use period::Period;
-pub use policy::{Decision, Ground, Policy, Situation, Wait, decide};
-pub use proposal::{Proposal, Subject, Subjects, dragged, many_gone, proposals, to_hold};
-pub use record::{Overwritten, Record, Run, SeenState};
-pub use rename::suspected_renames;
+pub use period::{Delay, Period};
+pub use policy::{ApprovalReason, Decision, Policy, Wait};
+pub use proposal::{Proposal, Subject, Subjects, to_hold};
+use record::{Hold, HoldKind, PendingChange, UnfinishedChange};
+pub use record::{Instances, OpenRun, Record, Refused, SeenState, StateChange, Transition};
 pub use spec::{GitSource, Mode, Reference, Rule, Source, StackSpec, Then};
 pub use status::{Action, Cause, Change, Output, Outputs, Phase, Status};
-pub use validate::{Platform, metric_label, validate_name};
+pub use validate::{Platform, SpecError, metric_label, validate_name};
 pub use window::Window;
 
 /// The full name of the stack that `stack` calls `other`: one of its own namespace, if it has one.

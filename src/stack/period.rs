@@ -16,17 +16,40 @@ const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 #[serde(try_from = "String", into = "String")]
 pub struct Period(pub Duration);
 
+/// As a [`Period`], but it may be `0s`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Delay(pub Duration);
+
+fn parse(text: &str, shortest: Duration) -> Result<Duration, String> {
+    let span = text.parse::<Span>();
+    let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    match signed.and_then(Duration::try_from) {
+        Ok(length) if (shortest..=LONGEST).contains(&length) => Ok(length),
+        Ok(_) => Err(format!("{text:?} is not between {} and a year", Period(shortest))),
+        Err(_) => Err(format!("{text:?} is not a duration such as 30s, 5m or 1h30m")),
+    }
+}
+
 impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let span = text.parse::<Span>();
-        let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-        match signed.and_then(Duration::try_from) {
-            Ok(length) if (SHORTEST..=LONGEST).contains(&length) => Ok(Self(length)),
-            Ok(_) => Err(format!("{text:?} is not between 10ms and a year")),
-            Err(_) => Err(format!("{text:?} is not a duration such as 30s, 5m or 1h30m")),
-        }
+        parse(text, SHORTEST).map(Self)
+    }
+}
+
+impl TryFrom<String> for Delay {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        parse(&text, Duration::ZERO).map(Self)
+    }
+}
+
+impl From<Delay> for String {
+    fn from(delay: Delay) -> Self {
+        Period(delay.0).to_string()
     }
 }
 

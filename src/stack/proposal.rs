@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
-use super::{Action, Cause, Change, Record};
-use crate::address::{InstanceAddress, Mode, Name, ObjectAddress, ProviderConfigAddress};
-use crate::engine::{self, Hold, OutputChange, Plan};
-use crate::value::{Path, PathStep, Value};
+use jiff::Timestamp;
 
-/// With fewer gone, wrong credentials cannot be told from a tidy colleague.
-const MANY: usize = 10;
+use super::cause::{Evidence, causes};
+use super::{
+    Action, Cause, Causes, Change, Hold, HoldKind, KnownDestination, PendingChange, Record,
+    Revision, UnfinishedChange,
+};
+use crate::address::{InstanceAddress, Mode, Name, ObjectAddress};
+use crate::engine::{self, ChangeDetails, OutputChange, Plan};
+use crate::value::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
@@ -19,17 +22,51 @@ pub enum Subject {
 
 pub type Subjects = BTreeSet<Subject>;
 
-/// One change that a plan would make.
+/// One change that a plan would make. It holds no value, only keyed digests.
 #[derive(Clone, Debug)]
 pub struct Proposal {
     pub subject: Subject,
+    /// What the record knows the subject by.
+    pub key: String,
     pub moved_from: Option<InstanceAddress>,
     pub action: Action,
+    /// The cause that is shown.
     pub cause: Cause,
+    /// All that have had a part in it. The strictest rule for any of them decides.
+    pub causes: Causes,
+    /// In this plan there would be no change had every object matched the state.
+    pub only_drift: bool,
     pub drifted: bool,
     pub attributes: Vec<String>,
-    /// A keyed hash of the change itself, whatever its cause and the noise around it.
+    /// Of the change itself, whatever its cause and the noise around it.
     pub fingerprint: String,
+    /// Of all that an approval of it stands for: the change, what else it does, and where.
+    pub covers: String,
+    pub planned: PlannedObject,
+    pub hold: Option<Hold>,
+    /// When its drift was first seen, if the stack has a grace period.
+    pub drift_since: Option<Timestamp>,
+    pub leftover: Option<Leftover>,
+}
+
+/// What a replacement's create is recognised by in a later plan.
+#[derive(Clone, Debug, Default)]
+pub struct PlannedObject {
+    /// The attributes that are not known yet.
+    pub unknown: Vec<Name>,
+    /// A digest of the other attributes, and of where the object is to be made.
+    pub known: String,
+    /// A digest of what its create does besides.
+    pub effects: String,
+}
+
+/// How a change is left over from an apply that stopped halfway.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leftover {
+    /// It is a replacement whose delete has begun, or the create that follows that delete.
+    Begun,
+    /// It was approved along with such a replacement, and has not started.
+    Approved,
 }
 
 impl Subject {
@@ -48,9 +85,33 @@ impl Display for Subject {
 }
 
 impl Proposal {
+    /// With no history, and the cause `config`.
+    pub(super) fn new(subject: Subject, action: Action, record: &Record) -> Self {
+        Self {
+            key: record.key_of(&subject),
+            subject,
+            moved_from: None,
+            action,
+            cause: Cause::Config,
+            causes: Causes::default().with(Cause::Config),
+            only_drift: false,
+            drifted: false,
+            attributes: Vec::new(),
+            fingerprint: String::new(),
+            covers: String::new(),
+            planned: PlannedObject::default(),
+            hold: None,
+            drift_since: None,
+            leftover: None,
+        }
+    }
+
     /// The object that it brings into being, if it does.
     pub fn creates(&self) -> Option<&ObjectAddress> {
-        self.subject.object().filter(|_| matches!(self.action, Action::Create | Action::Replace))
+        match self.action {
+            Action::Create | Action::Replace => self.subject.object(),
+            _ => None,
+        }
     }
 
     pub fn destroys(&self) -> bool {
@@ -58,28 +119,223 @@ impl Proposal {
     }
 
     pub fn to_change(&self) -> Change {
-        let Self { action, cause, drifted, .. } = *self;
-        let (address, attributes) = (self.subject.to_string(), self.attributes.clone());
-        Change { address, action, cause, drifted, attributes }
+        Change {
+            address: self.subject.to_string(),
+            action: self.action,
+            cause: self.cause,
+            drifted: self.drifted,
+            attributes: self.attributes.clone(),
+        }
     }
 }
 
-/// `plan` must have been explained. `edited` says that its inputs are not those last applied.
-pub fn proposals(plan: &Plan, record: &Record, edited: bool) -> Vec<Proposal> {
-    let objects = plan.changes.iter().filter(|change| change.is_effective());
-    let objects = objects.filter(|change| change.address.instance.resource.mode == Mode::Managed);
-    let objects = objects.map(|change| (of_object(change, record), change.caused_by_drift));
-    let outputs = plan.outputs.iter().filter(|(_, output)| output.action != engine::Action::NoOp);
-    let outputs = outputs.map(|(name, it)| (of_output(name, it, record), it.caused_by_drift));
-    let with_cause = |(proposal, by_drift): (Proposal, bool)| {
-        let cause = match () {
-            () if by_drift => Cause::Drift,
-            () if edited && !record.caused_by_data.contains(&proposal.fingerprint) => Cause::Config,
-            () => Cause::Data,
+/// Reads a plan in the light of the stack's record.
+pub(super) struct Reader<'a> {
+    pub plan: &'a Plan,
+    pub record: &'a Record,
+    pub revision: &'a Revision,
+    pub destinations: &'a BTreeMap<String, KnownDestination>,
+    /// The time, if the stack has a grace period for drift.
+    pub grace_clock: Option<Timestamp>,
+}
+
+impl Reader<'_> {
+    /// The plan must have an explanation.
+    pub fn proposals(&self) -> Vec<Proposal> {
+        let mut read = Vec::new();
+        for change in self.plan.changes.iter().filter(|change| change.is_effective()) {
+            if change.address.instance.resource.mode == Mode::Managed {
+                let details = self.plan.explanation.objects.get(&change.address);
+                let details = details.copied().unwrap_or_default();
+                read.push((self.of_object(change, &details), details));
+            }
+        }
+        for (name, output) in &self.plan.outputs {
+            if output.action != engine::Action::NoOp {
+                let details = self.plan.explanation.outputs.get(name).copied().unwrap_or_default();
+                read.push((self.of_output(name, output), details));
+            }
+        }
+        let orphaned = self.orphaned_holds(read.iter().map(|(proposal, _)| proposal));
+        let with_history = |(proposal, details)| self.with_history(proposal, &details, &orphaned);
+        let mut proposals: Vec<_> = read.into_iter().map(with_history).collect();
+        self.release_outputs(&mut proposals);
+        proposals
+    }
+
+    fn of_object(&self, change: &engine::Change, details: &ChangeDetails) -> Proposal {
+        let engine::Change { address, before, after, previous_address, importing, .. } = change;
+        let record = self.record;
+        let action = match change.action {
+            engine::Action::NoOp | engine::Action::Update if importing.is_some() => Action::Import,
+            engine::Action::NoOp => Action::Move,
+            action => action_of(action),
         };
-        Proposal { cause, ..proposal }
-    };
-    objects.chain(outputs).map(with_cause).collect()
+        let mut proposal = Proposal::new(Subject::Object(address.clone()), action, record);
+        proposal.moved_from.clone_from(previous_address);
+        proposal.only_drift = change.caused_by_drift;
+        proposal.drifted = change.drifted;
+        if !before.is_null() && !after.is_null() {
+            proposal.attributes = change.attributes().iter().map(ToString::to_string).collect();
+        }
+
+        let provider = change.provider.to_string();
+        let destination = self.destinations.get(&provider).map(KnownDestination::lasting_part);
+        let edits = change.edits();
+        let edits: Vec<_> = edits.iter().map(|edit| (&edit.path, edit.old, edit.new)).collect();
+        let object = (before.get("id"), previous_address, importing, &provider);
+        proposal.fingerprint = record.digest(&(address, change.action, object, edits));
+        let effects = (details.effects_of_put, details.effects_of_delete);
+        proposal.covers = record.digest(&(&proposal.fingerprint, effects, destination));
+
+        let known_digest = |unknown: &[Name]| {
+            let attributes = after.entries().into_iter().flatten();
+            let known: Vec<_> = attributes.filter(|(name, _)| !unknown.contains(name)).collect();
+            record.short_digest(&(known, destination))
+        };
+        let effects = || record.short_digest(&details.effects_of_put);
+        if action == Action::Replace {
+            let unknown = unknown_attributes(after);
+            proposal.planned =
+                PlannedObject { known: known_digest(&unknown), effects: effects(), unknown };
+        }
+        if let Some(unfinished) = record.unfinished().get(&proposal.key) {
+            let is_its_create = action == Action::Create
+                && unfinished.planned == known_digest(&unfinished.unknown)
+                && (unfinished.revision == self.revision.digest()
+                    || unfinished.effects == effects());
+            proposal.leftover = leftover(unfinished, is_its_create, &proposal.covers);
+        }
+        proposal
+    }
+
+    fn of_output(&self, name: &Name, output: &OutputChange) -> Proposal {
+        let subject = Subject::Output(name.clone());
+        let fingerprint =
+            self.record.digest(&(name, output.action, &output.after, output.sensitive));
+        Proposal {
+            only_drift: output.caused_by_drift,
+            covers: fingerprint.clone(),
+            fingerprint,
+            ..Proposal::new(subject, action_of(output.action), self.record)
+        }
+    }
+
+    /// Adds what earlier plans have found: causes, holds and the start of the grace period.
+    fn with_history(
+        &self,
+        mut proposal: Proposal,
+        details: &ChangeDetails,
+        orphaned: &BTreeMap<&str, &Hold>,
+    ) -> Proposal {
+        let earlier = self.earlier(&proposal);
+        let evidence = Evidence {
+            only_drift: proposal.only_drift,
+            influences: details.influences,
+            revised: self.record.is_behind(self.revision)
+                && !self.record.was_caused_by_data(&proposal.fingerprint),
+            edited_in_place: self.revision.tree.is_none(),
+            earlier,
+            same_as_earlier: earlier.is_some_and(|it| it.is_same_change(&proposal.fingerprint)),
+        };
+        (proposal.cause, proposal.causes) = causes(&evidence);
+        if proposal.causes.contains(Cause::Drift) && self.grace_clock.is_some() {
+            proposal.drift_since = earlier.and_then(|it| it.drift_since).or(self.grace_clock);
+        }
+
+        let arguments = self.record.short_digest(&details.arguments);
+        let mut earlier_hold = earlier.and_then(|earlier| earlier.hold.as_ref());
+        if proposal.action == Action::Create {
+            earlier_hold = earlier_hold.or(orphaned.get(arguments.as_str()).copied());
+        }
+        let kind = self.hold_kind(&proposal, earlier_hold, &arguments);
+        proposal.hold = kind.map(|kind| Hold { kind, arguments });
+        proposal
+    }
+
+    fn earlier(&self, proposal: &Proposal) -> Option<&PendingChange> {
+        let pending = self.record.pending();
+        pending.get(&proposal.key).or_else(|| {
+            let old_subject = Subject::Object(proposal.moved_from.as_ref()?.current());
+            pending.get(&self.record.key_of(&old_subject))
+        })
+    }
+
+    /// The holds whose address has no change any more, by their arguments. A block that was renamed
+    /// takes its hold along, since the state has no object that a `moved` block could follow.
+    fn orphaned_holds<'p>(
+        &self,
+        proposals: impl Iterator<Item = &'p Proposal>,
+    ) -> BTreeMap<&str, &Hold> {
+        let keys: BTreeSet<&String> = proposals.map(|proposal| &proposal.key).collect();
+        let orphans = self.record.pending().iter().filter(|(key, _)| !keys.contains(key));
+        let holds = orphans.filter_map(|(_, pending)| pending.hold.as_ref());
+        holds.map(|hold| (hold.arguments.as_str(), hold)).collect()
+    }
+
+    fn hold_kind(
+        &self,
+        proposal: &Proposal,
+        earlier: Option<&Hold>,
+        arguments: &str,
+    ) -> Option<HoldKind> {
+        let is_among = |instances: &super::Instances| match &proposal.subject {
+            Subject::Object(address) => {
+                let mut names = proposal.moved_from.iter().chain([&address.instance]);
+                names.any(|instance| instances.covers(instance))
+            }
+            Subject::Output(_) => !instances.is_nothing(),
+        };
+        let earlier_kind = earlier.map(|hold| hold.kind);
+        let is_forgotten =
+            earlier_kind == Some(HoldKind::Forgotten) || is_among(self.record.forgotten());
+        if is_forgotten && proposal.creates().is_some() {
+            return Some(HoldKind::Forgotten);
+        }
+        // If an edit and someone's write are both news, either may be the later, so the hold stands.
+        if is_among(self.record.overwritten()) {
+            return Some(HoldKind::Overwritten);
+        }
+        let was_edited = earlier.is_some_and(|hold| hold.arguments != arguments)
+            && !self.record.has_planned(self.revision);
+        if earlier_kind == Some(HoldKind::Overwritten) && !was_edited {
+            return Some(HoldKind::Overwritten);
+        }
+        None
+    }
+
+    /// An output follows its objects, so an edit that ends their hold ends its hold too.
+    fn release_outputs(&self, proposals: &mut [Proposal]) {
+        let was_held = |it: &Proposal| self.earlier(it).is_some_and(|it| it.hold.is_some());
+        let released = proposals.iter().filter(|it| it.hold.is_none() && was_held(it));
+        let released: BTreeSet<_> =
+            released.filter_map(|it| it.subject.object()).cloned().collect();
+        if released.is_empty() {
+            return;
+        }
+        let followers = self.plan.waiting(&released).outputs;
+        for proposal in proposals {
+            if matches!(&proposal.subject, Subject::Output(name) if followers.contains(name)) {
+                proposal.hold = None;
+            }
+        }
+    }
+}
+
+fn leftover(unfinished: &UnfinishedChange, is_its_create: bool, covers: &str) -> Option<Leftover> {
+    let is_as_approved = unfinished.approved.as_ref().is_some_and(|it| covers.starts_with(it));
+    if unfinished.begun && (is_its_create || is_as_approved) {
+        Some(Leftover::Begun)
+    } else if is_as_approved {
+        Some(Leftover::Approved)
+    } else {
+        None
+    }
+}
+
+fn unknown_attributes(object: &Value) -> Vec<Name> {
+    let attributes = object.entries().into_iter().flatten();
+    attributes.filter(|(_, value)| !value.is_wholly_known()).map(|(name, _)| name.clone()).collect()
 }
 
 fn action_of(action: engine::Action) -> Action {
@@ -93,69 +349,8 @@ fn action_of(action: engine::Action) -> Action {
     }
 }
 
-fn of_object(change: &engine::Change, record: &Record) -> Proposal {
-    let engine::Change { address, before, after, previous_address, importing, .. } = change;
-    let action = match change.action {
-        engine::Action::NoOp | engine::Action::Update if importing.is_some() => Action::Import,
-        engine::Action::NoOp => Action::Move,
-        action => action_of(action),
-    };
-    let names = if before.is_null() || after.is_null() { Vec::new() } else { change.attributes() };
-    let mut edits = Vec::new();
-    differences(&Path::default(), before, after, &mut edits);
-    // What the old object merely had, and the new one will not, may differ on every read.
-    let telling = |path: &Path, new: &Value| {
-        new.is_known()
-            && names.iter().any(|name| path.0.first() == Some(&PathStep::Attribute(name.clone())))
-    };
-    let edits = edits.iter().map(|(path, old, new)| (path, telling(path, new).then_some(old), new));
-    let edits: Vec<_> = edits.collect();
-    let object = (before.get("id"), previous_address, importing, change.provider.to_string());
-    Proposal {
-        subject: Subject::Object(address.clone()),
-        moved_from: previous_address.clone(),
-        action,
-        cause: Cause::Config,
-        drifted: change.drifted,
-        attributes: names.iter().map(ToString::to_string).collect(),
-        fingerprint: record.digest(&(address, change.action, object, edits)),
-    }
-}
-
-/// The smallest parts in which two values differ. All else is only carried along by the change.
-fn differences<'a>(
-    at: &Path,
-    old: &'a Value,
-    new: &'a Value,
-    found: &mut Vec<(Path, &'a Value, &'a Value)>,
-) {
-    if old == new {
-        return;
-    }
-    let alike =
-        old.marks() == new.marks() && old.steps().next().is_some() && old.steps().eq(new.steps());
-    if !alike {
-        return found.push((at.clone(), old, new));
-    }
-    for ((step, old), new) in old.steps().zip(old.parts()).zip(new.parts()) {
-        differences(&at.join(step), old, new, found);
-    }
-}
-
-fn of_output(name: &Name, output: &OutputChange, record: &Record) -> Proposal {
-    Proposal {
-        subject: Subject::Output(name.clone()),
-        moved_from: None,
-        action: action_of(output.action),
-        cause: Cause::Config,
-        drifted: false,
-        attributes: Vec::new(),
-        fingerprint: record.digest(&(name, output.action, &output.after, output.sensitive)),
-    }
-}
-
-pub fn to_hold<'a>(subjects: impl IntoIterator<Item = &'a Subject>) -> Hold {
-    let mut hold = Hold::default();
+pub fn to_hold<'a>(subjects: impl IntoIterator<Item = &'a Subject>) -> engine::Hold {
+    let mut hold = engine::Hold::default();
     for subject in subjects {
         match subject {
             Subject::Object(address) => hold.changes.insert(address.clone()),
@@ -165,30 +360,24 @@ pub fn to_hold<'a>(subjects: impl IntoIterator<Item = &'a Subject>) -> Hold {
     hold
 }
 
-/// What cannot go unless `held` do, or because of a failed read.
-pub fn dragged(plan: &Plan, held: &Subjects) -> Subjects {
-    let Hold { changes, outputs } = plan.waiting(&to_hold(held).changes);
-    changes
-        .into_iter()
-        .map(Subject::Object)
-        .chain(outputs.into_iter().map(Subject::Output))
-        .collect()
+/// How the changes of a plan depend on each other.
+pub trait Order {
+    /// What cannot go unless `held` do, or because of a failed read.
+    fn blocked_dependents(&self, held: &Subjects) -> Subjects;
+
+    /// What `wanted` cannot go without.
+    fn prerequisites(&self, wanted: &Subjects) -> Subjects;
 }
 
-/// Whether so many objects of one provider configuration read as gone that it may be looking in the
-/// wrong place.
-pub fn many_gone(plan: &Plan) -> bool {
-    let mut gone: BTreeMap<&ProviderConfigAddress, usize> = BTreeMap::new();
-    for drift in plan.drift.iter().filter(|drift| drift.after.is_null()) {
-        let address = drift.previous_address.as_ref().unwrap_or(&drift.address);
-        if let Some(stored) = plan.stored.resources.get(&address.resource_address()) {
-            *gone.entry(&stored.provider).or_default() += 1;
-        }
+impl Order for Plan {
+    fn blocked_dependents(&self, held: &Subjects) -> Subjects {
+        let engine::Hold { changes, outputs } = self.waiting(&to_hold(held).changes);
+        let objects = changes.into_iter().map(Subject::Object);
+        objects.chain(outputs.into_iter().map(Subject::Output)).collect()
     }
-    gone.into_iter().filter(|(_, gone)| *gone >= MANY).any(|(provider, gone)| {
-        let its = plan.stored.resources.iter().filter(|(address, stored)| {
-            address.resource.mode == Mode::Managed && stored.provider == *provider
-        });
-        2 * gone > its.map(|(_, stored)| stored.instances.len()).sum()
-    })
+
+    fn prerequisites(&self, wanted: &Subjects) -> Subjects {
+        let needed = Plan::prerequisites(self, &to_hold(wanted).changes);
+        needed.into_iter().map(Subject::Object).collect()
+    }
 }

@@ -8,7 +8,7 @@ use crate::value::Value;
 const MOST: usize = 200;
 
 /// Pairs of an old and a new address.
-pub fn suspected_renames(plan: &Plan) -> Vec<(&InstanceAddress, &InstanceAddress)> {
+pub fn suspected_renames(plan: &Plan) -> Vec<(InstanceAddress, InstanceAddress)> {
     let with = |action| {
         let changes = plan.changes.iter().filter(move |change| change.action == action);
         changes.filter(|change| change.address.deposed.is_none() && !change.drifted).take(MOST)
@@ -25,7 +25,7 @@ pub fn suspected_renames(plan: &Plan) -> Vec<(&InstanceAddress, &InstanceAddress
     };
     let olds = with(Action::Create).map(pair);
     olds.zip(with(Action::Create))
-        .filter_map(|(old, new)| Some((old?, &new.address.instance)))
+        .filter_map(|(old, new)| Some((old?.clone(), new.address.instance.clone())))
         .collect()
 }
 

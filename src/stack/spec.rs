@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value as Json;
 
-use super::{Action, AttributePath, Cause, Pattern, Period, Window};
+use super::{Action, AttributePath, Cause, Delay, Pattern, Period, Window};
 
 /// One root module with one workspace, kept equal to its configuration.
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -65,6 +65,11 @@ pub struct StackSpec {
     /// Attributes to treat as if ignore_changes listed them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignore_drift: Vec<IgnoreDrift>,
+    /// How long drift is only reported before it is corrected. By default 0s, or 15m in safe mode
+    /// on a backend without a lock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Period>")]
+    pub drift_grace: Option<Delay>,
     /// Addresses to read only in full plans: for reads that are costly or have side effects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skip_check: Vec<Pattern>,
@@ -260,6 +265,7 @@ impl StackSpec {
             mode: None,
             rules: Vec::new(),
             ignore_drift: Vec::new(),
+            drift_grace: None,
             skip_check: Vec::new(),
             windows: Vec::new(),
             max_changes: None,

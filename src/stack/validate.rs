@@ -34,6 +34,16 @@ const HOST: Option<Platform> = Some(Platform::Host);
 const KUBERNETES: Option<Platform> = Some(Platform::Kubernetes);
 
 impl Platform {
+    /// False where a stack may go on with another disk, and only its record comes along.
+    pub fn has_lasting_disk(self) -> bool {
+        self == Self::Host
+    }
+
+    /// Whether people approve by setting the field `approve`, and not by a command.
+    pub fn approves_in_spec(self) -> bool {
+        self == Self::Kubernetes
+    }
+
     fn allows(self, parent: &str, choices: &[Choice]) -> Checked {
         let problem = match self {
             Self::Host => "is only for a Stack in Kubernetes",

@@ -110,7 +110,15 @@ impl Expr {
             }
             _ => {}
         };
-        Walk { bound: Vec::new(), visit: &mut each }.expr(self);
+        Walk { bound: Vec::new(), visit: &mut each, descends: true }.expr(self);
+    }
+
+    /// The expressions directly inside this one.
+    pub fn parts(&self) -> Vec<&Expr> {
+        let mut parts = Vec::new();
+        let mut keep = |part, _: &[&Name]| parts.push(part);
+        Walk { bound: Vec::new(), visit: &mut keep, descends: false }.inside(self);
+        parts
     }
 
     /// The text, if this is a string with nothing to evaluate.
@@ -131,11 +139,19 @@ impl Expr {
 struct Walk<'a, 'v> {
     bound: Vec<&'a Name>,
     visit: &'v mut dyn FnMut(&'a Expr, &[&Name]),
+    /// Whether it goes on into the parts of what it visits.
+    descends: bool,
 }
 
 impl<'a> Walk<'a, '_> {
     fn expr(&mut self, expr: &'a Expr) {
         (self.visit)(expr, &self.bound);
+        if self.descends {
+            self.inside(expr);
+        }
+    }
+
+    fn inside(&mut self, expr: &'a Expr) {
         match &expr.kind {
             ExprKind::Literal(_) | ExprKind::Invalid(_) => {}
             ExprKind::Template(parts) => self.parts(parts),

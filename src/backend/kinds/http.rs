@@ -187,6 +187,10 @@ impl Backend for Http {
         }
     }
 
+    fn has_lock(&self) -> bool {
+        self.lock.is_some()
+    }
+
     async fn holder(&self) -> Result<Holder> {
         Ok(Holder::Unknown)
     }

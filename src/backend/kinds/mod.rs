@@ -39,6 +39,11 @@ pub trait Backend: Send + Sync {
         false
     }
 
+    /// False if its settings give it no lock, so that [`Backend::lock`] keeps nobody out.
+    fn has_lock(&self) -> bool {
+        true
+    }
+
     /// Changes nothing.
     async fn holder(&self) -> Result<Holder>;
 

@@ -41,6 +41,35 @@ impl Plan {
         }
     }
 
+    /// The effective changes that `wanted` cannot go without, those included.
+    pub fn prerequisites(&self, wanted: &BTreeSet<ObjectAddress>) -> BTreeSet<ObjectAddress> {
+        let mut needs: HashMap<Item, Vec<Item>> = HashMap::new();
+        for (item, dependents) in self.drags() {
+            for dependent in dependents {
+                needs.entry(dependent).or_default().push(item);
+            }
+        }
+        let reached = self.reach(&needs, wanted.iter());
+        let changes = self.changes.iter().enumerate();
+        let needed =
+            changes.filter(|(at, it)| it.is_effective() && reached.contains(&Item::Change(*at)));
+        needed.map(|(_, change)| change.address.clone()).collect()
+    }
+
+    fn reach<'a>(
+        &self,
+        edges: &HashMap<Item, Vec<Item>>,
+        start: impl Iterator<Item = &'a ObjectAddress>,
+    ) -> HashSet<Item> {
+        let mut queue: Vec<Item> =
+            start.filter_map(|address| self.position(address)).map(Item::Change).collect();
+        let mut reached: HashSet<Item> = queue.iter().copied().collect();
+        while let Some(item) = queue.pop() {
+            queue.extend(edges.get(&item).into_iter().flatten().filter(|i| reached.insert(**i)));
+        }
+        reached
+    }
+
     fn outputs_in(&self, held: &Held) -> impl Iterator<Item = &Name> {
         self.order.iter().zip(&held.steps).filter_map(|(step, waits)| match &step.task {
             Task::Evaluate(Node::Output(module, name)) if *waits && module.is_root() => Some(name),
@@ -62,14 +91,7 @@ impl Plan {
     }
 
     pub(super) fn spread(&self, held: &BTreeSet<ObjectAddress>) -> Held {
-        let drags = self.drags();
-        let unread = self.unread().chain(held);
-        let mut queue: Vec<Item> =
-            unread.filter_map(|a| self.position(a)).map(Item::Change).collect();
-        let mut reached: HashSet<Item> = queue.iter().copied().collect();
-        while let Some(item) = queue.pop() {
-            queue.extend(drags.get(&item).into_iter().flatten().filter(|i| reached.insert(**i)));
-        }
+        let reached = self.reach(&self.drags(), self.unread().chain(held));
         Held {
             changes: (0..self.changes.len()).map(|i| reached.contains(&Item::Change(i))).collect(),
             steps: (0..self.order.len()).map(|i| reached.contains(&Item::Step(i))).collect(),

@@ -26,7 +26,11 @@ use crate::value::Value;
 pub struct Outcome {
     /// The effective changes that were carried out in full, in address order.
     pub completed: Vec<ObjectAddress>,
+    /// The replacements whose delete has begun, and that were not completed.
+    pub begun: Vec<ObjectAddress>,
     pub diagnostics: Diagnostics,
+    /// Whether the run was told to stop.
+    pub interrupted: bool,
 }
 
 struct Applier<'a> {
@@ -44,6 +48,8 @@ struct Progress {
     values: HashMap<InstanceAddress, Value>,
     /// The objects that this apply has set aside for their successors.
     deposed: HashMap<InstanceAddress, DeposedKey>,
+    /// The replacements whose delete has begun, and whose create comes after it.
+    begun: HashSet<ObjectAddress>,
 }
 
 impl Engine {
@@ -56,7 +62,7 @@ impl Engine {
         control: &Control,
     ) -> Outcome {
         let outcome = self.try_apply(plan, hold, lock, control).await;
-        outcome.unwrap_or_else(|diagnostics| Outcome { completed: Vec::new(), diagnostics })
+        outcome.unwrap_or_else(|diagnostics| Outcome { diagnostics, ..Outcome::default() })
     }
 
     async fn try_apply(
@@ -108,15 +114,20 @@ impl Engine {
                 unfinished[change] = true;
             }
         }
-        let completed = plan
-            .changes
-            .iter()
-            .zip(unfinished)
-            .filter(|(change, left)| !left && change.is_effective());
-        Ok(Outcome {
-            completed: completed.map(|(change, _)| change.address.clone()).collect(),
+        let begun = std::mem::take(&mut applier.progress().begun);
+        let mut outcome = Outcome {
             diagnostics: applier.run.take_diagnostics(),
-        })
+            interrupted: control.stop.is_cancelled(),
+            ..Outcome::default()
+        };
+        for (change, unfinished) in plan.changes.iter().zip(unfinished) {
+            if !unfinished && change.is_effective() {
+                outcome.completed.push(change.address.clone());
+            } else if begun.contains(&change.address) {
+                outcome.begun.push(change.address.clone());
+            }
+        }
+        Ok(outcome)
     }
 }
 
@@ -136,6 +147,20 @@ impl Applier<'_> {
 
     fn block_of(&self, change: &Change) -> Option<&BoundResource> {
         self.run.graph.resources.get(&change.address.instance.config())
+    }
+
+    /// Refuses once the run is told to stop, except for what a begun replacement still needs: its
+    /// own create, and data sources.
+    fn check_may_go_on(&self, address: &ObjectAddress) -> Result<(), Diagnostic> {
+        let Control { abort, abandon_replacements, .. } = &self.run.control;
+        let finishes = abandon_replacements.as_ref().is_some_and(|it| !it.is_cancelled());
+        let begun = &self.progress().begun;
+        let is_read = address.instance.resource.mode == Mode::Data;
+        let is_needed = begun.contains(address) || (is_read && !begun.is_empty());
+        if finishes && is_needed && !abort.is_cancelled() {
+            return Ok(());
+        }
+        self.run.check_running()
     }
 
     async fn step(&self, task: &Task) -> Result<(), Diagnostics> {
@@ -166,8 +191,14 @@ impl Applier<'_> {
             Task::Put(index) | Task::Remove(index) => {
                 let change = &self.plan.changes[*index];
                 // Thousands may wait here, so the large futures are made only once there is room.
-                let _slot =
-                    if change.action == Action::NoOp { None } else { Some(self.run.slot().await?) };
+                let mut _slot = None;
+                if change.action != Action::NoOp {
+                    _slot = Some(self.run.slot_even_if_stopped().await?);
+                    self.check_may_go_on(&change.address)?;
+                }
+                if change.action == Action::DeleteThenCreate {
+                    self.progress().begun.insert(change.address.clone());
+                }
                 let result = match task {
                     Task::Put(_) => Box::pin(self.put(change)).await,
                     _ => Box::pin(self.remove(change)).await,

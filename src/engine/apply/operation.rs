@@ -29,7 +29,7 @@ impl Applier<'_> {
     ) -> Result<Answer, Diagnostics> {
         let (block, planned) = (&schema.block, &request.planned.value);
         let marks = if planned.is_null() { request.prior } else { planned }.sensitive_paths();
-        self.run.check_running()?;
+        self.check_may_go_on(&intent.address)?;
         self.lock.intend(intent.clone()).await.map_err(|error| {
             Diagnostic::error("no further change was started").with_detail(error)
         })?;

@@ -120,6 +120,25 @@ impl Form {
         self.arguments.is_empty() && self.blocks.is_empty()
     }
 
+    /// Every expression, by the top-level argument or block that it is written in.
+    pub fn expressions_by_name(&self) -> Vec<(&Name, Vec<&Expr>)> {
+        let mut all: Vec<_> =
+            self.arguments.iter().map(|(name, expr)| (name, vec![expr])).collect();
+        for (name, items) in &self.blocks {
+            let mut expressions = Vec::new();
+            for Item { dynamic, form, .. } in items {
+                expressions.extend(dynamic.as_ref().map(|dynamic| &dynamic.for_each));
+                expressions.extend(form.expressions());
+            }
+            all.push((name, expressions));
+        }
+        all
+    }
+
+    pub fn expressions(&self) -> Vec<&Expr> {
+        self.expressions_by_name().into_iter().flat_map(|(_, expressions)| expressions).collect()
+    }
+
     /// Calls `visit` for each traversal that is not a dynamic block's iterator.
     pub fn visit_traversals<'a>(&'a self, visit: &mut dyn FnMut(&'a Traversal, &'a Span)) {
         self.arguments.values().for_each(|expr| expr.visit_traversals(visit));

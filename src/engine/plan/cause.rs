@@ -1,12 +1,20 @@
-//! How a plan's changes relate to the drift that it found.
+//! What has caused each of a plan's changes: drift, a data source, or neither.
+//!
+//! The way to tell is to plan again as if one of those had not happened, and compare.
 
 use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
 
+use super::explanation::{ExplainOptions, Influences};
 use super::model::differing_attributes;
-use super::{Action, Plan, PlanOptions, Planner, Purpose};
-use crate::address::{ConfigResource, ModulePath};
+use super::{Action, Change, Drift, Plan, PlanOptions, Planner, Purpose};
+use crate::address::{ConfigResource, Mode, ModulePath, Name, ObjectAddress};
+use crate::disk::resolve;
 use crate::engine::graph::Graph;
+use crate::engine::run::decode;
 use crate::engine::{Control, Engine, Node};
+use crate::eval::Host;
+use crate::value::{PathStep, Value};
 
 /// Marks the changes that undo drift, and the drift that has a bearing on a change.
 pub(super) fn relate_drift(plan: &mut Plan, graph: &Graph) {
@@ -30,7 +38,7 @@ pub(super) fn relate_drift(plan: &mut Plan, graph: &Graph) {
         let change = change.filter(|change| change.action != Action::NoOp);
         drift.relevant = change.is_some() || upstream.contains(&drift.address.config());
         if let Some(change) = change.filter(|change| !change.after.is_null()) {
-            let tampered = differing_attributes(&drift.before, &drift.after);
+            let tampered = drift.changed_attributes();
             change.drifted = drift.after.is_null()
                 || change.attributes().iter().any(|name| tampered.contains(name));
         }
@@ -38,30 +46,202 @@ pub(super) fn relate_drift(plan: &mut Plan, graph: &Graph) {
     plan.drift = all;
 }
 
+impl Drift {
+    /// The top-level attributes that were changed outside.
+    pub fn changed_attributes(&self) -> Vec<Name> {
+        let mut names = differing_attributes(&self.before, &self.after);
+        if self.has_same_tags() {
+            names.retain(|name| &**name != "tags");
+        }
+        names
+    }
+
+    /// The AWS provider reads `tags` as `tags_all` less its own `default_tags`. So `tags` moves with
+    /// the provider's configuration, and only `tags_all` tells of the object.
+    fn has_same_tags(&self) -> bool {
+        let before = self.before.get("tags_all").map(Value::unmarked_deep);
+        before.is_some() && before == self.after.get("tags_all").map(Value::unmarked_deep)
+    }
+}
+
+/// The data sources that gave a new answer to the question that the state has an answer to.
+#[derive(Default)]
+struct NewAnswers {
+    from_outside: HashSet<ObjectAddress>,
+    from_source_files: HashSet<ConfigResource>,
+}
+
 impl Engine {
-    /// Finds the changes that drift has caused, by planning again as if there had been none.
-    /// `options` are those that `plan` was made with.
-    pub async fn explain(&self, plan: &mut Plan, options: &PlanOptions, control: &Control) {
-        let changes = plan.changes.iter().any(|change| change.is_effective())
-            || plan.outputs.values().any(|output| output.action != Action::NoOp);
-        if plan.drift.is_empty() || !changes {
+    /// Fills in what has influenced each change. `options` are those that `plan` was made with.
+    pub(super) async fn explain(
+        &self,
+        plan: &mut Plan,
+        options: &PlanOptions,
+        explain: &ExplainOptions,
+        control: &Control,
+    ) {
+        if plan.explanation.objects.is_empty() && plan.explanation.outputs.is_empty() {
             return;
         }
-        let control = Control { observer: None, ..control.clone() };
-        let Ok(planner) =
-            Planner::new(self, &plan.stored, options, &control, Purpose::Explain).await
-        else {
-            return;
-        };
-        // If that cannot be planned, nothing is put down to drift.
-        let Ok(otherwise) = planner.into_plan().await else { return };
-        for change in plan.changes.iter_mut().filter(|change| change.is_effective()) {
-            change.caused_by_drift =
-                !otherwise.change(&change.address).is_some_and(|c| c.is_effective());
+        let Ok(graph) = self.graph().await else { return };
+        let answers = self.new_answers(plan, graph, options, &explain.source_dir);
+        mark_source_files(plan, graph, &answers.from_source_files);
+
+        let mut without_drift = None;
+        if !plan.drift.is_empty() {
+            let Some(other) = self.plan_without_drift(plan, HashSet::new(), options, control).await
+            else {
+                return mark_unknown(plan);
+            };
+            mark_drift(plan, &other);
+            without_drift = Some(other);
         }
-        for (name, output) in &mut plan.outputs {
-            output.caused_by_drift = output.action != Action::NoOp
-                && otherwise.outputs.get(name).is_some_and(|o| o.action == Action::NoOp);
+        if !answers.from_outside.is_empty() {
+            match self.plan_without_drift(plan, answers.from_outside, options, control).await {
+                Some(other) => mark_outside_data(plan, without_drift.as_ref(), &other),
+                None => mark_unknown(plan),
+            }
         }
     }
+
+    /// The plan had every object matched the state, and had `stored_answers` answered as stored.
+    async fn plan_without_drift(
+        &self,
+        plan: &Plan,
+        stored_answers: HashSet<ObjectAddress>,
+        options: &PlanOptions,
+        control: &Control,
+    ) -> Option<Plan> {
+        let control = Control { observer: None, ..control.clone() };
+        let options = PlanOptions { time: Some(plan.timestamp), explain: None, ..options.clone() };
+        let planner = Planner::new(self, &plan.stored, &options, &control, Purpose::Explain);
+        let mut planner = planner.await.ok()?;
+        planner.stored_answers = stored_answers;
+        planner.run.reuse_provider_configs(&plan.explanation.provider_configs);
+        Box::pin(planner.into_plan()).await.ok()
+    }
+
+    fn new_answers(
+        &self,
+        plan: &Plan,
+        graph: &Graph,
+        options: &PlanOptions,
+        source_dir: &Path,
+    ) -> NewAnswers {
+        let mut answers = NewAnswers::default();
+        let source_dir = resolve(source_dir);
+        for (address, _, object) in plan.prior.objects() {
+            let block = address.instance.config();
+            if block.resource.mode == Mode::Data
+                && let Some(stored) = plan.stored.object(&address)
+                && stored.attributes != object.attributes
+                && let Some(resource) = graph.resources.get(&block)
+                && let Some(old_answer) = decode(&resource.schema, stored)
+                && let Some(question) = options.memo.last_config(&address)
+                && answers_to(&old_answer, &question)
+            {
+                if names_a_file(&question, self.files.root(), &source_dir) {
+                    answers.from_source_files.insert(block);
+                } else {
+                    answers.from_outside.insert(address);
+                }
+            }
+        }
+        answers
+    }
+}
+
+/// Whether a data source's answer repeats all that is set in `question`.
+fn answers_to(answer: &Value, question: &Value) -> bool {
+    if question.is_null() || question.items().is_some_and(<[Value]>::is_empty) {
+        return true;
+    }
+    if question.parts().next().is_none() {
+        return question.unmarked() == answer.unmarked();
+    }
+    question.parts().count() == answer.parts().count()
+        && answer.parts().zip(question.parts()).all(|(answer, part)| answers_to(answer, part))
+}
+
+fn names_a_file(arguments: &Value, root: &Path, source_dir: &Path) -> bool {
+    arguments.any(&mut |part| {
+        let Some(text) = part.as_str().filter(|text| !text.is_empty()) else { return false };
+        let path = root.join(text);
+        path.exists() && resolve(&path).starts_with(source_dir)
+    })
+}
+
+fn mark_source_files(plan: &mut Plan, graph: &Graph, readers: &HashSet<ConfigResource>) {
+    let follows_a_reader = |node: Node| {
+        let upstream = graph.position(&node).map(|position| &graph.upstream[position]);
+        upstream.is_some_and(|upstream| readers.iter().any(|reader| upstream.contains(reader)))
+    };
+    for (address, details) in &mut plan.explanation.objects {
+        let node = Node::Resource(address.instance.config());
+        details.influences.source_files = follows_a_reader(node);
+    }
+    for (name, details) in &mut plan.explanation.outputs {
+        let node = Node::Output(ModulePath::root(), name.clone());
+        details.influences.source_files = follows_a_reader(node);
+    }
+}
+
+fn mark_unknown(plan: &mut Plan) {
+    let explanation = &mut plan.explanation;
+    for details in explanation.objects.values_mut().chain(explanation.outputs.values_mut()) {
+        details.influences = Influences { unknown: true, ..details.influences };
+    }
+}
+
+fn mark_drift(plan: &mut Plan, without_drift: &Plan) {
+    let same_tags = plan.drift.iter().filter(|drift| drift.has_same_tags());
+    let same_tags: HashSet<_> = same_tags.map(|drift| &drift.address).collect();
+    for change in &mut plan.changes {
+        let Some(details) = plan.explanation.objects.get_mut(&change.address) else { continue };
+        let other = without_drift.change(&change.address).filter(|other| other.is_effective());
+        let ignored = same_tags.contains(&change.address.instance).then_some("tags");
+        change.caused_by_drift = other.is_none();
+        details.influences.drift = change.drifted || does_more(change, other, ignored);
+    }
+    for (name, output) in &mut plan.outputs {
+        let Some(details) = plan.explanation.outputs.get_mut(name) else { continue };
+        let other = without_drift.outputs.get(name);
+        output.caused_by_drift = other.is_some_and(|other| other.action == Action::NoOp);
+        details.influences.drift = other.is_some_and(|other| other.after != output.after);
+    }
+}
+
+/// `with_old_answers` has no drift either, so it is compared with a plan that has none.
+fn mark_outside_data(plan: &mut Plan, without_drift: Option<&Plan>, with_old_answers: &Plan) {
+    let mut explanation = std::mem::take(&mut plan.explanation);
+    let with_new_answers = without_drift.unwrap_or(plan);
+    for (address, details) in &mut explanation.objects {
+        let change = with_new_answers.change(address).filter(|change| change.is_effective());
+        let other = with_old_answers.change(address).filter(|other| other.is_effective());
+        details.influences.outside_data = change.is_some_and(|it| does_more(it, other, None));
+    }
+    for (name, details) in &mut explanation.outputs {
+        let after = |plan: &Plan| plan.outputs.get(name).map(|output| output.after.clone());
+        details.influences.outside_data = after(with_new_answers) != after(with_old_answers);
+    }
+    plan.explanation = explanation;
+}
+
+/// Whether `change` does anything that `other` does not, outside the attribute `ignored`.
+fn does_more(change: &Change, other: Option<&Change>, ignored: Option<&str>) -> bool {
+    let Some(other) = other else { return true };
+    if change.action != other.action {
+        // An update is the lesser part of a replacement, so neither can be said to do more.
+        return change.action != Action::Update;
+    }
+    let is_ignored = |step: &PathStep| match step {
+        PathStep::Attribute(name) => Some(&**name) == ignored,
+        _ => false,
+    };
+    let others = other.edits();
+    change.edits().iter().any(|edit| {
+        // A new object's known values have no old ones, but are not noise.
+        let is_noise = edit.old.is_none() && edit.new.is_known() && !change.before.is_null();
+        !is_noise && !edit.path.0.first().is_some_and(is_ignored) && !others.contains(edit)
+    })
 }

@@ -93,6 +93,9 @@ impl Planner<'_> {
         memory: &mut Memory,
     ) -> Result<Option<Value>, Diagnostics> {
         let (resource, address) = (site.resource, &site.address);
+        if self.stored_answers.contains(address) {
+            return Ok(self.last_stored(site));
+        }
         let valid = memory.turn_to(config);
         if self.purpose == Purpose::Explain
             || (memory.answer.is_some() && self.skips_check(address))

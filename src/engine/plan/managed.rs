@@ -7,7 +7,7 @@ use super::memo::Memory;
 use super::order::Ties;
 use super::planner::Site;
 use super::refresh::{Handle, Refreshed};
-use super::{Action, Change, Planner, Reason};
+use super::{Action, Change, Planner, Purpose, Reason};
 use crate::address::{ConfigResource, InstanceKey, Mode};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::graph::BoundResource;
@@ -60,7 +60,7 @@ impl Planner<'_> {
         self.remember(&site.address, memory);
         self.keep(&handle, &current, kept)?;
         let value = Some(change.after.clone()).filter(|value| !value.is_null());
-        if change.action.is_replace() {
+        if change.action.is_replace() && self.purpose != Purpose::Explain {
             refuse_to_destroy(resource)?;
         }
         if self.plans_changes() || unread {

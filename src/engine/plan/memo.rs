@@ -45,6 +45,11 @@ impl Memo {
         lock(&self.0).insert(address.clone(), memory);
     }
 
+    /// The arguments that the last plan found valid.
+    pub(super) fn last_config(&self, address: &ObjectAddress) -> Option<Value> {
+        lock(&self.0).get(address)?.config.clone()
+    }
+
     pub(super) fn retain(&self, wanted: impl Fn(&ObjectAddress) -> bool) {
         lock(&self.0).retain(|address, _| wanted(address));
     }

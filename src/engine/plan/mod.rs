@@ -3,6 +3,7 @@
 mod cause;
 mod data;
 mod draft;
+mod explanation;
 mod imports;
 mod managed;
 mod memo;
@@ -17,6 +18,7 @@ mod removal;
 mod selection;
 mod triggers;
 
+pub use explanation::{ChangeDetails, ExplainOptions, Explanation, Influences};
 pub use memo::Memo;
 pub use model::{Action, Change, Drift, OutputChange, Plan, PlanMode, Reason, Step, Task};
 pub use options::PlanOptions;
@@ -39,10 +41,13 @@ impl Engine {
         }
         let planner = Planner::new(self, state, options, control, Purpose::Plan).await?;
         planner.run.report(validation);
-        let plan = planner.into_plan().await?;
+        let mut plan = planner.into_plan().await?;
         options.memo.retain(|address| {
             plan.change(address).is_some() || plan.prior.object(address).is_some()
         });
+        if let Some(explain) = &options.explain {
+            Box::pin(self.explain(&mut plan, options, explain, control)).await;
+        }
         Ok(plan)
     }
 }

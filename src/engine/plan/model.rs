@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Explanation;
 use crate::address::{
     InstanceAddress, Name, ObjectAddress, ProviderConfigAddress, ResourceAddress, Target,
 };
 use crate::diagnostic::Diagnostics;
-use crate::engine::Node;
+use crate::engine::{Hold, Node};
 use crate::state::State;
 use crate::value::{Entries, Path, PathStep, Value};
 
@@ -42,6 +43,8 @@ pub struct Plan {
     /// The files and directories that functions asked for.
     #[serde(skip)]
     pub files_read: BTreeSet<PathBuf>,
+    #[serde(skip)]
+    pub explanation: Explanation,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,8 +81,8 @@ pub struct Change {
     pub unread: bool,
     /// The object is gone, or differs from the state in something that this change touches.
     pub drifted: bool,
-    /// There would be no change had every object matched the state. Set only by
-    /// [`Engine::explain`](crate::engine::Engine::explain).
+    /// There would be no change had every object matched the state. Set only in a plan with an
+    /// [`Explanation`].
     pub caused_by_drift: bool,
 }
 
@@ -201,6 +204,46 @@ impl Change {
         let known: Vec<Name> = differing.iter().filter(telling).cloned().collect();
         if known.is_empty() { differing } else { known }
     }
+
+    /// The smallest parts in which `after` differs from `before`. The rest is only carried along.
+    pub fn edits(&self) -> Vec<Edit<'_>> {
+        let mut edits = Vec::new();
+        find_edits(&Path::default(), &self.before, &self.after, &mut edits);
+        let whole = self.before.is_null() || self.after.is_null();
+        let attributes = if whole { Vec::new() } else { self.attributes() };
+        for edit in &mut edits {
+            let is_reason = matches!(
+                edit.path.0.first(),
+                Some(PathStep::Attribute(name)) if attributes.contains(name)
+            );
+            if !(is_reason && edit.new.is_known()) {
+                edit.old = None;
+            }
+        }
+        edits
+    }
+}
+
+#[derive(PartialEq)]
+pub struct Edit<'a> {
+    pub path: Path,
+    /// None where the old object merely had a value, which may differ on every read.
+    pub old: Option<&'a Value>,
+    pub new: &'a Value,
+}
+
+fn find_edits<'a>(path: &Path, old: &'a Value, new: &'a Value, found: &mut Vec<Edit<'a>>) {
+    if old == new {
+        return;
+    }
+    let alike =
+        old.marks() == new.marks() && old.steps().next().is_some() && old.steps().eq(new.steps());
+    if !alike {
+        return found.push(Edit { path: path.clone(), old: Some(old), new });
+    }
+    for ((step, old), new) in old.steps().zip(old.parts()).zip(new.parts()) {
+        find_edits(&path.join(step), old, new, found);
+    }
 }
 
 /// The top-level attributes in which two objects differ, marks aside.
@@ -225,6 +268,23 @@ impl Plan {
 
     pub(in crate::engine) fn position(&self, address: &ObjectAddress) -> Option<usize> {
         self.changes.binary_search_by(|change| change.address.cmp(address)).ok()
+    }
+
+    /// Takes these changes and outputs from a plan that has the same actions for them. They are fit
+    /// to be shown and held, but not to be applied.
+    pub fn copy_from(&mut self, other: &Self, parts: &Hold) {
+        for address in &parts.changes {
+            if let Some((position, change)) = self.position(address).zip(other.change(address)) {
+                self.changes[position] = change.clone();
+            }
+            if let Some(details) = other.explanation.objects.get(address) {
+                self.explanation.objects.insert(address.clone(), *details);
+            }
+        }
+        for (name, output) in other.outputs.iter().filter(|(name, _)| parts.outputs.contains(*name))
+        {
+            self.outputs.insert(name.clone(), output.clone());
+        }
     }
 
     /// The objects whose read failed.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Memo, PlanMode};
+use super::{ExplainOptions, Memo, PlanMode};
 use crate::address::{InstanceAddress, Target};
 use crate::value::Path;
 
@@ -28,4 +28,8 @@ pub struct PlanOptions {
     pub check: bool,
     /// In a check, the instances whose last read is to be used again.
     pub skip_check: Option<ByInstance<bool>>,
+    /// Asks for [`Plan::explanation`](super::Plan::explanation).
+    pub explain: Option<ExplainOptions>,
+    /// The value of `plantimestamp()`, if it is not to be the present.
+    pub time: Option<jiff::Timestamp>,
 }

@@ -1,13 +1,13 @@
 //! Walks the graph, expanding each resource and handing its instances to the parts that plan them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard};
 
 use super::draft::Draft;
 use super::imports::Imports;
 use super::moves::Moves;
 use super::selection::Selection;
-use super::{Plan, PlanMode, PlanOptions, cause, order};
+use super::{Explanation, Plan, PlanMode, PlanOptions, cause, order};
 use crate::address::{ConfigResource, InstanceAddress, Mode, ObjectAddress, ResourceAddress};
 use crate::diagnostic::Diagnostics;
 use crate::engine::graph::BoundResource;
@@ -37,6 +37,8 @@ pub struct Planner<'a> {
     pub(super) selection: Selection,
     /// The objects in that state, by their block.
     pub(super) objects: HashMap<ConfigResource, Vec<ObjectAddress>>,
+    /// In a plan that explains another, the data sources whose stored answer is to be used.
+    pub(super) stored_answers: HashSet<ObjectAddress>,
     draft: Mutex<Draft>,
 }
 
@@ -58,7 +60,8 @@ impl<'a> Planner<'a> {
         let graph = engine.graph().await?;
         let phase = if purpose == Purpose::Inspect { Phase::Inspect } else { Phase::Plan };
         let mut run = Run::new(engine, graph, control, phase);
-        run.conditions_warn = options.mode != PlanMode::Normal || purpose == Purpose::Inspect;
+        run.conditions_warn = options.mode != PlanMode::Normal || purpose != Purpose::Plan;
+        run.time = options.time.unwrap_or(run.time);
         let moves = Moves::make(&engine.config, stored)?;
         let selection = Selection::new(&run, &moves.state, options);
         let mut objects: HashMap<_, Vec<_>> = HashMap::new();
@@ -66,7 +69,8 @@ impl<'a> Planner<'a> {
             objects.entry(address.instance.config()).or_default().push(address);
         }
         let draft = Mutex::new(Draft::new(moves.state.clone()));
-        Ok(Self { run, options, purpose, stored, moves, selection, objects, draft })
+        let stored_answers = HashSet::new();
+        Ok(Self { run, options, purpose, stored, moves, selection, objects, stored_answers, draft })
     }
 
     pub(super) fn draft(&self) -> MutexGuard<'_, Draft> {
@@ -92,10 +96,18 @@ impl<'a> Planner<'a> {
             if self.evaluate_all().await {
                 self.run.succeeded(self.remove_undeclared().await);
             }
+            let outputs = self.plan_outputs();
+            // Describing opens files too, but only while there are changes.
+            let files_read = self.run.files.opened();
+            // Providers are asked once more, so this comes before ephemeral values are closed.
+            let explanation = match &self.options.explain {
+                Some(options) => Box::pin(self.describe(&outputs, options)).await,
+                None => Explanation::default(),
+            };
+            (outputs, files_read, explanation)
         };
-        self.run.supervise(work).await;
+        let (outputs, files_read, explanation) = self.run.supervise(work).await;
         self.run.report(self.check_moves());
-        let outputs = self.plan_outputs();
         let mut diagnostics = self.run.take_diagnostics();
         let mut draft = std::mem::take(&mut *self.draft());
         diagnostics.extend(self.run.engine.secrets.scrub_all(draft.failed_reads.clone()));
@@ -133,7 +145,8 @@ impl<'a> Planner<'a> {
             prior: draft.prior,
             bookkeeping: draft.bookkeeping,
             diagnostics,
-            files_read: self.run.files.opened(),
+            files_read,
+            explanation,
         };
         cause::relate_drift(&mut plan, self.run.graph);
         Ok(plan)

@@ -104,7 +104,7 @@ impl Planner<'_> {
                 change.action = Action::Forget;
             } else {
                 resource
-                    .filter(|_| address.deposed.is_none())
+                    .filter(|_| address.deposed.is_none() && self.purpose != Purpose::Explain)
                     .map(refuse_to_destroy)
                     .transpose()?;
                 change.action = Action::Delete;

@@ -1,6 +1,8 @@
 //! What validating, planning and applying share: the values known so far, and the providers.
 
 mod conditions;
+mod destination;
+mod digest;
 mod ephemeral;
 mod expansion;
 mod functions;
@@ -15,11 +17,13 @@ mod values;
 
 use std::collections::HashSet;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+pub use destination::Destination;
+pub use digest::{Digest, Digester};
 pub use expansion::{Each, Expansion, instance_key, literal_key};
 pub use ignore::Ignore;
 use object::shown_id;
@@ -54,6 +58,7 @@ pub struct Run<'a> {
     pub conditions_warn: bool,
     pub files: Files,
     pub time: jiff::Timestamp,
+    used_time: AtomicBool,
     /// The root variables' values as given.
     given: Entries,
     values: Mutex<values::Values>,
@@ -78,6 +83,7 @@ impl<'a> Run<'a> {
             conditions_warn: false,
             files: engine.files.fork(),
             time: jiff::Timestamp::now(),
+            used_time: AtomicBool::default(),
             given: engine.variables.clone(),
             values: Mutex::new(values::Values::new()),
             configurations: providers::Configurations::default(),
@@ -94,10 +100,19 @@ impl<'a> Run<'a> {
         self
     }
 
+    /// Whether `plantimestamp()` has been called.
+    pub fn has_used_plan_time(&self) -> bool {
+        self.used_time.load(Relaxed)
+    }
+
     /// Waits for room to start an operation. There is none once the run is told to stop.
     pub async fn slot(&self) -> Result<SemaphorePermit<'_>, Diagnostic> {
-        let permit = self.slots.acquire().await.map_err(Diagnostic::error)?;
+        let permit = self.slot_even_if_stopped().await?;
         self.check_running().map(|()| permit)
+    }
+
+    pub async fn slot_even_if_stopped(&self) -> Result<SemaphorePermit<'_>, Diagnostic> {
+        self.slots.acquire().await.map_err(Diagnostic::error)
     }
 
     pub fn check_running(&self) -> Result<(), Diagnostic> {

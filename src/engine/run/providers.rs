@@ -86,6 +86,29 @@ impl Run<'_> {
         cell.get_or_init(|| self.accept_provider(address)).await.clone()
     }
 
+    /// The configurations that providers have run with so far.
+    pub(super) fn accepted_provider_configs(&self) -> Vec<(ProviderConfigAddress, Value)> {
+        let accepted = lock(&self.configurations.accepted);
+        let config = |cell: &OnceCell<Outcome>| cell.get()?.as_ref().ok().cloned();
+        accepted.iter().filter_map(|(at, cell)| Some((at.clone(), config(cell)?))).collect()
+    }
+
+    /// Those of them that hold no ephemeral value, and so outlast this run.
+    pub fn lasting_provider_configs(&self) -> HashMap<ProviderConfigAddress, Value> {
+        let is_ephemeral = |address| matches!(self.written_provider(address), Some(Ok(it)) if it.marks_deep().ephemeral);
+        let accepted = self.accepted_provider_configs();
+        accepted.iter().filter(|(address, _)| !is_ephemeral(address)).cloned().collect()
+    }
+
+    /// Runs providers with these configurations, whatever their blocks come to in this run.
+    pub fn reuse_provider_configs(&self, configs: &HashMap<ProviderConfigAddress, Value>) {
+        let mut accepted = lock(&self.configurations.accepted);
+        for (address, config) in configs {
+            let cell = OnceCell::new_with(Some(Ok(config.clone())));
+            accepted.insert(address.clone(), Arc::new(cell));
+        }
+    }
+
     async fn accept_provider(&self, address: &ProviderConfigAddress) -> Outcome {
         let config = match self.written_provider(address) {
             Some(config) => config?.unmarked_deep(),

@@ -1,6 +1,7 @@
 //! What names mean at one place in the configuration.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::values::Slot;
 use super::{Each, Phase, Run, literal_key};
@@ -129,6 +130,7 @@ impl Host for Run<'_> {
     }
 
     fn plan_time(&self) -> Option<jiff::Timestamp> {
+        self.used_time.store(true, Relaxed);
         matches!(self.phase, Phase::Plan | Phase::Apply).then_some(self.time)
     }
 

@@ -1,224 +1,187 @@
-//! One cycle of one stack: load, check, decide and, if anything may go, lock, plan afresh and apply.
+//! One cycle of one stack, as a pipeline of stages:
+//!
+//! ```text
+//! load ► recover ► plan ► decide ─nothing may go───────────────────────────────► RunReport
+//!                           └► lock ► plan ► decide ► apply ► unlock ► verify ──┘
+//! ```
+//!
+//! A stage is a function that gives a value. Only this file puts those into the report.
 
 mod apply;
-mod assess;
-mod conditions;
-mod findings;
-mod inputs;
+mod context;
+mod error;
 mod load;
-mod pins;
-mod quote;
-mod report;
-mod session;
-mod shown;
+mod lock;
+mod memory;
+#[cfg(test)]
+mod model;
+mod outputs;
+mod plan;
+mod recover;
 mod state;
-mod store;
-mod words;
 
-use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
+pub(super) use context::{Context, Fleet, Loader, OpenState, SourceState, StartedEngine};
+pub(super) use error::CycleError;
+pub(super) use memory::Memory;
 
-pub(super) use session::Session;
-
-use self::assess::{Assessment, Look};
-use super::entry::Entry;
-use super::reconciler::Shared;
-use super::slots::Slot;
-use super::{Definition, Problem};
-use crate::backend::{BackendError, LockInfo, Store};
-use crate::diagnostic::{Diagnostic, Diagnostics};
-use crate::engine::{Engine, Secrets};
-use crate::source::{Snapshot, SourceError};
-use crate::stack::{Mode, Reason, Record};
+use self::load::LoadedStack;
+use self::plan::{PlanPhase, Planned};
+use super::report::{Ending, Remaining, RunReport, Scrubber, StateSummary, plan_view};
+use crate::backend::Locked;
+use crate::stack::Transition;
 use crate::state::State;
 
-/// How often a cycle starts again because the state or the files moved under it.
+/// How often a cycle starts again because the state moved under it.
 const ATTEMPTS: usize = 3;
 
-pub(super) enum Ending {
-    Succeeded {
-        again_within: Option<Duration>,
-    },
-    Failed,
-    /// It was suspended or interrupted.
-    Skipped,
+pub(super) async fn run(
+    context: &Context<'_>,
+    loader: &mut dyn Loader,
+    memory: &mut Memory,
+) -> RunReport {
+    let mut report = RunReport::new(context.run_id, context.trigger, context.now());
+    let mut result = Err(CycleError::StateMoved);
+    for _ in 0..ATTEMPTS {
+        if matches!(result, Err(CycleError::StateMoved)) && report.apply.is_none() {
+            result = Box::pin(attempt(context, loader, memory, &mut report)).await;
+        }
+    }
+    let ending = result.unwrap_or_else(|error| error.into_ending(&scrubber(loader)));
+    finish(context, loader, report, ending).await
 }
 
-/// Why a cycle ends without a verdict on the resources.
-enum Halt {
-    Suspended,
-    Stopped,
-    Failed(Reason, Diagnostics),
-    /// The state is not the one that was known. Approving the id accepts it.
-    Lost {
-        message: String,
-        id: String,
-    },
-    Blocked(String),
-    Locked(Option<Box<LockInfo>>),
-    /// What was found cannot be relied on yet.
-    Unsure(String),
-    /// The state has changed since it was read.
-    Moved,
-}
+async fn attempt(
+    context: &Context<'_>,
+    loader: &mut dyn Loader,
+    memory: &mut Memory,
+    report: &mut RunReport,
+) -> Result<Ending, CycleError> {
+    load::admit(context).await?;
+    let (source, upstreams) = load::read_source(context, loader).await?;
+    report.upstreams = upstreams.summary.clone();
+    let opened = load::open(context, loader, &upstreams, memory).await?;
 
-type Step<T> = Result<T, Halt>;
+    report.unknown_outcomes.extend(recover::recover(context, &opened, memory).await?);
+    let (state, news) = state::read(context, &opened, memory).await?;
+    report.state_news.extend(news);
+    report.state = Some(adopt_state(context, loader, &state, memory)?);
+    if !load::has_work(context, &state, &upstreams)? {
+        return Ok(Ending::NothingToDestroy);
+    }
+    let stack = load::start(loader, source, opened, &upstreams, &state).await?;
 
-/// What a cycle that ran to its end has found.
-enum Verdict {
-    /// With the errors of its apply.
-    Assessed(Box<Assessment>, Diagnostics),
-    NothingToDestroy,
-}
-
-pub(super) struct Cycle<'a> {
-    shared: &'a Shared,
-    entry: &'a Entry,
-    stack: Arc<Definition>,
-    session: &'a mut Session,
-    mode: Mode,
-    interval: Duration,
-    stop: CancellationToken,
-    slot: Slot,
-    /// Those among the inputs, for the messages that come before there is an engine.
-    secrets: Secrets,
-    /// Whether this cycle has found that someone else wrote the state.
-    found_written: bool,
-    /// Why the files may not be the newest.
-    stale: Option<String>,
-}
-
-/// What planning and applying need.
-struct Work {
-    snapshot: Snapshot,
-    engine: Arc<Engine>,
-    store: Store,
-    state: State,
-}
-
-impl<'a> Cycle<'a> {
-    pub fn new(
-        shared: &'a Shared,
-        entry: &'a Entry,
-        stack: Arc<Definition>,
-        session: &'a mut Session,
-        stop: CancellationToken,
-        slot: Slot,
-    ) -> Self {
-        Self {
-            mode: shared.options.mode_of(&stack.spec),
-            interval: shared.options.interval_of(&stack.spec),
-            secrets: Secrets::default(),
-            found_written: false,
-            stale: None,
-            shared,
-            entry,
-            stack,
-            session,
-            stop,
-            slot,
+    let mut planned = plan::check(context, loader, &stack, &state, memory).await?;
+    if planned.is_reliable {
+        report.found = Some(planned.findings.clone());
+    }
+    if planned.findings.calls_for_apply() {
+        plan::wait_until_files_settle(loader, &planned.findings).await?;
+        let mut lock = lock::take(context, &stack).await?;
+        let replanned =
+            under_lock(context, loader, &stack, &mut lock, &state, memory, report).await;
+        let new_state = lock::release(context, &stack, lock, report.apply.as_ref(), memory).await?;
+        planned = replanned?;
+        if let Some(apply) = &report.apply {
+            report.state = Some(adopt_state(context, loader, &new_state, memory)?);
+            planned = plan::verify(context, loader, &stack, &new_state, apply, memory).await?;
         }
     }
 
-    /// With `fetch`, a git remote is asked for news first.
-    pub async fn run(mut self, fetch: bool) -> Ending {
-        let mut result = Err(Halt::Moved);
-        for _ in 0..ATTEMPTS {
-            if matches!(result, Err(Halt::Moved)) {
-                result = self.attempt(fetch).await;
-            }
-        }
-        self.conclude(result).await
-    }
+    context.record.advance(Transition::Finished(&planned.findings)).await?;
+    report.state = Some(StateSummary::of_plan(&planned.plan, &stack.engine, report.state.take()));
+    Ok(Ending::Checked(Box::new(remaining(loader, &stack, planned, memory).await)))
+}
 
-    async fn attempt(&mut self, fetch: bool) -> Step<Verdict> {
-        self.admit().await?;
-        let Some(mut work) = Box::pin(self.prepare(fetch)).await? else {
-            return Ok(Verdict::NothingToDestroy);
-        };
-        let first = match Box::pin(self.assess(&mut work, Look::First)).await {
-            // Someone's apply in progress can make a plan fail too.
-            Err(halt @ Halt::Failed(..)) => {
-                return self.recheck(&work.store, &work.state).await.and(Err(halt));
-            }
-            result => result?,
-        };
-        let acts = first.tidies || first.going().next().is_some();
-        if !first.proposals.is_empty() {
-            let certain = self.recheck(&work.store, &work.state).await?;
-            if !certain && !acts {
-                self.await_agreement(first.outline().to_string())?;
-            }
-            if certain {
-                self.note_findings(&first);
-            }
-        }
-        if acts {
-            return Box::pin(self.apply(&mut work, &first)).await;
-        }
-        self.remember(&work, &first, true).await?;
-        Ok(Verdict::Assessed(Box::new(first), Diagnostics::new()))
+/// Plans afresh and, if anything may still go, applies it.
+async fn under_lock(
+    context: &Context<'_>,
+    loader: &mut dyn Loader,
+    stack: &LoadedStack,
+    lock: &mut lock::HeldLock,
+    checked_state: &State,
+    memory: &mut Memory,
+    report: &mut RunReport,
+) -> Result<Planned, CycleError> {
+    let state = unchanged_state(&lock.guard, checked_state)?;
+    let planned = plan::plan(context, loader, stack, &state, PlanPhase::Locked, memory).await?;
+    memory.convergence.found(&planned.findings);
+    report.found = Some(planned.findings.clone());
+    if planned.findings.calls_for_apply() {
+        plan::wait_until_files_settle(loader, &planned.findings).await?;
+        let begun = apply::begin(context, lock, &planned.findings).await?;
+        report.apply = Some(begun.clone());
+        context.fleet.applying(&with_source(report.clone(), loader));
+        let done =
+            apply::apply(context, stack, lock, &planned.plan, begun, &scrubber(loader)).await;
+        memory.note_apply(&done, context.interval, context.now());
+        report.apply = Some(done);
     }
+    Ok(planned)
+}
 
-    /// Whether the stack is to run at all.
-    async fn admit(&self) -> Step<()> {
-        let Definition { name, spec, resolved, .. } = &*self.stack;
-        if spec.suspend || self.record().await?.suspended {
-            return Err(Halt::Suspended);
-        }
-        spec.validate(resolved.platform).map_err(Halt::of_source)?;
-        if let Some(Problem::Failed(message)) = &resolved.problem {
-            return Err(Halt::of_source(message));
-        }
-        match self.shared.dependency_cycle(name).filter(|_| !resolved.destroying) {
-            Some(way) => {
-                Err(Halt::of_plan(format!("a cycle of dependencies: {}", way.join(" -> "))))
-            }
-            None => Ok(()),
-        }
+fn unchanged_state(lock: &Locked, checked: &State) -> Result<State, CycleError> {
+    let state = lock.state();
+    if state::version(&state) != state::version(checked) {
+        return Err(CycleError::StateMoved);
     }
+    Ok(state)
+}
 
-    async fn record(&self) -> Step<Record> {
-        self.entry.record.get().await.map_err(Halt::of_plan)
-    }
+/// Makes it the state that is shown, that dependants get, and that the next is compared with.
+fn adopt_state(
+    context: &Context<'_>,
+    loader: &dyn Loader,
+    state: &State,
+    memory: &mut Memory,
+) -> Result<StateSummary, CycleError> {
+    let resources = memory.remember_state(state);
+    outputs::write_to_file(context.stack, state)?;
+    Ok(StateSummary::new(state, resources, loader.engine().as_deref(), &loader.secrets()))
+}
 
-    async fn amend<T>(&self, edit: impl FnOnce(&mut Record) -> T) -> Step<T> {
-        self.entry.record.update(edit).await.map_err(Halt::of_plan)
-    }
-
-    /// Only for work that may be dropped at any point.
-    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Step<T> {
-        self.stop.run_until_cancelled(work).await.ok_or(Halt::Stopped)
+async fn remaining(
+    loader: &dyn Loader,
+    stack: &LoadedStack,
+    planned: Planned,
+    memory: &mut Memory,
+) -> Remaining {
+    let Planned { plan, findings, .. } = planned;
+    memory.last_suspicion = Some(plan::outline(&plan, &findings));
+    Remaining {
+        plan: Arc::new(plan_view(&plan, &findings, &stack.engine).await),
+        read_failure: scrubber(loader).failure_if_any(&plan.diagnostics),
+        stuck: memory.convergence.stuck(),
+        has_lock: stack.state.store.has_lock(),
+        findings,
     }
 }
 
-impl Halt {
-    fn of_source(error: impl Display) -> Self {
-        Self::Failed(Reason::SourceFailed, Diagnostic::error(error).into())
+async fn finish(
+    context: &Context<'_>,
+    loader: &dyn Loader,
+    report: RunReport,
+    ending: Ending,
+) -> RunReport {
+    let mut report = with_source(report, loader);
+    if let Ok(record) = context.record.get().await {
+        report.applied_revision = Some(record.applied_revision().map(str::to_owned));
+        report.suspended = record.is_suspended();
     }
-
-    fn of_plan(error: impl Display) -> Self {
-        Self::Failed(Reason::PlanFailed, Diagnostic::error(error).into())
-    }
+    report.finished = context.now();
+    report.ending = ending;
+    report
 }
 
-impl From<SourceError> for Halt {
-    fn from(error: SourceError) -> Self {
-        Self::of_source(error)
+fn with_source(mut report: RunReport, loader: &dyn Loader) -> RunReport {
+    if let Some(source) = loader.source() {
+        report.revision = Some(source.revision);
+        report.source_error = source.error.map(|error| scrubber(loader).scrub(&error));
     }
+    report
 }
 
-impl From<BackendError> for Halt {
-    fn from(error: BackendError) -> Self {
-        match error {
-            BackendError::Locked(holder) => Self::Locked(holder),
-            BackendError::Unsaved { .. } | BackendError::Diverged { .. } => {
-                Self::Failed(Reason::ApplyFailed, Diagnostic::error(error).into())
-            }
-            _ => Self::of_plan(error),
-        }
-    }
+fn scrubber(loader: &dyn Loader) -> Scrubber {
+    Scrubber { of_inputs: loader.secrets(), engine: loader.engine() }
 }

@@ -1,16 +1,24 @@
 //! Splits a plan's changes into those that may be applied now and those that must wait.
 
+mod reasons;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{
-    Action, Cause, Mode, Overwritten, Proposal, Record, Rule, StackSpec, Subject, Subjects, Then,
-};
+pub use reasons::ApprovalReason;
 
+use super::proposal::{Leftover, Order};
+use super::{Cause, Doubt, Mode, Proposal, Record, StackSpec, Subject, Subjects};
+use crate::address::ObjectAddress;
+
+/// Long enough for most applies, which a backend without a lock gives no other sign of.
+const GRACE_WITHOUT_LOCK: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Clone, Copy)]
 pub struct Policy<'a> {
     pub spec: &'a StackSpec,
     /// The mode in force, which is not above `max_mode`.
@@ -22,39 +30,36 @@ pub struct Policy<'a> {
 
 /// What is known beside the changes themselves.
 #[derive(Clone, Default)]
-pub struct Situation {
+pub(super) struct Situation {
     pub now: Timestamp,
-    /// The stack has state or a backend block, so its first plan needs a look.
-    pub inherited: bool,
-    pub many_gone: bool,
+    /// How long drift is left alone.
+    pub grace: Duration,
+    /// This is the first plan of a stack that has state or a backend block.
+    pub is_first_plan: bool,
+    pub doubt: Option<Doubt>,
     /// Some read has failed.
-    pub unread: bool,
+    pub has_unread: bool,
+    pub awaits_dependency: bool,
+    /// The creates whose earlier outcome is unknown.
+    pub unknown: BTreeSet<ObjectAddress>,
     /// Corrections that do not last, and are not due again yet.
     pub paused: Subjects,
+    /// Changes that were planned for an earlier time, and would be otherwise now.
+    pub outdated: Subjects,
+    /// [`Revision::files`](super::Revision::files).
+    pub files: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     Observed,
-    Approval(Ground),
+    Approval(ApprovalReason),
     Unread,
+    Dependency,
     Window,
+    Grace,
     Paused,
-}
-
-/// Why a change needs approval. The most telling comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ground {
-    OutcomeUnknown,
-    ManyGone,
-    FirstPlan,
-    Overwritten,
-    TooMany,
-    Rule,
-    MaxMode,
-    Mode,
-    /// It depends on one that needs approval, or is part of the same edit.
-    Tied,
+    Outdated,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -63,11 +68,17 @@ pub struct Decision {
     pub waiting: BTreeMap<Subject, Wait>,
     /// None while a read has failed, since what it would stand for is not fully known.
     pub approval: Option<Approval>,
+    /// What finishes the replacements of an apply that stopped halfway. It needs no new approval.
+    pub resumed: Subjects,
+    /// When the first drift that waits for its grace period is due.
+    pub grace_ends: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Approval {
     pub id: String,
+    /// A digest of all that the id stands for.
+    pub covers: String,
     pub subjects: Subjects,
     pub granted: bool,
 }
@@ -77,6 +88,15 @@ impl Decision {
         !self.waiting.contains_key(&proposal.subject)
     }
 
+    pub fn has_wait(&self, wait: Wait) -> bool {
+        self.waiting.values().any(|it| *it == wait)
+    }
+
+    /// Whether the approval id stands for this change.
+    pub fn asks_for(&self, subject: &Subject) -> bool {
+        self.approval.as_ref().is_some_and(|approval| approval.subjects.contains(subject))
+    }
+
     /// The approval that an apply would now use up.
     pub fn used_approval(&self) -> Option<&Approval> {
         let goes = |subject| !self.waiting.contains_key(subject);
@@ -84,30 +104,42 @@ impl Decision {
     }
 }
 
-/// `dragged` gives what cannot go unless the given changes do, or because of a failed read.
-pub fn decide(
+impl Policy<'_> {
+    pub fn is_open(&self, now: Timestamp) -> bool {
+        let windows = &self.spec.windows;
+        self.destroying || windows.is_empty() || windows.iter().any(|window| window.is_open(now))
+    }
+
+    /// How long drift is only reported before it is corrected.
+    pub fn drift_grace(&self, has_lock: bool) -> Duration {
+        match self.spec.drift_grace {
+            _ if self.destroying => Duration::ZERO,
+            Some(grace) => grace.0,
+            None if self.mode == Mode::Safe && !has_lock => GRACE_WITHOUT_LOCK,
+            None => Duration::ZERO,
+        }
+    }
+}
+
+pub(super) fn decide(
     proposals: &[Proposal],
-    dragged: &dyn Fn(&Subjects) -> Subjects,
+    order: &dyn Order,
     policy: &Policy,
     record: &Record,
     situation: &Situation,
 ) -> Decision {
-    let select = |test: &dyn Fn(&Proposal) -> bool| -> Subjects {
-        proposals.iter().filter(|it| test(it)).map(|it| it.subject.clone()).collect()
-    };
+    let resumed = resumed(proposals, order);
     if policy.mode == Mode::Observe || proposals.is_empty() {
-        let waiting = select(&|_| true).into_iter().map(|it| (it, Wait::Observed)).collect();
-        return Decision { waiting, approval: None };
+        let waiting = proposals.iter().map(|it| (it.subject.clone(), Wait::Observed)).collect();
+        return Decision { waiting, resumed, ..Decision::default() };
     }
-    let edit = select(&|it| it.cause == Cause::Config);
-    let grounds = grounds(proposals, policy, record, situation);
-    let asked = close(grounds.keys().cloned().collect(), &[&edit], dragged);
-    let approval = (!asked.is_empty() && !situation.unread).then(|| {
-        let changes = proposals.iter().filter(|it| asked.contains(&it.subject));
-        let id = record.approval_id_for(&changes.map(|it| &it.fingerprint).collect::<Vec<_>>());
-        let granted = record.grants(&id, policy.spec.approve.as_deref());
-        Approval { id, subjects: asked.clone(), granted }
-    });
+    let edit = &select(proposals, |it| it.cause == Cause::Config) - &resumed;
+    let reasons = reasons::approval_reasons(proposals, &resumed, policy, situation);
+    let asked = close(reasons.keys().cloned().collect(), &[&edit], order);
+    let mut approval = None;
+    if !asked.is_empty() && !situation.has_unread {
+        approval = Some(approval_of(proposals, asked.clone(), policy, record, situation));
+    }
     let approved = match &approval {
         Some(Approval { granted: true, .. }) => asked.clone(),
         _ => Subjects::new(),
@@ -115,34 +147,77 @@ pub fn decide(
 
     let mut waiting = BTreeMap::new();
     let mut hold = |held: Subjects, wait: Wait| {
-        for subject in close(held, &[&edit, &approved], dragged) {
-            let ground = grounds.get(&subject).filter(|_| !approved.contains(&subject));
-            waiting.entry(subject).or_insert(ground.map_or(wait, |it| Wait::Approval(*it)));
+        for subject in close(held, &[&edit, &approved], order) {
+            let wait = match reasons.get(&subject) {
+                Some(reason) if !approved.contains(&subject) => Wait::Approval(*reason),
+                _ => wait,
+            };
+            waiting.entry(subject).or_insert(wait);
         }
     };
-    if situation.unread {
-        let unsure = select(&|it| it.cause != Cause::Drift);
-        hold(&unsure | &dragged(&Subjects::new()), Wait::Unread);
+    let new_changes = select(proposals, |it| !it.only_drift);
+    if situation.has_unread {
+        hold(&new_changes | &order.blocked_dependents(&Subjects::new()), Wait::Unread);
     }
-    hold(&asked - &approved, Wait::Approval(Ground::Tied));
-    let unasked = select(&|it| !approved.contains(&it.subject));
+    hold(&asked - &approved, Wait::Approval(ApprovalReason::Tied));
+    if situation.awaits_dependency {
+        hold(&new_changes - &resumed, Wait::Dependency);
+    }
+    if !situation.outdated.is_empty() {
+        hold(&(&situation.outdated - &approved) - &order.prerequisites(&approved), Wait::Outdated);
+    }
+    let is_unasked =
+        |it: &Proposal| !approved.contains(&it.subject) && !resumed.contains(&it.subject);
+    let unasked = select(proposals, is_unasked);
     hold(&unasked & &situation.paused, Wait::Paused);
+    // An output only follows what was done.
+    let acts = |subject: &Subject| subject.object().is_some() || edit.contains(subject);
     if !policy.is_open(situation.now) {
-        // An output only follows what was done.
-        let idle = |it: &Subject| it.object().is_some() || edit.contains(it);
-        hold(unasked.into_iter().filter(idle).collect(), Wait::Window);
+        hold(unasked.iter().filter(|subject| acts(subject)).cloned().collect(), Wait::Window);
     }
-    Decision { waiting, approval }
+    let grace_end = |proposal: &Proposal| {
+        let end = proposal.drift_since?.checked_add(situation.grace).ok()?;
+        let waits = end > situation.now && is_unasked(proposal) && acts(&proposal.subject);
+        waits.then_some(end)
+    };
+    hold(select(proposals, |it| grace_end(it).is_some()), Wait::Grace);
+    let grace_ends = proposals.iter().filter_map(grace_end).min();
+    Decision { waiting, approval, resumed, grace_ends }
+}
+
+fn select(proposals: &[Proposal], test: impl Fn(&Proposal) -> bool) -> Subjects {
+    proposals.iter().filter(|it| test(it)).map(|it| it.subject.clone()).collect()
+}
+
+/// The replacements that have begun, and those approved with them that they cannot do without.
+fn resumed(proposals: &[Proposal], order: &dyn Order) -> Subjects {
+    let begun = select(proposals, |it| it.leftover == Some(Leftover::Begun));
+    if begun.is_empty() {
+        return begun;
+    }
+    let approved = select(proposals, |it| it.leftover == Some(Leftover::Approved));
+    &begun | &(&approved & &order.prerequisites(&begun))
+}
+
+fn approval_of(
+    proposals: &[Proposal],
+    subjects: Subjects,
+    policy: &Policy,
+    record: &Record,
+    situation: &Situation,
+) -> Approval {
+    let changes = || proposals.iter().filter(|it| subjects.contains(&it.subject));
+    let fingerprints: Vec<&str> = changes().map(|it| it.fingerprint.as_str()).collect();
+    let covers = record.digest(&changes().map(|it| &it.covers).collect::<Vec<_>>());
+    let id = record.approval_id_for_changes(&fingerprints, &covers, &situation.files);
+    let granted = record.grants(&id, policy.spec.approve.as_deref());
+    Approval { id, covers, subjects, granted }
 }
 
 /// Adds what depends on `held`, and the whole of each group that it touches.
-fn close(
-    mut held: Subjects,
-    groups: &[&Subjects],
-    dragged: &dyn Fn(&Subjects) -> Subjects,
-) -> Subjects {
+fn close(mut held: Subjects, groups: &[&Subjects], order: &dyn Order) -> Subjects {
     while !held.is_empty() {
-        held.extend(dragged(&held));
+        held.extend(order.blocked_dependents(&held));
         let before = held.len();
         for group in groups {
             if !group.is_disjoint(&held) {
@@ -154,81 +229,4 @@ fn close(
         }
     }
     held
-}
-
-/// The changes that need approval in their own right.
-fn grounds(
-    proposals: &[Proposal],
-    policy: &Policy,
-    record: &Record,
-    situation: &Situation,
-) -> BTreeMap<Subject, Ground> {
-    let objects = || proposals.iter().filter(|it| it.subject.object().is_some());
-    let careful = policy.mode <= Mode::Safe;
-    let limit = policy.spec.max_changes.filter(|_| !policy.destroying);
-    let whole = match () {
-        () if situation.many_gone => Some(Ground::ManyGone),
-        () if careful && situation.inherited && !record.adopted => Some(Ground::FirstPlan),
-        () => limit.filter(|most| objects().count() > *most as usize).map(|_| Ground::TooMany),
-    };
-    let causes: BTreeSet<Cause> = objects().map(|it| it.cause).collect();
-    let guards =
-        |proposal: &Proposal| careful && !policy.destroying && proposal.cause != Cause::Drift;
-    let ground = |proposal: &Proposal| {
-        let Some(address) = proposal.subject.object() else {
-            // Outputs share the fate of the resources that they come with.
-            let alone = proposal.cause != Cause::Drift && !causes.contains(&proposal.cause);
-            let undoes = guards(proposal) && record.overwritten != Overwritten::Nothing;
-            return whole
-                .or(undoes.then_some(Ground::Overwritten))
-                .or_else(|| policy.ground(proposal).filter(|_| alone));
-        };
-        let mut instances = proposal.moved_from.iter().chain([&address.instance]);
-        let undoes = guards(proposal) && instances.any(|it| record.overwritten.covers(it));
-        let unknown = proposal.creates().is_some_and(|it| record.unknown.contains(it));
-        (unknown.then_some(Ground::OutcomeUnknown))
-            .or(whole)
-            .or(undoes.then_some(Ground::Overwritten))
-            .or_else(|| policy.ground(proposal))
-    };
-    proposals.iter().filter_map(|it| Some((it.subject.clone(), ground(it)?))).collect()
-}
-
-impl Policy<'_> {
-    pub fn is_open(&self, now: Timestamp) -> bool {
-        let windows = &self.spec.windows;
-        self.destroying || windows.is_empty() || windows.iter().any(|window| window.is_open(now))
-    }
-
-    fn ground(&self, proposal: &Proposal) -> Option<Ground> {
-        let allows = |mode| mode == Mode::Auto || (mode == Mode::Safe && !proposal.destroys());
-        let then = match self.destroying {
-            true => Some(Then::Apply),
-            false => self.spec.rules.iter().find(|rule| rule.fits(proposal)).map(|rule| rule.then),
-        };
-        match then {
-            Some(Then::Approve) => Some(Ground::Rule),
-            Some(Then::Apply) => (!allows(self.max_mode)).then_some(Ground::MaxMode),
-            None => (!allows(self.mode)).then_some(Ground::Mode),
-        }
-    }
-}
-
-impl Rule {
-    fn fits(&self, proposal: &Proposal) -> bool {
-        let Proposal { subject, action, cause, moved_from, .. } = proposal;
-        let action = subject.object().map_or(Action::Update, |_| *action);
-        let address = self.pattern.as_ref().is_none_or(|pattern| match subject {
-            // A guard must hold for an object that is moved from under it and changed in one go.
-            Subject::Object(address) => {
-                let before = moved_from.as_ref().filter(|_| self.then == Then::Approve);
-                pattern.matches(&address.instance) || before.is_some_and(|old| pattern.matches(old))
-            }
-            Subject::Output(_) => pattern.fits(subject),
-        });
-        let listed = |all: &Vec<Action>| all.contains(&action) || all.contains(&action.class());
-        address
-            && self.actions.as_ref().is_none_or(listed)
-            && self.cause.is_none_or(|it| it == *cause)
-    }
 }

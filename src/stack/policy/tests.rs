@@ -2,9 +2,9 @@
 
 use super::*;
 use crate::address::InstanceAddress;
-use crate::stack::Overwritten;
+use crate::stack::{Causes, Findings, Hold, HoldKind, Transition};
 
-/// A plan in shorthand. Each change is `NAME ACTION CAUSE [NAME...]`, ending with those that it
+/// A plan in shorthand. Each change is `NAME ACTION CAUSE[+CAUSE] [NAME...]`, ending with those that it
 /// depends on. A name that starts with `out` is an output's.
 struct Case {
     spec: StackSpec,
@@ -50,32 +50,30 @@ impl Case {
         for change in changes.split(", ") {
             let words: Vec<_> = change.split(' ').collect();
             self.needs.extend(words[3..].iter().map(|need| (subject(words[0]), subject(need))));
+            let causes: Vec<Cause> =
+                words[2].split('+').map(|cause| serde_yaml::from_str(cause).unwrap()).collect();
+            let action = serde_yaml::from_str(words[1]).unwrap();
             self.proposals.push(Proposal {
-                subject: subject(words[0]),
-                moved_from: None,
-                action: serde_yaml::from_str(words[1]).unwrap(),
-                cause: serde_yaml::from_str(words[2]).unwrap(),
-                drifted: false,
-                attributes: Vec::new(),
-                fingerprint: words[..2].concat(),
+                cause: causes[0],
+                only_drift: causes == [Cause::Drift],
+                causes: Causes::from(causes),
+                covers: words[..2].concat(),
+                ..Proposal::new(subject(words[0]), action, &self.record)
             });
         }
     }
 
     fn decide(&self) -> Decision {
-        let dragged = |held: &Subjects| {
-            let mut all = held.clone();
-            for _ in &self.needs {
-                let waits = |need| all.contains(need) || *need == subject("unread");
-                let more: Vec<_> = self.needs.iter().filter(|it| waits(&it.1)).collect();
-                all.extend(more.into_iter().map(|it| it.0.clone()));
-            }
-            all
-        };
         let Self { spec, max_mode, destroying, .. } = self;
         let mode = spec.mode.unwrap_or_default().min(*max_mode);
         let policy = Policy { spec, mode, max_mode: *max_mode, destroying: *destroying };
-        decide(&self.proposals, &dragged, &policy, &self.record, &self.situation)
+        decide(&self.proposals, self, &policy, &self.record, &self.situation)
+    }
+
+    fn hold_all(&mut self, kind: HoldKind) {
+        for proposal in &mut self.proposals {
+            proposal.hold = Some(Hold { kind, arguments: String::new() });
+        }
     }
 
     /// A word for each change.
@@ -83,7 +81,7 @@ impl Case {
         let waiting = self.decide().waiting;
         let fate = |proposal: &Proposal| match waiting.get(&proposal.subject) {
             None => "go".to_owned(),
-            Some(Wait::Approval(ground)) => format!("{ground:?}"),
+            Some(Wait::Approval(reason)) => format!("{reason:?}"),
             Some(wait) => format!("{wait:?}"),
         };
         self.proposals.iter().map(fate).collect::<Vec<_>>().join(" ")
@@ -91,6 +89,24 @@ impl Case {
 
     fn id(&self) -> String {
         self.decide().approval.unwrap().id
+    }
+}
+
+impl Order for Case {
+    fn blocked_dependents(&self, held: &Subjects) -> Subjects {
+        let mut all = held.clone();
+        for _ in &self.needs {
+            let waits = |need| all.contains(need) || *need == subject("unread");
+            let more: Vec<_> = self.needs.iter().filter(|it| waits(&it.1)).collect();
+            all.extend(more.into_iter().map(|it| it.0.clone()));
+        }
+        all
+    }
+
+    fn prerequisites(&self, wanted: &Subjects) -> Subjects {
+        let blocks =
+            |it: &Subject| !self.blocked_dependents(&[it.clone()].into()).is_disjoint(wanted);
+        select(&self.proposals, |proposal| blocks(&proposal.subject))
     }
 }
 
@@ -184,13 +200,23 @@ fn a_plan_larger_than_max_changes_waits_whole() {
 #[test]
 fn some_situations_need_approval_whatever_the_rules_say() {
     type Arrange = fn(&mut Case);
-    let table: [(Arrange, &str, &str); 5] = [
-        (|case| case.situation.inherited = true, "FirstPlan FirstPlan", "go go"),
-        (|case| (case.situation.inherited, case.record.adopted) = (true, true), "go go", "go go"),
-        (|case| case.record.overwritten = Overwritten::Anything, "Overwritten go", "go go"),
-        (|case| case.situation.many_gone = true, "ManyGone ManyGone", "ManyGone ManyGone"),
+    let table: [(Arrange, &str, &str); 7] = [
+        (|case| case.situation.is_first_plan = true, "FirstPlan FirstPlan", "go go"),
+        (|_| (), "go go", "go go"),
+        (|case| case.hold_all(HoldKind::Overwritten), "Overwritten go", "go go"),
+        (|case| case.hold_all(HoldKind::Forgotten), "Forgotten Forgotten", "Forgotten Forgotten"),
         (
-            |case| case.record.unknown = [instance("a").current()].into(),
+            |case| case.situation.doubt = Some(Doubt::ManyGone),
+            "ManyGone ManyGone",
+            "ManyGone ManyGone",
+        ),
+        (
+            |case| case.situation.doubt = Some(Doubt::NewDestination),
+            "NewDestination NewDestination",
+            "NewDestination NewDestination",
+        ),
+        (
+            |case| case.situation.unknown = [instance("a").current()].into(),
             "OutcomeUnknown go",
             "OutcomeUnknown go",
         ),
@@ -213,7 +239,7 @@ fn after_a_failed_read_only_independent_corrections_go() {
         "",
         "a update drift, b update drift unread, c create config, d update data, e replace drift",
     );
-    case.situation.unread = true;
+    case.situation.has_unread = true;
     assert_eq!(case.fates(), "go Unread Unread Unread Mode");
     assert!(case.decide().approval.is_none());
 }
@@ -252,7 +278,59 @@ fn an_id_stands_for_the_waiting_changes_alone_and_works_once() {
     case.plan("a replace drift");
     case.spec.approve = Some(id.clone());
     assert_eq!(case.fates(), "go");
-    case.record.use_approval();
+    let findings = &Findings { decision: case.decide(), ..Findings::default() };
+    let locked = case.record.clone().after(Transition::AboutToLock { lock: "l", disk: "d" });
+    let apply = Transition::AboutToApply { lock: "l", findings, approved_in_spec: Some(&id) };
+    case.record = locked.unwrap().after(apply).unwrap();
     assert_eq!(case.fates(), "Mode");
     assert_ne!(Case { record: Record::fresh(), ..case }.id(), id);
+}
+
+#[test]
+fn a_change_with_two_causes_takes_the_stricter_rule() {
+    for (fields, expected) in [
+        ("rules: [{cause: drift, then: approve}]", "Rule go"),
+        ("rules: [{cause: config, then: apply}, {cause: drift, then: approve}]", "Rule go"),
+        (
+            "mode: manual, rules: [{cause: config, then: apply}, {cause: data, then: apply}]",
+            "Mode go",
+        ),
+        ("", "go go"),
+    ] {
+        assert_eq!(case(fields, "a update config+drift, b update data").fates(), expected);
+    }
+}
+
+#[test]
+fn drift_waits_for_its_grace_period_unless_it_is_approved() {
+    let mut case = case("", "a update drift, b update drift a, c update config, d replace drift");
+    case.situation.grace = Duration::from_secs(60);
+    for index in [0, 3] {
+        case.proposals[index].drift_since = Some(case.situation.now);
+    }
+    assert_eq!(case.fates(), "Grace Grace go Mode");
+    case.spec.approve = Some(case.id());
+    assert_eq!(case.fates(), "Grace Grace go go");
+    case.situation.now = case.decide().grace_ends.unwrap();
+    assert_eq!(case.fates(), "go go go go");
+}
+
+#[test]
+fn only_new_changes_wait_for_a_dependency() {
+    let mut case = case("", "a update drift, b update config, c update data, d update drift b");
+    case.situation.awaits_dependency = true;
+    assert_eq!(case.fates(), "go Dependency Dependency Dependency");
+}
+
+#[test]
+fn a_begun_replacement_takes_only_what_it_needs_past_the_policy() {
+    let changes = "app create config db, db replace config, other delete config";
+    let mut case = case(&format!("mode: manual, {NIGHTS}"), changes);
+    case.proposals[1].leftover = Some(Leftover::Approved);
+    case.proposals[2].leftover = Some(Leftover::Approved);
+    assert_eq!(case.fates(), "Mode Mode Mode");
+    case.proposals[0].leftover = Some(Leftover::Begun);
+    assert_eq!(case.fates(), "go go Mode");
+    case.situation.unknown = [instance("db").current()].into();
+    assert_eq!(case.fates(), "Tied OutcomeUnknown Mode");
 }

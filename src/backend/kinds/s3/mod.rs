@@ -184,6 +184,10 @@ impl Backend for S3 {
         table.put(&self.digest_id(), "Digest", &hex::encode(Md5::digest(bytes))).await
     }
 
+    fn has_lock(&self) -> bool {
+        self.lock_key.is_some() || self.table.is_some()
+    }
+
     async fn holder(&self) -> Result<Holder> {
         let by_item = match &self.table {
             Some(table) => self.item_holder(table).await?,

@@ -2,58 +2,76 @@
 
 use std::path::{Path, PathBuf};
 
-use super::inputs::Inputs;
-use super::{Cycle, Halt, Step};
+use super::SourceLoader;
 use crate::backend::{Settings, Store, Surroundings};
 use crate::config::BackendSettings;
 use crate::environment::Environment;
 use crate::paths::shortest;
+use crate::reconcile::cycle::{CycleError, OpenState};
 use crate::source::Snapshot;
+use crate::stack::{Mode, origin_digest};
 use crate::value::json::decode_plain;
 use crate::value::{Entries, Value};
 
 /// All that a store is opened from.
 #[derive(PartialEq)]
-pub struct Place {
+pub struct StoreKey {
     settings: Settings,
     workspace: String,
     root: PathBuf,
     env: Environment,
 }
 
-impl Cycle<'_> {
-    /// It is kept for as long as it can be, since it may hold results that could not be saved.
-    pub(super) async fn open_store(
+impl SourceLoader<'_> {
+    pub(super) async fn open_state(
         &mut self,
         block: Option<&BackendSettings>,
-        inputs: &Inputs,
-        snapshot: &Snapshot,
-    ) -> Step<Store> {
-        let place = Place {
-            settings: self.settings(block, snapshot).map_err(Halt::of_plan)?,
+    ) -> Result<OpenState, CycleError> {
+        let files = self.files()?;
+        let root = files.snapshot.root.clone();
+        let key = StoreKey {
+            settings: self.settings(block, &files.snapshot).map_err(CycleError::Settings)?,
             workspace: self.stack.spec.workspace.clone(),
-            root: snapshot.root.clone(),
-            env: inputs.environment(&self.shared.options.env),
+            root: root.clone(),
+            env: files.inputs.environment(&self.shared.options.env),
         };
-        if let Some((_, store)) = self.session.store.as_ref().filter(|(open, _)| *open == place) {
+        let path = key.settings.values.get("path").and_then(Value::as_str);
+        let goes_by_name = (block.is_none() && self.stack.resolved.default_backend.is_some())
+            || path.is_some_and(|path| Path::new(path).starts_with(self.home()));
+        // Any directory of that name makes such a stack, so another is no sign of a loss.
+        let is_named_after_directory = self.stack.spec.source.path.is_some()
+            && root.ends_with(&self.stack.name)
+            && self.mode() == Mode::Auto;
+        Ok(OpenState {
+            store: self.open_store(key).await?,
+            directory: is_named_after_directory.then(|| root.display().to_string()),
+            origin: goes_by_name.then(|| origin_digest(&self.stack.spec)).flatten(),
+        })
+    }
+
+    /// It is kept for as long as it can be, since it may hold results that could not be saved.
+    async fn open_store(&mut self, key: StoreKey) -> Result<Store, CycleError> {
+        if let Some((open, store)) = &self.cache.store
+            && *open == key
+        {
             return Ok(store.clone());
         }
         let journals = self.shared.options.data_dir.join("journals");
-        let own = [snapshot.checkout.clone(), self.home().join("state")];
+        let own = [self.files()?.snapshot.checkout.clone(), self.home().join("state")];
         let confinement = self.stack.resolved.confinement.as_ref();
         // What the operator shares is for reading, and a local state is written.
-        let shared = |it: &crate::reconcile::Confinement| match place.settings.kind.as_str() {
+        let shared = |it: &crate::reconcile::Confinement| match key.settings.kind.as_str() {
             "local" => own.to_vec(),
             _ => [&own[..], &it.readable].concat(),
         };
         let surroundings = Surroundings {
             cluster: self.stack.cluster.clone(),
             confined_to: confinement.map(shared),
-            ..Surroundings::new(place.root.clone(), place.env.clone(), journals)
+            ..Surroundings::new(key.root.clone(), key.env.clone(), journals)
         };
-        let store = Store::open(&place.settings, &place.workspace, &surroundings);
+        let store = Store::open(&key.settings, &key.workspace, &surroundings);
         let store = self.unless_stopped(store).await??;
-        self.session.store = Some((place, store.clone()));
+        self.cache.store = Some((key, store.clone()));
         Ok(store)
     }
 

@@ -24,15 +24,12 @@ pub struct Inputs {
     pub env: Data,
     /// Those of them that come from a Secret.
     pub secret_env: BTreeSet<String>,
-    upstream: UpstreamOutputs,
+    /// Empty until the stacks that this one depends on have been looked at.
+    pub upstream: UpstreamOutputs,
 }
 
 impl Inputs {
-    pub fn gather(
-        stack: &Definition,
-        upstream: UpstreamOutputs,
-        secrets: &Secrets,
-    ) -> Result<Self, String> {
+    pub fn gather(stack: &Definition, secrets: &Secrets) -> Result<Self, String> {
         let (mut env, mut secret_env) = (Data::new(), BTreeSet::new());
         for from in &stack.spec.env_from {
             let data = match &from.file {
@@ -60,7 +57,7 @@ impl Inputs {
         }
         match env.iter().find(|(name, text)| name.contains(['=', '\0']) || text.contains('\0')) {
             Some((name, _)) => Err(format!("envFrom: {name:?} cannot be an environment variable")),
-            None => Ok(Self { env, secret_env, upstream }),
+            None => Ok(Self { env, secret_env, upstream: UpstreamOutputs::new() }),
         }
     }
 

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::Cycle;
-use super::assess::Assessment;
 use crate::engine::{self, Engine, Plan, Schemas, Secrets};
 use crate::reconcile::view::ShownOutputs;
 use crate::reconcile::{ChangeDiff, Diffs, PlanView};
@@ -11,40 +9,35 @@ use crate::render::{
     TextOptions, change_page, drift_page, masked_plan, masked_value, output_page, plan_text,
     redacted_change, value_text,
 };
-use crate::stack::{Output, Outputs, Proposal, Subject};
+use crate::stack::{Findings, Output, Outputs, Proposal, Subject};
 use crate::state::State;
 
-impl Cycle<'_> {
-    pub(super) async fn plan_view(&self, found: &Assessment) -> PlanView {
-        let Assessment { plan, proposals, decision, .. } = found;
-        let Some(loaded) = self.session.loaded.as_ref().filter(|_| !proposals.is_empty()) else {
-            return PlanView::default();
-        };
-        let only = decision.approval.as_ref().map(|approval| {
-            let reads = plan.changes.iter().filter(|it| it.action == engine::Action::Read);
-            let objects = approval.subjects.iter().filter_map(Subject::object);
-            objects.chain(reads.map(|it| &it.address)).cloned().collect::<BTreeSet<_>>()
-        });
-        let schemas = loaded.engine.schemas(Some(plan), &plan.prior).await.unwrap_or_default();
-        let masked = masked_plan(plan, &schemas, loaded.engine.secrets());
-        let changes = proposals.iter().filter_map(|it| masked.change(it.subject.object()?));
-        PlanView {
-            approval_id: decision
-                .approval
-                .as_ref()
-                .filter(|it| !it.granted)
-                .map(|it| it.id.clone()),
-            changes: proposals.iter().map(Proposal::to_change).collect(),
-            text: plan_text(&masked, &schemas, &TextOptions { colour: false, only }),
-            resource_changes: changes.map(redacted_change).collect(),
-            diffs: diffs(found, &masked, &schemas).into(),
-        }
+pub async fn plan_view(plan: &Plan, findings: &Findings, engine: &Engine) -> PlanView {
+    let Findings { proposals, decision, .. } = findings;
+    if proposals.is_empty() {
+        return PlanView::default();
+    }
+    let only = decision.approval.as_ref().map(|approval| {
+        let reads = plan.changes.iter().filter(|it| it.action == engine::Action::Read);
+        let objects = approval.subjects.iter().filter_map(Subject::object);
+        objects.chain(reads.map(|it| &it.address)).cloned().collect::<BTreeSet<_>>()
+    });
+    let schemas = engine.schemas(Some(plan), &plan.prior).await.unwrap_or_default();
+    let masked = masked_plan(plan, &schemas, engine.secrets());
+    let changes = proposals.iter().filter_map(|it| masked.change(it.subject.object()?));
+    let offered = decision.approval.as_ref().filter(|approval| !approval.granted);
+    PlanView {
+        approval_id: offered.map(|approval| approval.id.clone()),
+        changes: proposals.iter().map(Proposal::to_change).collect(),
+        text: plan_text(&masked, &schemas, &TextOptions { colour: false, only }),
+        resource_changes: changes.map(redacted_change).collect(),
+        diffs: diffs(findings, &masked, &schemas).into(),
     }
 }
 
 /// `plan` is the masked copy of the one that was found.
-fn diffs(found: &Assessment, plan: &Plan, schemas: &Schemas) -> Diffs {
-    let Assessment { proposals, decision, .. } = found;
+fn diffs(findings: &Findings, plan: &Plan, schemas: &Schemas) -> Diffs {
+    let Findings { proposals, decision, .. } = findings;
     let diff = |proposal: &Proposal| {
         let page = match &proposal.subject {
             Subject::Object(address) => plan.change(address).map(|it| change_page(it, schemas)),
@@ -53,7 +46,7 @@ fn diffs(found: &Assessment, plan: &Plan, schemas: &Schemas) -> Diffs {
         ChangeDiff {
             change: proposal.to_change(),
             of_object: proposal.subject.object().is_some(),
-            asked: decision.approval.iter().any(|it| it.subjects.contains(&proposal.subject)),
+            asked: decision.asks_for(&proposal.subject),
             page: page.unwrap_or_default(),
         }
     };

@@ -18,7 +18,7 @@ pub(super) struct Spreader {
     next_start: Instant,
 }
 
-pub(super) struct Pace {
+pub(super) struct Schedule {
     epoch: Instant,
     /// Its place, as a part of the interval.
     phase: f64,
@@ -31,7 +31,7 @@ impl Spreader {
         Self { epoch: Instant::now(), added: 0, next_start: Instant::now() }
     }
 
-    pub fn admit(&mut self, interval: Duration) -> Pace {
+    pub fn admit(&mut self, interval: Duration) -> Schedule {
         let (now, phase) = (Instant::now(), (f64::from(self.added) * GOLDEN).fract());
         self.added = self.added.wrapping_add(1);
         let mut due = self.next_start.max(now);
@@ -40,11 +40,11 @@ impl Spreader {
         } else {
             due = now + interval.mul_f64(phase);
         }
-        Pace { epoch: self.epoch, phase, failures: 0, due }
+        Schedule { epoch: self.epoch, phase, failures: 0, due }
     }
 }
 
-impl Pace {
+impl Schedule {
     /// The next cycle is at the stack's place in the interval, or after `sooner`.
     pub fn succeeded(&mut self, interval: Duration, sooner: Option<Duration>) {
         let now = Instant::now();
@@ -74,8 +74,9 @@ mod tests {
     const MINUTE: Duration = Duration::from_secs(60);
 
     /// The most that are due within one second.
-    fn busiest(paces: &[Pace], start: Instant) -> usize {
-        let mut seconds: Vec<_> = paces.iter().map(|pace| (pace.due - start).as_secs()).collect();
+    fn busiest(schedules: &[Schedule], start: Instant) -> usize {
+        let mut seconds: Vec<_> =
+            schedules.iter().map(|schedule| (schedule.due - start).as_secs()).collect();
         seconds.sort();
         seconds.chunk_by(|a, b| a == b).map(<[u64]>::len).max().unwrap()
     }
@@ -83,36 +84,39 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn checks_are_spread_over_the_interval_from_the_start() {
         let (mut spreader, start) = (Spreader::new(), Instant::now());
-        let mut paces: Vec<_> = (0..3000).map(|_| spreader.admit(MINUTE)).collect();
-        assert_eq!(paces[0].due, start);
-        assert!(paces.iter().all(|pace| pace.due < start + MINUTE));
-        assert!(busiest(&paces, start) <= 55);
-        paces.iter_mut().for_each(|pace| pace.succeeded(MINUTE, None));
-        assert!(busiest(&paces, start) <= 55);
+        let mut schedules: Vec<_> = (0..3000).map(|_| spreader.admit(MINUTE)).collect();
+        assert_eq!(schedules[0].due, start);
+        assert!(schedules.iter().all(|schedule| schedule.due < start + MINUTE));
+        assert!(busiest(&schedules, start) <= 55);
+        schedules.iter_mut().for_each(|schedule| schedule.succeeded(MINUTE, None));
+        assert!(busiest(&schedules, start) <= 55);
     }
 
     #[tokio::test(start_paused = true)]
     async fn the_time_that_a_cycle_takes_does_not_stretch_the_interval() {
-        let (mut pace, start) = (Spreader::new().admit(MINUTE), Instant::now());
+        let (mut schedule, start) = (Spreader::new().admit(MINUTE), Instant::now());
         for round in 1..=5 {
-            tokio::time::sleep_until(pace.due + Duration::from_secs(7)).await;
-            pace.succeeded(MINUTE, None);
-            assert_eq!((pace.due - start).as_secs_f64().round(), f64::from(60 * round));
+            tokio::time::sleep_until(schedule.due + Duration::from_secs(7)).await;
+            schedule.succeeded(MINUTE, None);
+            assert_eq!((schedule.due - start).as_secs_f64().round(), f64::from(60 * round));
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn errors_back_off_with_jitter_until_a_success() {
-        let mut pace = Spreader::new().admit(MINUTE);
-        let pause = |pace: &mut Pace| {
-            pace.failed(MINUTE);
-            pace.due - Instant::now()
+        let mut schedule = Spreader::new().admit(MINUTE);
+        let pause = |schedule: &mut Schedule| {
+            schedule.failed(MINUTE);
+            schedule.due - Instant::now()
         };
         for seconds in [5.0, 10.0, 20.0, 40.0, 80.0, 160.0, 300.0, 300.0] {
-            assert!((0.8..=1.2).contains(&(pause(&mut pace).as_secs_f64() / seconds)), "{seconds}");
+            assert!(
+                (0.8..=1.2).contains(&(pause(&mut schedule).as_secs_f64() / seconds)),
+                "{seconds}"
+            );
         }
-        assert!((0..50).map(|_| pause(&mut pace)).collect::<BTreeSet<_>>().len() > 1);
-        pace.succeeded(MINUTE, None);
-        assert!(pause(&mut pace) <= Duration::from_secs(6));
+        assert!((0..50).map(|_| pause(&mut schedule)).collect::<BTreeSet<_>>().len() > 1);
+        schedule.succeeded(MINUTE, None);
+        assert!(pause(&mut schedule) <= Duration::from_secs(6));
     }
 }

@@ -3,17 +3,17 @@
 use jiff::Timestamp;
 
 use crate::address::{InstanceAddress, ObjectAddress};
-use crate::reconcile::Definition;
+use crate::reconcile::{Definition, LeftState};
 use crate::stack::{
-    Action, Cause, Continuity, Decision, Ground, Mode, Platform, Proposal, Reason, SeenState,
-    Subject, Wait,
+    Action, ApprovalReason, Cause, Continuity, Doubt, Findings, Mode, Proposal, Reason, SeenState,
+    Stuck, Wait,
 };
 
 pub const DESTROYED: &str = "all of its resources are destroyed";
-pub const MANY_GONE: &str =
-    "most objects of one provider read as gone, which is also how wrong credentials look";
-pub const RECOVERY_IN_OBSERVE: &str = "an earlier apply has left results or a lock, and observe mode \
-    may not write the state; run the stack in manual mode once to store them";
+pub const INTERRUPTED: &str = "its apply was interrupted; all that was done is saved";
+pub const VERIFYING: &str = "its apply has ended; the next cycle checks the result";
+pub const NO_LOCK: &str =
+    "; the backend has no lock, so someone else's apply cannot be told from drift while it runs";
 
 pub fn changes(count: usize) -> String {
     format!("{count} change{}", if count == 1 { "" } else { "s" })
@@ -33,44 +33,65 @@ fn quoted_name(stack: &Definition) -> impl std::fmt::Display {
 }
 
 pub fn how_to_approve(stack: &Definition, id: &str) -> String {
-    match stack.resolved.platform {
-        Platform::Host => format!("run `undrift approve {} {id}`", quoted_name(stack)),
-        Platform::Kubernetes => format!("set spec.approve to {id}"),
+    if stack.resolved.platform.approves_in_spec() {
+        return format!("set spec.approve to {id}");
+    }
+    format!("run `undrift approve {} {id}`", quoted_name(stack))
+}
+
+pub fn doubt(doubt: Doubt) -> &'static str {
+    match doubt {
+        Doubt::ManyGone => {
+            "most objects of one provider read as gone, which is also how wrong credentials look"
+        }
+        Doubt::NewDestination => {
+            "objects read as gone since their provider's configuration or credentials changed, so \
+             it may be looking in another account or region"
+        }
     }
 }
 
 /// The id that is waited for, if one is, with the message.
-pub fn approval(stack: &Definition, mode: Mode, decision: &Decision) -> Option<(String, String)> {
+pub fn approval(stack: &Definition, mode: Mode, findings: &Findings) -> Option<(String, String)> {
+    let decision = &findings.decision;
     let approval = decision.approval.as_ref().filter(|approval| !approval.granted)?;
-    let grounds = decision.waiting.iter().filter_map(|(subject, wait)| match wait {
-        Wait::Approval(ground) => Some((*ground, subject)),
+    let reasons = decision.waiting.iter().filter_map(|(subject, wait)| match wait {
+        Wait::Approval(reason) => Some((*reason, subject)),
         _ => None,
     });
-    let (ground, subject) = grounds.min()?;
-    let why = match ground {
-        Ground::OutcomeUnknown => {
+    let (reason, subject) = reasons.min()?;
+    let why = match reason {
+        ApprovalReason::OutcomeUnknown => {
             format!("{subject} may exist already, as the outcome of its create is unknown")
         }
-        Ground::ManyGone => MANY_GONE.to_owned(),
-        Ground::FirstPlan => {
+        ApprovalReason::ManyGone => doubt(Doubt::ManyGone).to_owned(),
+        ApprovalReason::NewDestination => doubt(Doubt::NewDestination).to_owned(),
+        ApprovalReason::Forgotten => {
+            format!(
+                "the state went back to an earlier one, so {subject} may exist already; import it if it does"
+            )
+        }
+        ApprovalReason::FirstPlan => {
             "this is the first plan of a stack that has state or a backend block, \
             so it may show old drift or the wrong workspace"
                 .to_owned()
         }
-        Ground::Overwritten => {
+        ApprovalReason::Overwritten => {
             format!("changing {subject} would undo what someone else's apply wrote")
         }
-        Ground::TooMany => {
+        ApprovalReason::TooMany => {
             format!("the plan is larger than maxChanges ({})", stack.spec.max_changes?)
         }
-        Ground::Rule => format!("a rule asks for it for {subject}"),
-        Ground::MaxMode => {
+        ApprovalReason::Rule => format!("a rule asks for it for {subject}"),
+        ApprovalReason::MaxMode => {
             format!("the daemon's --max-mode does not let the change to {subject} go")
         }
-        Ground::Mode if mode == Mode::Safe => {
+        ApprovalReason::Mode if mode == Mode::Safe => {
             format!("safe mode does not replace or delete {subject} unasked")
         }
-        Ground::Mode | Ground::Tied => format!("{mode} mode does not change {subject} unasked"),
+        ApprovalReason::Mode | ApprovalReason::Tied => {
+            format!("{mode} mode does not change {subject} unasked")
+        }
     };
     let (count, how) = (waits(approval.subjects.len()), how_to_approve(stack, &approval.id));
     let message = format!(
@@ -104,6 +125,27 @@ pub fn loss(loss: Continuity, last: &SeenState, now: &SeenState, how: &str) -> S
              push`. To start from nothing, which creates everything again, {how}"
         ),
     }
+}
+
+pub fn renamed(left: &LeftState, now: &SeenState, how: &str) -> String {
+    let LeftState { stack, place, .. } = left;
+    format!(
+        "the stack {stack} has the same source and path, and a state at {place}, but this one has none \
+         at {}. If it was renamed, give it its old name back, or move the state. To start from \
+         nothing, which creates everything again, {how}",
+        now.identity
+    )
+}
+
+pub fn state_written(from: u64, to: u64, went_back: bool) -> String {
+    if went_back {
+        return format!("someone has put back an earlier state (serial {from} to {to})");
+    }
+    format!("someone else has written the state (serial {from} to {to})")
+}
+
+pub fn grace(count: usize, end: Timestamp) -> String {
+    format!("{} for driftGrace to end, at {end:.0}", waits(count))
 }
 
 pub fn observed(proposals: &[Proposal]) -> String {
@@ -142,7 +184,7 @@ pub fn applied(proposal: &Proposal) -> Vec<(Reason, String)> {
     plain.into_iter().chain(corrected).collect()
 }
 
-pub fn stuck(subject: &Subject, action: Action, attributes: &[String]) -> String {
+pub fn stuck(Stuck { subject, action, attributes }: &Stuck) -> String {
     format!(
         "{subject} needs the same {action}{} again and again, and is now retried with growing pauses; \
          stop whatever reverts it, or list the attribute under ignoreDrift",

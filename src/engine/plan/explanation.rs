@@ -1,0 +1,154 @@
+//! What a plan tells a policy beyond its changes: why each is needed, what else it would do, and
+//! where it would be made.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+
+use super::{Action, Change, OutputChange, Planner};
+use crate::address::{ModuleInstance, Name, ObjectAddress, ProviderConfigAddress};
+use crate::engine::graph::{BoundProvisioner, BoundResource};
+use crate::engine::run::{Destination, Digest, Digester, Each, Place};
+use crate::syntax::Expr;
+use crate::value::Value;
+
+#[derive(Clone, Default)]
+pub struct ExplainOptions {
+    /// The top of the stack's source. A data source that names a file below it reads the source.
+    pub source_dir: PathBuf,
+    /// The environment variables that the stack sets itself, and does not merely inherit.
+    pub own_variables: BTreeSet<String>,
+}
+
+/// Empty unless [`PlanOptions::explain`](super::PlanOptions::explain) asks for it.
+#[derive(Clone, Debug, Default)]
+pub struct Explanation {
+    /// One for each effective change.
+    pub objects: HashMap<ObjectAddress, ChangeDetails>,
+    pub outputs: HashMap<Name, ChangeDetails>,
+    /// Of the plugins' configurations. Empty in a check that found nothing.
+    pub destinations: BTreeMap<ProviderConfigAddress, Destination>,
+    /// Whether `plantimestamp()` was called.
+    pub uses_plan_time: bool,
+    /// The providers' configurations that can be used again after the plan has ended.
+    pub(super) provider_configs: HashMap<ProviderConfigAddress, Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ChangeDetails {
+    pub influences: Influences,
+    /// Of the block's arguments as written; none if there is no block.
+    pub arguments: Option<Digest>,
+    /// Of what a create or update does that the planned value does not show: provisioners,
+    /// write-only arguments, and the expressions behind unknown values.
+    pub effects_of_put: Option<Digest>,
+    /// Of the provisioners that a delete runs.
+    pub effects_of_delete: Option<Digest>,
+}
+
+/// What has had a part in a change. Several may have.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Influences {
+    pub drift: bool,
+    /// A data source gave a new answer to the same question.
+    pub outside_data: bool,
+    /// A data source upstream of it reads the stack's source, and gave a new answer.
+    pub source_files: bool,
+    /// The plan that would tell has failed.
+    pub unknown: bool,
+}
+
+impl Planner<'_> {
+    /// All of an explanation but the influences. Every name must have its value by now.
+    pub(super) async fn describe(
+        &self,
+        outputs: &BTreeMap<Name, OutputChange>,
+        options: &ExplainOptions,
+    ) -> Explanation {
+        let mut explanation = self.describe_changes(outputs, options);
+        let found_gone = self.draft().drift.values().any(|drift| drift.after.is_null());
+        if !self.options.check || found_gone || !explanation.objects.is_empty() {
+            explanation.destinations = self.run.destinations(&options.own_variables).await;
+        }
+        explanation.provider_configs = self.run.lasting_provider_configs();
+        explanation.uses_plan_time = self.run.has_used_plan_time();
+        explanation
+    }
+
+    fn describe_changes(
+        &self,
+        outputs: &BTreeMap<Name, OutputChange>,
+        options: &ExplainOptions,
+    ) -> Explanation {
+        let mut explanation = Explanation::default();
+        let environment = self.run.environment_digest(&options.own_variables);
+        let mut digester = Digester::new(&self.run, environment);
+        let draft = self.draft();
+        for (change, _) in draft.changes.values().filter(|(change, _)| change.is_effective()) {
+            let instance = &change.address.instance;
+            let expansion = draft.expansions.get(&instance.resource_address());
+            let each = match expansion.filter(|all| all.contains(&instance.key)) {
+                Some(expansion) => expansion.each(&instance.key),
+                None => Each::of_key(&instance.key),
+            };
+            let place = self.run.place(&instance.module).with_each(each);
+            let details = self.describe_change(change, &place, &mut digester);
+            explanation.objects.insert(change.address.clone(), details);
+        }
+        let root = self.run.place(&ModuleInstance::root());
+        for (name, _) in outputs.iter().filter(|(_, output)| output.action != Action::NoOp) {
+            let declared = self.run.engine.config.root.outputs.get(name);
+            let arguments = declared.map(|output| digester.arguments([&output.value], &root));
+            let details = ChangeDetails { arguments, ..ChangeDetails::default() };
+            explanation.outputs.insert(name.clone(), details);
+        }
+        explanation
+    }
+
+    fn describe_change(
+        &self,
+        change: &Change,
+        place: &Place<'_>,
+        digester: &mut Digester<'_>,
+    ) -> ChangeDetails {
+        let block = change.address.instance.config();
+        let resource = self.run.graph.resources.get(&block);
+        let provisioners = match resource {
+            Some(resource) => Some(&resource.provisioners),
+            None => self.run.graph.removal(&block).map(|removal| &removal.provisioners),
+        };
+        let provisioners = |on_destroy: bool| -> Vec<&BoundProvisioner> {
+            let all = provisioners.into_iter().flatten();
+            all.filter(|provisioner| provisioner.block.on_destroy == on_destroy).collect()
+        };
+        let mut details = ChangeDetails::default();
+        if change.action == Action::Delete || change.action.is_replace() {
+            let place = place.with_self(&change.before);
+            details.effects_of_delete = digester.effects(&provisioners(true), &[], &place);
+        }
+        if let Some(resource) = resource
+            && !change.after.is_null()
+        {
+            let creates = change.action == Action::Create || change.action.is_replace();
+            let on_create = if creates { provisioners(false) } else { Vec::new() };
+            let unplanned = unplanned_arguments(resource, change);
+            details.arguments = Some(digester.arguments(resource.form.expressions(), place));
+            details.effects_of_put =
+                digester.effects(&on_create, &unplanned, &place.with_self(&change.after));
+        }
+        details
+    }
+}
+
+/// The expressions of the arguments whose values the plan does not show in full.
+fn unplanned_arguments<'a>(resource: &'a BoundResource, change: &Change) -> Vec<&'a Expr> {
+    let block = &resource.schema.block;
+    let mut expressions = Vec::new();
+    for (name, written) in resource.form.expressions_by_name() {
+        let unknown = change.after.get(name).is_some_and(|value| !value.is_wholly_known());
+        let write_only = block.attributes.get(name).is_some_and(|attribute| attribute.write_only);
+        if unknown || write_only {
+            expressions.extend(written);
+        }
+    }
+    expressions
+}

@@ -1,0 +1,204 @@
+//! Where a provider configuration makes its changes: its settings, its credentials, and the account
+//! that those lead to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use sha2::{Digest as _, Sha256};
+
+use super::Run;
+use super::digest::{Digest, add_bytes};
+use crate::address::{Mode, ProviderConfigAddress};
+use crate::engine::Node;
+use crate::value::{Path, Value};
+
+const ACCOUNT_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Parts of the names of settings and variables that hold credentials.
+const CREDENTIAL_NAMES: [&str; 10] = [
+    "token",
+    "secret",
+    "password",
+    "credential",
+    "authorization",
+    "access_key",
+    "api_key",
+    "client_key",
+    "client_certificate",
+    "private_key",
+];
+
+/// Each is a digest, and as sensitive as what it is made from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Destination {
+    /// The provider's arguments and environment, less the credentials.
+    pub settings: Digest,
+    /// Credentials that stay the same until someone changes them.
+    pub credentials: Digest,
+    /// Short-lived credentials from a variable or the environment. Those from a data source or an
+    /// ephemeral value may differ in every plan, and are in no digest.
+    pub tokens: Digest,
+    /// The account, if the provider can be asked for it.
+    pub account: Option<Digest>,
+}
+
+pub(super) fn is_token_name(name: &str) -> bool {
+    name.to_lowercase().contains("token")
+}
+
+fn is_credential_name(name: &str) -> bool {
+    let name = name.to_lowercase();
+    CREDENTIAL_NAMES.iter().any(|part| name.contains(part))
+}
+
+/// One argument or environment variable that is set.
+struct Setting {
+    name: String,
+    value: Vec<u8>,
+    is_credential: bool,
+}
+
+impl Run<'_> {
+    /// Of each plugin configuration that this run has used.
+    pub async fn destinations(
+        &self,
+        own_variables: &BTreeSet<String>,
+    ) -> BTreeMap<ProviderConfigAddress, Destination> {
+        let mut destinations = BTreeMap::new();
+        for (address, config) in self.accepted_provider_configs() {
+            if address.provider.is_builtin() {
+                continue;
+            }
+            let mut settings = self.settings_in_block(&address);
+            settings.extend(self.settings_in_environment(&address, own_variables));
+            let account = self.account(&address, &config).await;
+            destinations.insert(address, destination(&settings, account));
+        }
+        destinations
+    }
+
+    fn settings_in_block(&self, address: &ProviderConfigAddress) -> Vec<Setting> {
+        let (Some(Ok(config)), Some(provider)) =
+            (self.written_provider(address), self.graph.providers.get(address))
+        else {
+            return Vec::new();
+        };
+        let mut leaves = Vec::new();
+        let config = provider.schema.block.mark_sensitive(&config);
+        collect_leaves(&Path::default(), &config, false, &mut leaves);
+
+        let node = self.graph.position(&Node::Provider(address.clone()));
+        let mut upstream = node.into_iter().flat_map(|node| self.graph.upstream[node].iter());
+        if upstream.any(|block| block.resource.mode != Mode::Managed) {
+            // Credentials that are issued on demand come with a user and a session of their own.
+            let is_issued = |name: &str| name.contains("user") || name.contains("session");
+            leaves.retain(|setting| !setting.is_credential && !is_issued(&setting.name));
+        }
+        leaves
+    }
+
+    /// All that the stack sets, and what it inherits under the provider's own prefix. The rest of
+    /// the daemon's environment may differ after a restart.
+    fn settings_in_environment(
+        &self,
+        address: &ProviderConfigAddress,
+        own_variables: &BTreeSet<String>,
+    ) -> Vec<Setting> {
+        let own_prefix = format!("{}_", address.provider.name.to_uppercase());
+        let prefixes: &[&str] = match &*address.provider.name {
+            "azurerm" | "azuread" | "azapi" => &["ARM_"],
+            "google" | "google-beta" => &["GOOGLE_", "GCLOUD_", "CLOUDSDK_"],
+            "kubernetes" | "helm" => &["KUBE_"],
+            "postgresql" => &["PG"],
+            _ => &[&own_prefix],
+        };
+        self.variables(own_variables, prefixes)
+    }
+
+    /// Of the variables that the stack gives its provisioners, less the credentials.
+    pub fn environment_digest(&self, own_variables: &BTreeSet<String>) -> Digest {
+        destination(&self.variables(own_variables, &[]), None).settings
+    }
+
+    fn variables(&self, own_variables: &BTreeSet<String>, prefixes: &[&str]) -> Vec<Setting> {
+        let counts = |name: &str| {
+            let is_own = own_variables.contains(name) && !name.starts_with("TF_");
+            is_own || prefixes.iter().any(|prefix| name.starts_with(prefix))
+        };
+        let variables = self.engine.env.iter().filter(|(name, _)| counts(name));
+        let setting = |(name, value): (&str, &str)| Setting {
+            name: name.to_owned(),
+            value: value.into(),
+            // Tools that export a session's credentials export its end with them.
+            is_credential: is_credential_name(name) || name.contains("EXPIR"),
+        };
+        variables.map(setting).collect()
+    }
+
+    /// Asks the AWS provider, unless it is told to leave the token service alone.
+    async fn account(&self, address: &ProviderConfigAddress, config: &Value) -> Option<Digest> {
+        let is_set = |name| config.get(name).and_then(Value::as_bool) == Some(true);
+        if &*address.provider.name != "aws"
+            || is_set("skip_requesting_account_id")
+            || is_set("skip_credentials_validation")
+        {
+            return None;
+        }
+        let ask = async {
+            let schemas = self.schema(&address.provider).await.ok()?;
+            let schema = schemas.resource(Mode::Data, "aws_caller_identity").ok()?;
+            let provider = self.lease(address).await.ok()?;
+            let question = schema.block.empty_value();
+            let (answer, _) = provider.read_data(&schema, &question, None).await.ok()?;
+            Some(Sha256::digest(answer.get("account_id")?.as_str()?).into())
+        };
+        tokio::time::timeout(ACCOUNT_TIMEOUT, ask).await.ok()?
+    }
+}
+
+fn collect_leaves(path: &Path, value: &Value, is_secret: bool, leaves: &mut Vec<Setting>) {
+    if value.is_null() || value.marks().ephemeral {
+        return;
+    }
+    let is_secret = is_secret || value.marks().sensitive;
+    if let Some(entries) = value.entries() {
+        for (name, part) in entries {
+            let step = crate::value::PathStep::Attribute(name.clone());
+            collect_leaves(&path.join(step), part, is_secret, leaves);
+        }
+    } else if let Some(items) = value.items() {
+        for item in items {
+            collect_leaves(path, item, is_secret, leaves);
+        }
+    } else {
+        let name = path.to_string();
+        let is_credential = is_credential_name(&name) || (is_secret && !names_a_place(&name));
+        let value = serde_json::to_vec(&value.unmarked()).unwrap_or_default();
+        leaves.push(Setting { name, value, is_credential });
+    }
+}
+
+/// Such a setting says where changes go, even if its value comes from a sensitive variable.
+fn names_a_place(name: &str) -> bool {
+    let parts = ["role", "region", "host", "endpoint", "url", "account", "project", "subscription"];
+    parts.iter().any(|part| name.contains(part))
+}
+
+/// Credentials that come with a token are as short-lived as it is.
+fn destination(settings: &[Setting], account: Option<Digest>) -> Destination {
+    let has_token = settings.iter().any(|setting| is_token_name(&setting.name));
+    let digest = |counts: &dyn Fn(&Setting) -> bool| {
+        let mut hash = Sha256::new();
+        for setting in settings.iter().filter(|setting| counts(setting)) {
+            add_bytes(setting.name.as_bytes(), &mut hash);
+            add_bytes(&setting.value, &mut hash);
+        }
+        hash.finalize().into()
+    };
+    Destination {
+        settings: digest(&|setting| !setting.is_credential),
+        credentials: digest(&|setting| setting.is_credential && !has_token),
+        tokens: digest(&|setting| setting.is_credential && has_token),
+        account,
+    }
+}

@@ -1,0 +1,286 @@
+//! Digests of expressions as their author meant them.
+//!
+//! A digest changes with an edit of the expression, or of a variable, local or file behind it. It
+//! does not change with what may differ in every plan: data sources' answers, ephemeral values,
+//! tokens and the clock. An expression that is free of those counts by its value. Any other counts
+//! by its text, and by the digests of its parts and of what it refers to.
+
+use std::collections::HashMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use sha2::{Digest as _, Sha256};
+
+use super::destination::is_token_name;
+use super::{Place, Run};
+use crate::address::{ConfigResource, Mode, ModuleInstance, ModulePath};
+use crate::config::{Reference, Repetition};
+use crate::engine::graph::BoundProvisioner;
+use crate::eval::{Host, evaluate};
+use crate::limits;
+use crate::syntax::{Expr, ExprKind, with_room};
+use crate::value::Value;
+
+/// Not keyed, so it is as sensitive as the values behind it.
+pub type Digest = [u8; 32];
+
+const SCRIPT_EXTENSIONS: [&str; 7] = ["sh", "bash", "py", "rb", "js", "pl", "ps1"];
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Purpose {
+    Argument,
+    /// The scripts that a command names count too.
+    Command,
+}
+
+pub struct Digester<'a> {
+    run: &'a Run<'a>,
+    /// Of the environment that provisioners run in.
+    environment: Digest,
+    volatile: HashMap<(ModulePath, Reference), bool>,
+    digests: HashMap<(ModuleInstance, Reference, Purpose), Digest>,
+}
+
+impl<'a> Digester<'a> {
+    pub fn new(run: &'a Run<'a>, environment: Digest) -> Self {
+        Self { run, environment, volatile: HashMap::new(), digests: HashMap::new() }
+    }
+
+    pub fn arguments<'e>(
+        &mut self,
+        expressions: impl IntoIterator<Item = &'e Expr>,
+        place: &Place<'_>,
+    ) -> Digest {
+        let mut hash = Sha256::new();
+        for expr in expressions {
+            self.add(expr, place, Purpose::Argument, &mut hash);
+        }
+        hash.finalize().into()
+    }
+
+    /// None if there is neither a provisioner nor an argument.
+    pub fn effects(
+        &mut self,
+        provisioners: &[&BoundProvisioner],
+        arguments: &[&Expr],
+        place: &Place<'_>,
+    ) -> Option<Digest> {
+        if provisioners.is_empty() && arguments.is_empty() {
+            return None;
+        }
+        let mut hash = Sha256::new_with_prefix(self.arguments(arguments.iter().copied(), place));
+        for provisioner in provisioners {
+            hash.update(self.environment);
+            hash.update([u8::from(provisioner.block.continue_on_failure)]);
+            for (name, expressions) in provisioner.form.expressions_by_name() {
+                add_bytes(name.as_bytes(), &mut hash);
+                for expr in expressions {
+                    self.add(expr, place, Purpose::Command, &mut hash);
+                }
+            }
+        }
+        Some(hash.finalize().into())
+    }
+
+    fn add(&mut self, expr: &Expr, place: &Place<'_>, purpose: Purpose, hash: &mut Sha256) {
+        if let Some(value) = self.lasting_value(expr, place) {
+            add_bytes(&serde_json::to_vec(&value.unmarked_deep()).unwrap_or_default(), hash);
+            if purpose == Purpose::Command {
+                value.any(&mut |part| {
+                    self.add_scripts(part.as_str().unwrap_or_default(), place, hash);
+                    false
+                });
+            }
+            return;
+        }
+        add_bytes(expr.span.text().as_bytes(), hash);
+        match &expr.kind {
+            ExprKind::Template(_) if purpose == Purpose::Command => {
+                self.add_scripts(expr.span.text(), place, hash);
+            }
+            ExprKind::Call { name, arguments, .. } if &**name == "templatefile" => {
+                let path = arguments.first().and_then(|path| self.lasting_value(path, place));
+                if let Some(path) = path.as_ref().and_then(Value::as_str) {
+                    self.add_file(Path::new(path), hash);
+                }
+            }
+            _ => {}
+        }
+        if let Some(reference) = reference_of(expr) {
+            hash.update(with_room(|| self.of_reference(reference, &place.module, purpose)));
+        }
+        for part in expr.parts() {
+            with_room(|| self.add(part, place, purpose, hash));
+        }
+    }
+
+    /// The expression's value, if it is known and the next plan would give the same.
+    fn lasting_value(&mut self, expr: &Expr, place: &Place<'_>) -> Option<Value> {
+        if self.is_volatile(expr, &place.module.path()) {
+            return None;
+        }
+        let value = evaluate(expr, place).ok()?;
+        // A whole object has attributes that move by themselves, such as a time of last use.
+        let is_object = matches!(reference_of(expr), Some(Reference::Resource(_)))
+            && value.entries().is_some_and(|attributes| attributes.contains_key("id"));
+        let lasts = value.is_wholly_known() && !value.marks_deep().ephemeral && !is_object;
+        lasts.then_some(value)
+    }
+
+    fn of_reference(
+        &mut self,
+        name: Reference,
+        module: &ModuleInstance,
+        purpose: Purpose,
+    ) -> Digest {
+        let key = (module.clone(), name, purpose);
+        if let Some(digest) = self.digests.get(&key) {
+            return *digest;
+        }
+        // Ends the descent, should a definition lead back to itself.
+        self.digests.insert(key.clone(), Digest::default());
+        let mut hash = Sha256::new();
+        let (defining_module, expressions) = definitions(self.run, &key.1, &module.path());
+        for place in self.places(&key.1, module, &defining_module) {
+            for expr in &expressions {
+                self.add(expr, &place, purpose, &mut hash);
+            }
+        }
+        let digest = hash.finalize().into();
+        self.digests.insert(key, digest);
+        digest
+    }
+
+    /// Where the definitions of a name that is used in `module` are evaluated.
+    fn places(
+        &self,
+        name: &Reference,
+        module: &ModuleInstance,
+        defining_module: &ModulePath,
+    ) -> Vec<Place<'a>> {
+        let run = self.run;
+        match (name, module.split_last()) {
+            (Reference::Variable(_), Some((parent, step))) => {
+                let each = run.each_of_call(&parent, &step.name, &step.key);
+                vec![run.place(&parent).with_each(each)]
+            }
+            (Reference::Module { .. }, _) => {
+                let is_child = |it: &&ModuleInstance| {
+                    it.split_last().is_some_and(|(parent, _)| parent == *module)
+                };
+                let instances = run.module_instances(defining_module);
+                instances.iter().filter(is_child).map(|child| run.place(child)).collect()
+            }
+            _ => vec![run.place(module)],
+        }
+    }
+
+    fn is_volatile(&mut self, expr: &Expr, module: &ModulePath) -> bool {
+        if matches!(&expr.kind, ExprKind::Call { name, .. } if &**name == "plantimestamp") {
+            return true;
+        }
+        with_room(|| {
+            reference_of(expr).is_some_and(|name| self.is_volatile_name(name, module))
+                || expr.parts().into_iter().any(|part| self.is_volatile(part, module))
+        })
+    }
+
+    fn is_volatile_name(&mut self, name: Reference, module: &ModulePath) -> bool {
+        match &name {
+            Reference::Resource(resource) => return resource.mode != Mode::Managed,
+            Reference::Variable(name) if module.is_root() => return is_token_name(name),
+            _ => {}
+        }
+        let key = (module.clone(), name);
+        if let Some(volatile) = self.volatile.get(&key) {
+            return *volatile;
+        }
+        self.volatile.insert(key.clone(), false);
+        let (defining_module, expressions) = definitions(self.run, &key.1, module);
+        let volatile = expressions.into_iter().any(|expr| self.is_volatile(expr, &defining_module));
+        self.volatile.insert(key, volatile);
+        volatile
+    }
+
+    /// Adds the content of each script that a word of `command` names. Other files are left out,
+    /// since a command may well name those to write them.
+    fn add_scripts(&self, command: &str, place: &Place<'_>, hash: &mut Sha256) {
+        let module_dir = Path::new(place.config().map_or(".", |module| &module.dir));
+        let is_separator = |c: char| c.is_whitespace() || "\"'`;&|()<>={}".contains(c);
+        for word in command.split(is_separator).filter(|word| word.contains('.')) {
+            // In the text of a template, this is what follows `${path.module}`.
+            let in_module = module_dir.join(word.trim_start_matches('/'));
+            for path in [Path::new(word), &in_module] {
+                if is_script(&self.run.root().join(path)) {
+                    self.add_file(path, hash);
+                }
+            }
+        }
+    }
+
+    fn add_file(&self, path: &Path, hash: &mut Sha256) {
+        let Ok(path) = self.run.open(path) else { return };
+        if path.metadata().is_ok_and(|it| it.is_file() && it.len() <= limits::FILE_BYTES) {
+            add_bytes(&std::fs::read(path).unwrap_or_default(), hash);
+        }
+    }
+}
+
+fn reference_of(expr: &Expr) -> Option<Reference> {
+    let ExprKind::Traversal(traversal) = &expr.kind else { return None };
+    Reference::parse(traversal, &expr.span).ok().map(|(reference, _)| reference)
+}
+
+/// The expressions that give a name of `module` its value, and the module that they are in.
+fn definitions<'r>(
+    run: &Run<'r>,
+    name: &Reference,
+    module: &ModulePath,
+) -> (ModulePath, Vec<&'r Expr>) {
+    let modules = &run.engine.config.modules;
+    match name {
+        Reference::Local(name) => {
+            let local = modules.get(module).and_then(|module| module.locals.get(name));
+            (module.clone(), local.map(|expr| &**expr).into_iter().collect())
+        }
+        Reference::Variable(name) => {
+            let Some((parent, call)) = module.split_last() else {
+                return (module.clone(), Vec::new());
+            };
+            let call = modules.get(&parent).and_then(|caller| caller.calls.get(call));
+            let mut expressions: Vec<_> =
+                call.and_then(|call| call.arguments.get(name)).into_iter().collect();
+            if let Some(Repetition::ForEach(collection)) = call.map(|call| &call.repetition)
+                && expressions.iter().any(|expr| expr.span.text().contains("each.value"))
+            {
+                expressions.push(collection);
+            }
+            (parent, expressions)
+        }
+        Reference::Module { call, output } => {
+            let child = module.child(call);
+            let outputs = modules.get(&child).into_iter().flat_map(|child| &child.outputs);
+            let named = outputs.filter(|(name, _)| output.as_ref().is_none_or(|it| it == *name));
+            let expressions = named.map(|(_, output)| &output.value).collect();
+            (child, expressions)
+        }
+        Reference::Resource(resource) if resource.mode != Mode::Managed => {
+            let block = ConfigResource { module: module.clone(), resource: resource.clone() };
+            let block = run.graph.resources.get(&block);
+            (module.clone(), block.map(|block| block.form.expressions()).unwrap_or_default())
+        }
+        _ => (module.clone(), Vec::new()),
+    }
+}
+
+fn is_script(path: &Path) -> bool {
+    let Ok(metadata) = path.metadata() else { return false };
+    let extension = path.extension().and_then(|it| it.to_str()).unwrap_or_default();
+    SCRIPT_EXTENSIONS.contains(&extension) || metadata.permissions().mode() & 0o100 != 0
+}
+
+/// With their length, so that two parts cannot pass for one.
+pub(super) fn add_bytes(bytes: &[u8], hash: &mut Sha256) {
+    hash.update(bytes.len().to_le_bytes());
+    hash.update(bytes);
+}

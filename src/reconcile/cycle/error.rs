@@ -1,0 +1,105 @@
+//! Why a cycle ends without a verdict on the resources.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::backend::BackendError;
+use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::reconcile::records::RecordFailure;
+use crate::reconcile::report::{Ending, Scrubber};
+use crate::source::{SourceError, Unsettled};
+use crate::stack::{Reason, Refused, SpecError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum CycleError {
+    #[error("the stack is suspended")]
+    Suspended,
+    #[error("the cycle was interrupted")]
+    Interrupted,
+
+    #[error(transparent)]
+    InvalidSpec(#[from] SpecError),
+    /// A Secret, a file of `envFrom` or a variable cannot be used.
+    #[error("{0}")]
+    Inputs(String),
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    #[error("a cycle of dependencies: {}", .0.join(" -> "))]
+    DependencyCycle(Vec<String>),
+    /// From loading or planning the configuration.
+    #[error("{0}")]
+    Configuration(Diagnostics),
+    /// The backend's settings or `ignoreDrift` do not fit the configuration.
+    #[error("{0}")]
+    Settings(String),
+    #[error("{field}cannot {verb} {}: {cause}", path.display())]
+    File { field: &'static str, verb: &'static str, path: PathBuf, cause: io::Error },
+    #[error("outputsTo: {} holds a state", .0.display())]
+    OutputsOverState(PathBuf),
+    #[error(transparent)]
+    Record(#[from] RecordFailure),
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+    #[error("the stack {other} has the same state ({identity}); give each its own")]
+    SharedState { other: String, identity: String },
+    #[error(
+        "an earlier apply has left results or a lock, and observe mode may not write the state; \
+         run the stack in manual mode once to store them"
+    )]
+    RecoveryInObserve,
+    /// The panic's own words are left out, since they could quote a value.
+    #[error("an internal error ended the cycle; please report it, with the daemon's log")]
+    Internal,
+
+    /// The state is not the one that was known. Approving the id accepts it.
+    #[error("{message}")]
+    StateLost { message: String, id: String },
+    /// It waits for another stack.
+    #[error("{0}")]
+    Blocked(String),
+    #[error("the state has changed since it was read")]
+    StateMoved,
+    #[error("confirming that what was found is not someone's run in progress")]
+    Unconfirmed,
+    #[error("nothing is destroyed yet, since {0}")]
+    FilesUnsettled(Unsettled),
+    #[error("envFrom: {0}")]
+    EnvFileUnsettled(Unsettled),
+}
+
+impl CycleError {
+    pub fn into_ending(self, scrubber: &Scrubber) -> Ending {
+        let reason = match self {
+            Self::Suspended | Self::Record(RecordFailure::Refused(Refused::Suspended)) => {
+                return Ending::Suspended;
+            }
+            Self::Interrupted | Self::Record(RecordFailure::Refused(_)) => {
+                return Ending::Interrupted;
+            }
+            Self::StateLost { message, id } => return Ending::StateLost { message, id },
+            Self::Blocked(message) => return Ending::Blocked(message),
+            Self::Backend(BackendError::Locked(holder)) => return Ending::Locked(holder),
+            Self::StateMoved => return Ending::StateKeepsMoving,
+            Self::Unconfirmed | Self::FilesUnsettled(_) | Self::EnvFileUnsettled(_) => {
+                return Ending::Unsure(self.to_string());
+            }
+            Self::Configuration(errors) => {
+                return Ending::Failed(Reason::PlanFailed, scrubber.failure(&errors));
+            }
+            Self::InvalidSpec(_) | Self::Inputs(_) | Self::Source(_) => Reason::SourceFailed,
+            Self::Backend(BackendError::Unsaved { .. } | BackendError::Diverged { .. }) => {
+                Reason::ApplyFailed
+            }
+            Self::DependencyCycle(_)
+            | Self::Settings(_)
+            | Self::File { .. }
+            | Self::OutputsOverState(_)
+            | Self::Record(_)
+            | Self::Backend(_)
+            | Self::SharedState { .. }
+            | Self::RecoveryInObserve
+            | Self::Internal => Reason::PlanFailed,
+        };
+        Ending::Failed(reason, scrubber.failure(&Diagnostic::error(self).into()))
+    }
+}

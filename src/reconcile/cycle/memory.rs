@@ -1,0 +1,93 @@
+//! What one cycle leaves in memory for the next. All of it can be lost.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use crate::address::{InstanceAddress, Mode};
+use crate::diagnostic::Diagnostics;
+use crate::engine::Engine;
+use crate::reconcile::report::{ApplyReport, gist};
+use crate::stack::Convergence;
+use crate::state::State;
+
+/// Some changes show only in planning, such as a certificate near its end.
+const FULL_PLAN_EVERY: Duration = Duration::from_secs(10 * 60);
+const MOST_WARNINGS: usize = 100;
+
+#[derive(Default)]
+pub struct Memory {
+    /// As last seen, to tell what someone else has changed in it.
+    state: Option<(State, Arc<[String]>)>,
+    /// The engine that made the last full plan, and when.
+    full_plan: Option<(Weak<Engine>, Instant)>,
+    /// The digest of a state that this stack has stored, and could not note in its record.
+    pub(super) unrecorded_write: Option<String>,
+    /// What the last cycle found, where the backend cannot say whether it was locked.
+    pub(super) last_suspicion: Option<String>,
+    pub(super) convergence: Convergence,
+    warnings: BTreeSet<String>,
+}
+
+pub(super) fn managed_instances(state: &State) -> impl Iterator<Item = InstanceAddress> {
+    let resources = state.resources.iter().filter(|(at, _)| at.resource.mode == Mode::Managed);
+    resources.flat_map(|(at, stored)| stored.instances.keys().map(|key| at.instance(key.clone())))
+}
+
+impl Memory {
+    pub(super) fn state(&self) -> Option<&State> {
+        self.state.as_ref().map(|(state, _)| state)
+    }
+
+    /// Gives the addresses of its managed instances.
+    pub(super) fn remember_state(&mut self, state: &State) -> Arc<[String]> {
+        if let Some((known, addresses)) = &self.state
+            && known == state
+        {
+            return addresses.clone();
+        }
+        let addresses: Arc<[String]> = managed_instances(state).map(|it| it.to_string()).collect();
+        self.state = Some((state.clone(), addresses.clone()));
+        addresses
+    }
+
+    /// Whether to leave a full plan to the next cycle would be too late.
+    pub(super) fn is_full_plan_due(&self, interval: Duration) -> bool {
+        self.full_plan.as_ref().is_none_or(|(_, last)| last.elapsed() + interval > FULL_PLAN_EVERY)
+    }
+
+    pub(super) fn has_full_plan_of(&self, engine: &Arc<Engine>) -> bool {
+        self.full_plan.as_ref().is_some_and(|(it, _)| it.as_ptr() == Arc::as_ptr(engine))
+    }
+
+    pub(super) fn note_full_plan(&mut self, engine: &Arc<Engine>, started: Instant) {
+        self.full_plan = Some((Arc::downgrade(engine), started));
+    }
+
+    pub(super) fn forget_full_plan(&mut self) {
+        self.full_plan = None;
+    }
+
+    pub(super) fn note_apply(&mut self, apply: &ApplyReport, interval: Duration, now: Timestamp) {
+        for proposal in apply.completed() {
+            self.convergence.applied(proposal, interval, now);
+        }
+        self.log_warnings(&apply.warnings);
+        if apply.failure.is_some() {
+            self.forget_full_plan();
+        }
+    }
+
+    /// A configuration's warnings are logged once, and only so many. The engine has scrubbed them.
+    pub(super) fn log_warnings(&mut self, diagnostics: &Diagnostics) {
+        for warning in diagnostics.iter().filter(|it| !it.is_error()) {
+            let text = warning.to_string();
+            if self.warnings.len() < MOST_WARNINGS && self.warnings.insert(gist(&text)) {
+                tracing::warn!("{text}");
+            }
+        }
+    }
+}

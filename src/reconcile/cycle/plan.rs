@@ -1,0 +1,287 @@
+//! Makes a plan, and puts it to the policy.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::load::{LoadedStack, blame_dependency};
+use super::state::{await_agreement, recheck, version};
+use super::{Context, CycleError, Loader, Memory};
+use crate::address::InstanceAddress;
+use crate::engine::{Action as EngineAction, Control, Plan, PlanMode, PlanOptions};
+use crate::reconcile::report::ApplyReport;
+use crate::source::Stake;
+use crate::stack::{
+    Action, Circumstances, Findings, Proposal, Revision, Subject, Subjects, assess, to_hold,
+};
+use crate::state::State;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum PlanPhase<'a> {
+    /// Without the lock; only a check, unless a full plan is due.
+    Unlocked,
+    Locked,
+    /// After an apply of these.
+    Verify(&'a Subjects),
+}
+
+pub struct Planned {
+    pub plan: Plan,
+    pub findings: Arc<Findings>,
+    /// False if the backend cannot say whether what was found is someone's run in progress.
+    pub is_reliable: bool,
+}
+
+/// The plan that a cycle begins with. What it finds counts only if nobody else's run was under way.
+pub async fn check(
+    context: &Context<'_>,
+    loader: &mut dyn Loader,
+    stack: &LoadedStack,
+    state: &State,
+    memory: &mut Memory,
+) -> Result<Planned, CycleError> {
+    let store = &stack.state.store;
+    let mut planned = match plan(context, loader, stack, state, PlanPhase::Unlocked, memory).await {
+        Err(error @ CycleError::Configuration(_)) => {
+            // Someone's apply in progress can make a plan fail too.
+            recheck(context, store, state).await?;
+            return Err(blame_dependency(error, stack.dependency_wait.as_deref()));
+        }
+        planned => planned?,
+    };
+    if !planned.findings.proposals.is_empty() && !recheck(context, store, state).await? {
+        if planned.findings.calls_for_apply() {
+            // The plan under the lock will tell.
+            planned.is_reliable = false;
+        } else {
+            await_agreement(context, outline(&planned.plan, &planned.findings), memory)?;
+        }
+    }
+    memory.convergence.found(&planned.findings);
+    Ok(planned)
+}
+
+/// The plan that follows an apply, which tells what remains.
+pub async fn verify(
+    context: &Context<'_>,
+    loader: &mut dyn Loader,
+    stack: &LoadedStack,
+    state: &State,
+    apply: &ApplyReport,
+    memory: &mut Memory,
+) -> Result<Planned, CycleError> {
+    let phase = PlanPhase::Verify(&apply.applied.completed);
+    let planned = plan(context, loader, stack, state, phase, memory).await?;
+    if !planned.findings.proposals.is_empty() && apply.failure.is_none() {
+        recheck(context, &stack.state.store, state).await?;
+    }
+    Ok(planned)
+}
+
+pub async fn plan(
+    context: &Context<'_>,
+    loader: &mut dyn Loader,
+    stack: &LoadedStack,
+    state: &State,
+    phase: PlanPhase<'_>,
+    memory: &mut Memory,
+) -> Result<Planned, CycleError> {
+    let is_full = match phase {
+        PlanPhase::Unlocked => !memory.has_full_plan_of(&stack.engine),
+        PlanPhase::Locked => true,
+        PlanPhase::Verify(_) => false,
+    };
+    let options = plan_options(context, stack, phase, is_full);
+    let started = Instant::now();
+    let plan = run_engine(context, stack, state, &options).await;
+    if is_full && phase == PlanPhase::Unlocked {
+        memory.forget_full_plan();
+        if let Ok(plan) = &plan {
+            memory.note_full_plan(&stack.engine, started);
+            memory.log_warnings(&plan.diagnostics);
+        }
+    }
+    let plan = plan?;
+    let revision = loader.revision(&plan.files_read).await?;
+    let judge = Judge { context, stack, revision, memory };
+    let findings = judge.decide(&plan, &Subjects::new()).await?;
+    let (plan, findings) = match offered_plan_time(context, &findings).await? {
+        Some(time) => Box::pin(judge.keep_offer(plan, findings, time, &options)).await?,
+        None => (plan, findings),
+    };
+    Ok(Planned { plan, findings: Arc::new(findings), is_reliable: true })
+}
+
+async fn run_engine(
+    context: &Context<'_>,
+    stack: &LoadedStack,
+    state: &State,
+    options: &PlanOptions,
+) -> Result<Plan, CycleError> {
+    // Reads are not worth a grace period.
+    let stop = context.control.stop.child_token();
+    let control = Control { abort: stop.clone(), stop, ..context.control.clone() };
+    let planned = Box::pin(stack.engine.plan(state, options, &control)).await;
+    context.check_running()?;
+    let plan = planned.map_err(CycleError::Configuration)?;
+    for rule in &context.stack.spec.ignore_drift {
+        rule.check(&plan).map_err(CycleError::Settings)?;
+    }
+    Ok(plan)
+}
+
+fn plan_options(
+    context: &Context<'_>,
+    stack: &LoadedStack,
+    phase: PlanPhase<'_>,
+    is_full: bool,
+) -> PlanOptions {
+    let rules = context.stack.spec.ignore_drift.clone();
+    let ignore = move |address: &InstanceAddress| {
+        let rules = rules.iter().filter(|rule| rule.pattern.matches(address));
+        rules.flat_map(|rule| &rule.attributes).map(|path| path.0.clone()).collect()
+    };
+    let patterns = context.stack.spec.skip_check.clone();
+    let just_changed = match phase {
+        PlanPhase::Verify(changed) => changed.clone(),
+        _ => Subjects::new(),
+    };
+    let skip_check = move |address: &InstanceAddress| {
+        patterns.iter().any(|pattern| pattern.matches(address))
+            && !just_changed.contains(&Subject::Object(address.current()))
+    };
+    PlanOptions {
+        mode: if context.policy.destroying { PlanMode::Destroy } else { PlanMode::Normal },
+        ignore: Some(Arc::new(ignore)),
+        tolerate_failed_reads: true,
+        memo: stack.memo.clone(),
+        check: !is_full,
+        skip_check: Some(Arc::new(skip_check)),
+        explain: Some(stack.explain.clone()),
+        time: Some(context.now()),
+        ..PlanOptions::default()
+    }
+}
+
+/// The time of the plan that the id on offer was made for, if the clock may be all that has given
+/// these findings another id.
+async fn offered_plan_time(
+    context: &Context<'_>,
+    findings: &Findings,
+) -> Result<Option<Timestamp>, CycleError> {
+    let (Some(approval), Some(_)) = (&findings.decision.approval, findings.plan_time) else {
+        return Ok(None);
+    };
+    let record = context.record.get().await?;
+    if record.approval_id() == Some(&approval.id) {
+        return Ok(None);
+    }
+    Ok(record.approval_plan_time())
+}
+
+/// Puts the plans of one revision to the policy.
+struct Judge<'a> {
+    context: &'a Context<'a>,
+    stack: &'a LoadedStack,
+    revision: Revision,
+    memory: &'a Memory,
+}
+
+impl Judge<'_> {
+    async fn decide(&self, plan: &Plan, outdated: &Subjects) -> Result<Findings, CycleError> {
+        let Self { context, stack, .. } = self;
+        let store = &stack.state.store;
+        let creates = |action: EngineAction| action == EngineAction::Create || action.is_replace();
+        let mut unsettled_creates = Vec::new();
+        if plan.changes.iter().any(|change| creates(change.action)) {
+            unsettled_creates = store.unknown_outcomes().await?;
+        }
+        let circumstances = Circumstances {
+            now: context.now(),
+            inherited: !plan.stored.resources.is_empty()
+                || stack.engine.config().backend.is_some()
+                || stack.has_other_workspace,
+            has_lock: store.has_lock(),
+            awaits_dependency: stack.dependency_wait.is_some(),
+            unsettled_creates: &unsettled_creates,
+            convergence: &self.memory.convergence,
+            outdated,
+        };
+        let record = context.record.get().await?;
+        Ok(assess(plan, self.revision.clone(), &record, &context.policy, &circumstances))
+    }
+
+    /// Keeps an approval id valid for changes that use `plantimestamp()`, by planning them for the
+    /// `time` at which it was offered. What is shown is then what is applied. Every other change
+    /// stays on the present time.
+    async fn keep_offer(
+        &self,
+        mut plan: Plan,
+        findings: Findings,
+        time: Timestamp,
+        options: &PlanOptions,
+    ) -> Result<(Plan, Findings), CycleError> {
+        let options = PlanOptions { time: Some(time), ..options.clone() };
+        let earlier_plan = match run_engine(self.context, self.stack, &plan.stored, &options).await
+        {
+            Err(CycleError::Configuration(_)) => return Ok((plan, findings)),
+            earlier_plan => earlier_plan?,
+        };
+        let earlier = self.decide(&earlier_plan, &Subjects::new()).await?;
+        let record = self.context.record.get().await?;
+        let Some(approval) = &earlier.decision.approval else { return Ok((plan, findings)) };
+        if record.approval_id() != Some(&approval.id) || asked_for(&earlier) != asked_for(&findings)
+        {
+            return Ok((plan, findings));
+        }
+        if approval.granted {
+            let outdated = changes_only_in(&earlier, &findings);
+            let earlier = self.decide(&earlier_plan, &outdated).await?;
+            if earlier.decision.used_approval().is_some() {
+                return Ok((earlier_plan, earlier));
+            }
+        }
+        plan.copy_from(&earlier_plan, &to_hold(&approval.subjects));
+        let findings = self.decide(&plan, &Subjects::new()).await?;
+        Ok((plan, findings))
+    }
+}
+
+fn asked_for(findings: &Findings) -> Vec<(&Subject, Action)> {
+    let asked = findings.proposals.iter().filter(|it| findings.decision.asks_for(&it.subject));
+    asked.map(|proposal| (&proposal.subject, proposal.action)).collect()
+}
+
+fn changes_only_in(findings: &Findings, other: &Findings) -> Subjects {
+    let others: BTreeMap<_, _> =
+        other.proposals.iter().map(|it| (&it.subject, &it.covers)).collect();
+    let own = findings.proposals.iter().filter(|it| others.get(&it.subject) != Some(&&it.covers));
+    own.map(|proposal| proposal.subject.clone()).collect()
+}
+
+/// Equal for two plans that make the same kinds of change to the same state.
+pub fn outline(plan: &Plan, findings: &Findings) -> String {
+    let mut hasher = DefaultHasher::new();
+    version(&plan.stored).hash(&mut hasher);
+    for Proposal { key, action, attributes, .. } in &findings.proposals {
+        (key, *action as u8, attributes).hash(&mut hasher);
+    }
+    hasher.finish().to_string()
+}
+
+/// A file that is half written, or a checkout that is half done, looks like blocks removed.
+pub async fn wait_until_files_settle(
+    loader: &dyn Loader,
+    findings: &Findings,
+) -> Result<(), CycleError> {
+    let destroying = || findings.going().filter(|it| it.destroys() && !it.only_drift);
+    if destroying().next().is_none() {
+        return Ok(());
+    }
+    let only_replaces = destroying().all(|proposal| proposal.action == Action::Replace);
+    let stake = if only_replaces { Stake::Replacement } else { Stake::Removal };
+    loader.wait_until_files_settle(stake).await
+}

@@ -1,0 +1,84 @@
+//! What a running cycle sees of the other stacks, and how it is seen.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::{Instant, timeout};
+
+use super::Definition;
+use super::cycle::{CycleError, Fleet, SourceState};
+use super::dependencies::Upstreams;
+use super::entry::Entry;
+use super::reconciler::Shared;
+use super::records::{LeftState, RecordFailure};
+use super::report::RunReport;
+use super::slots::Slot;
+use crate::stack::StackSpec;
+use crate::sync::lock;
+
+/// How long a cycle waits for the stacks that it depends on. After that it only corrects drift.
+const DEPENDENCY_WAIT: Duration = Duration::from_secs(30);
+/// An apply mostly waits, so after this it stops counting against the limit on cycles.
+const SHORT_APPLY: Duration = Duration::from_secs(2);
+
+pub(super) struct RunInFleet<'a> {
+    pub shared: &'a Shared,
+    pub entry: &'a Entry,
+    pub stack: &'a Definition,
+    pub started: Instant,
+    pub slot: Mutex<Slot>,
+}
+
+#[async_trait]
+impl Fleet for RunInFleet<'_> {
+    fn dependency_cycle(&self) -> Option<Vec<String>> {
+        self.shared.dependency_cycle(&self.stack.name)
+    }
+
+    fn upstreams(&self, source: &SourceState) -> Result<Upstreams, String> {
+        self.shared.upstreams(self.stack, source, self.started)
+    }
+
+    async fn check_dependencies(&self, source: &SourceState) {
+        // They need a slot themselves.
+        lock(&self.slot).end_within(Duration::ZERO);
+        let _ = timeout(DEPENDENCY_WAIT, self.shared.check_dependencies(self.stack, source)).await;
+    }
+
+    async fn claim_state(&self, identity: &str) -> Result<(), String> {
+        let had_it = self.entry.record.has_seen(identity).await;
+        self.shared.claim(&self.stack.name, identity, had_it).await
+    }
+
+    async fn state_under_former_name(&self, origin: &str) -> Result<Option<LeftState>, CycleError> {
+        let states = self.shared.records.states_of_origin(&self.stack.name, origin).await;
+        // One that is still configured is a sibling, unless this one is a later copy of it.
+        let may_be_former = |left: &LeftState| match self.shared.entry(&left.stack) {
+            None => true,
+            Some(other) => {
+                left.written.is_some_and(|written| written < self.entry.added)
+                    && is_copy(&self.stack.spec, &other.definition().spec)
+            }
+        };
+        Ok(states.map_err(RecordFailure::Read)?.into_iter().find(may_be_former))
+    }
+
+    fn applying(&self, report: &RunReport) {
+        lock(&self.slot).end_within(SHORT_APPLY);
+        let report = RunReport { finished: jiff::Timestamp::now(), ..report.clone() };
+        self.shared.publish_report(self.entry, &report, self.stack);
+    }
+}
+
+/// Whether two stacks of one repository and path would make the same objects in the same place.
+fn is_copy(a: &StackSpec, b: &StackSpec) -> bool {
+    let reference = |spec: &StackSpec| spec.source.git.as_ref().map(|git| git.reference.clone());
+    reference(a).is_some()
+        && reference(a) == reference(b)
+        && a.vars == b.vars
+        && a.var_files == b.var_files
+        && a.vars_from == b.vars_from
+        && a.env == b.env
+        && a.env_from == b.env_from
+}

@@ -1,0 +1,208 @@
+//! The way from a stack's definition to an engine, taken again only when something has changed.
+
+mod inputs;
+mod pins;
+mod project;
+mod source;
+mod store;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::FutureExt;
+use futures::future::{pending, select_all};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use self::inputs::Inputs;
+use super::cycle::{CycleError, Loader, OpenState, SourceState, StartedEngine};
+use super::dependencies::UpstreamOutputs;
+use super::reconciler::Shared;
+use super::records::{RecordCell, home};
+use super::{Confinement, Definition};
+use crate::backend::Store;
+use crate::engine::{Engine, ExplainOptions, Memo, Project, Secrets};
+use crate::provider::StackProviders;
+use crate::source::{Follower, Snapshot, Source, SourceOptions, Stake};
+use crate::stack::{Mode, Revision};
+use crate::state::State;
+
+/// What one cycle's loading leaves for the next. All of it can be lost.
+#[derive(Default)]
+pub(super) struct LoadCache {
+    source: Option<(SourceOptions, Arc<Source>)>,
+    env_files: Vec<(PathBuf, Follower)>,
+    /// The files that loading read, and those that the last plan did.
+    opened: BTreeSet<PathBuf>,
+    evaluated: BTreeSet<PathBuf>,
+    /// The definition and the files that the stack last had, and since when.
+    last_seen: Option<(Arc<Definition>, String, Instant)>,
+    loaded: Option<LoadedEngine>,
+    store: Option<(store::StoreKey, Store)>,
+    providers: Option<(Arc<StackProviders>, Option<Confinement>)>,
+    memo: Arc<Memo>,
+}
+
+/// An engine, with all that it was made from.
+struct LoadedEngine {
+    engine: Arc<Engine>,
+    stack: Arc<Definition>,
+    inputs: Inputs,
+    fingerprint: String,
+    /// Of the text and the variables as they were really read.
+    digest: String,
+}
+
+impl LoadCache {
+    /// Ends when a file of the stack's has changed. Safe to cancel.
+    pub async fn changed(&self) {
+        let source = self.source.iter().map(|(_, source)| source.changed().boxed());
+        let files = self.env_files.iter().map(|(_, file)| file.changed().boxed());
+        select_all(source.chain(files).chain([pending().boxed()])).await;
+    }
+
+    /// Tells the stack's providers that they are not needed before `until`.
+    pub fn rest(&self, until: Instant) {
+        self.providers.iter().for_each(|(providers, _)| providers.rest(until));
+    }
+
+    pub async fn close(self) {
+        if let Some((providers, _)) = &self.providers {
+            providers.close().await;
+        }
+    }
+}
+
+/// Loads a stack from its real source, for one cycle.
+pub(super) struct SourceLoader<'a> {
+    shared: &'a Shared,
+    stack: Arc<Definition>,
+    record: &'a RecordCell,
+    cache: &'a mut LoadCache,
+    stop: CancellationToken,
+    secrets: Arc<Secrets>,
+    /// There once the source has been read.
+    files: Option<ReadFiles>,
+    /// A configuration that has been loaded anew, and has yet to get its providers.
+    project: Option<Box<Project>>,
+}
+
+struct ReadFiles {
+    inputs: Inputs,
+    snapshot: Snapshot,
+    first_seen: Instant,
+}
+
+impl<'a> SourceLoader<'a> {
+    pub fn new(
+        shared: &'a Shared,
+        stack: Arc<Definition>,
+        record: &'a RecordCell,
+        cache: &'a mut LoadCache,
+        stop: CancellationToken,
+    ) -> Self {
+        let secrets = Arc::default();
+        Self { shared, stack, record, cache, stop, secrets, files: None, project: None }
+    }
+
+    fn home(&self) -> PathBuf {
+        home(&self.shared.options.data_dir, &self.stack.name)
+    }
+
+    fn mode(&self) -> Mode {
+        self.shared.options.mode_of(&self.stack.spec)
+    }
+
+    fn files(&self) -> Result<&ReadFiles, CycleError> {
+        self.files.as_ref().ok_or(CycleError::Internal)
+    }
+
+    /// Only for work that may be dropped at any point.
+    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, CycleError> {
+        self.stop.run_until_cancelled(work).await.ok_or(CycleError::Interrupted)
+    }
+
+    fn can_keep_engine(&self) -> bool {
+        let (Some(loaded), Some(files)) = (&self.cache.loaded, &self.files) else { return false };
+        Arc::ptr_eq(&loaded.stack, &self.stack)
+            && loaded.inputs == files.inputs
+            && loaded.fingerprint == files.snapshot.fingerprint()
+    }
+}
+
+#[async_trait]
+impl Loader for SourceLoader<'_> {
+    async fn read_source(&mut self, fetch: bool) -> Result<SourceState, CycleError> {
+        self.files = Some(self.read_files(fetch).await?);
+        self.source().ok_or(CycleError::Internal)
+    }
+
+    async fn open(
+        &mut self,
+        outputs: &UpstreamOutputs,
+        afresh: bool,
+    ) -> Result<OpenState, CycleError> {
+        self.files.as_mut().ok_or(CycleError::Internal)?.inputs.upstream.clone_from(outputs);
+        self.project = None;
+        if afresh || !self.can_keep_engine() {
+            self.project = Some(Box::new(self.load_project().await?));
+        }
+        let backend = match (&self.project, &self.cache.loaded) {
+            (Some(project), _) => project.config.backend.clone(),
+            (None, loaded) => loaded.as_ref().and_then(|it| it.engine.config().backend.clone()),
+        };
+        self.open_state(backend.as_ref()).await
+    }
+
+    async fn start(&mut self, state: &State) -> Result<StartedEngine, CycleError> {
+        let kept = self.engine().filter(|engine| engine.serves(state));
+        let engine = match (self.project.take(), kept) {
+            (Some(project), _) => self.start_engine(*project, state).await?,
+            (None, Some(engine)) => engine,
+            (None, None) => {
+                let project = self.load_project().await?;
+                self.start_engine(project, state).await?
+            }
+        };
+        let files = self.files()?;
+        let explain = ExplainOptions {
+            source_dir: source::top(&files.snapshot),
+            own_variables: files.inputs.env.keys().cloned().collect(),
+        };
+        Ok(StartedEngine { engine, memo: self.cache.memo.clone(), explain })
+    }
+
+    async fn revision(&mut self, files_read: &BTreeSet<PathBuf>) -> Result<Revision, CycleError> {
+        self.cache.evaluated.clone_from(files_read);
+        self.track().await?;
+        let record = self.record.get().await?;
+        let snapshot = &self.files.as_ref().ok_or(CycleError::Internal)?.snapshot;
+        let loaded = self.cache.loaded.as_mut().ok_or(CycleError::Internal)?;
+        loaded.fingerprint = snapshot.fingerprint();
+        Ok(Revision {
+            name: snapshot.revision(),
+            inputs: record.digest(&(&loaded.fingerprint, &loaded.digest)),
+            tree: snapshot.tree.clone(),
+            files: record.digest(&(snapshot.authored_fingerprint(), &self.stack.spec.vars)),
+        })
+    }
+
+    async fn wait_until_files_settle(&self, stake: Stake) -> Result<(), CycleError> {
+        let settled = self.unless_stopped(self.files_settled(self.files()?, stake)).await?;
+        settled.map_err(CycleError::FilesUnsettled)
+    }
+
+    fn source(&self) -> Option<SourceState> {
+        Some(self.source_state(self.files.as_ref()?))
+    }
+
+    fn engine(&self) -> Option<Arc<Engine>> {
+        Some(self.cache.loaded.as_ref()?.engine.clone())
+    }
+
+    fn secrets(&self) -> Arc<Secrets> {
+        self.secrets.clone()
+    }
+}

@@ -1,0 +1,156 @@
+//! Loads a stack's configuration, and starts an engine for it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{LoadedEngine, ReadFiles, SourceLoader, pins};
+use crate::diagnostic::Diagnostic;
+use crate::engine::{Engine, Project, ProjectOptions};
+use crate::install::{Download, InstallOptions, LockFileMode, Progress};
+use crate::provider::{self, Launch, StackProviders};
+use crate::reconcile::cycle::CycleError;
+use crate::source::SourceError;
+use crate::stack::Mode;
+use crate::state::State;
+use crate::value::Marks;
+
+impl SourceLoader<'_> {
+    pub(super) async fn load_project(&mut self) -> Result<Project, CycleError> {
+        if !self.stack.resolved.platform.has_lasting_disk() {
+            pins::restore(self.record, &self.home()).await?;
+        }
+        let options = self.project_options(self.files()?)?;
+        let root = options.install.root.clone();
+        let loaded = self.unless_stopped(Box::pin(Project::load(options))).await?;
+        match &loaded {
+            Ok(project) => self.cache.opened = project.files.opened(),
+            // Mending one of these must start a cycle too.
+            Err(_) if self.stack.resolved.confinement.is_none() => {
+                let files = self.stack.spec.var_files.iter().map(|file| root.join(file));
+                self.cache.opened.extend(files);
+            }
+            Err(_) => {}
+        }
+        self.track().await?;
+        let mut project = loaded.map_err(CycleError::Configuration)?;
+        let secret_env = self.files()?.inputs.secret_env.iter();
+        for name in secret_env.filter_map(|name| name.strip_prefix("TF_VAR_")) {
+            if let Some(value) = project.variables.get_mut(name) {
+                *value = value.clone().marked(Marks::SENSITIVE);
+            }
+        }
+        Ok(project)
+    }
+
+    fn project_options(&self, files: &ReadFiles) -> Result<ProjectOptions, CycleError> {
+        let ReadFiles { inputs, snapshot, .. } = files;
+        let options = &self.shared.options;
+        let confinement = self.stack.resolved.confinement.as_ref();
+        let install = InstallOptions {
+            root: snapshot.root.clone(),
+            data_dir: self.home().join("terraform"),
+            modules_dir: self.modules_dir(&snapshot.root)?,
+            cache_dir: options.data_dir.join("cache"),
+            plugin_dirs: options.plugin_dirs.clone(),
+            registry: options.registry.clone(),
+            env: inputs.environment(&options.env),
+            fetch: true,
+            upgrade: false,
+            lock_file: LockFileMode::PinAt(pins::file(&self.home())),
+            progress: Some(Arc::new(LogProgress(tracing::Span::current()))),
+        };
+        Ok(ProjectOptions {
+            install,
+            workspace: self.stack.spec.workspace.clone(),
+            variables: inputs.variables(&self.stack).map_err(CycleError::Inputs)?,
+            cwd: snapshot.root.clone(),
+            confined_to: confinement.map(|_| snapshot.checkout.clone()).into_iter().collect(),
+            allow_provisioners: confinement.is_none_or(|it| it.allow_provisioners),
+        })
+    }
+
+    /// Where Terraform has them, since `path.module` ends up in state; but a directory that is only
+    /// watched, or cannot be written to, is left as it is.
+    fn modules_dir(&self, root: &Path) -> Result<Option<PathBuf>, SourceError> {
+        let dir = root.join(".terraform/modules");
+        let steps = [root.join(".terraform"), dir.clone(), dir.join("modules.json")];
+        if self.stack.resolved.confinement.is_some() && steps.iter().any(|it| it.is_symlink()) {
+            let refusal = "a Stack's .terraform may not be, or hold, a symbolic link";
+            return Err(SourceError::Refused(refusal.into()));
+        }
+        let is_ours = self.stack.spec.source.path.is_none();
+        let writable = rustix::fs::access(root, rustix::fs::Access::WRITE_OK).is_ok();
+        Ok((is_ours || dir.is_dir() || (writable && self.mode() != Mode::Observe)).then_some(dir))
+    }
+
+    pub(super) async fn start_engine(
+        &mut self,
+        mut project: Project,
+        state: &State,
+    ) -> Result<Arc<Engine>, CycleError> {
+        let launch = self.unless_stopped(Box::pin(project.providers(state))).await?;
+        let launch = launch.map_err(CycleError::Configuration)?;
+        if !self.stack.resolved.platform.has_lasting_disk() {
+            pins::save(self.record, &self.home()).await?;
+        }
+        let checkout = self.files()?.snapshot.checkout.clone();
+        let providers = self.providers_for(&launch, checkout);
+        let engine = Arc::new(project.into_engine(&launch, providers));
+        engine.secrets().learn_from(&self.secrets);
+
+        let ReadFiles { inputs, snapshot, .. } = self.files()?;
+        let read = (&engine.config().snapshot, engine.variables(), &inputs.env);
+        let content = (read, &self.stack.spec.ignore_drift, self.stack.resolved.destroying);
+        self.cache.loaded = Some(LoadedEngine {
+            engine: engine.clone(),
+            stack: self.stack.clone(),
+            inputs: inputs.clone(),
+            fingerprint: snapshot.fingerprint(),
+            digest: self.record.get().await?.digest(&content),
+        });
+        Ok(engine)
+    }
+
+    /// Running processes are kept through an edit that does not concern them.
+    fn providers_for(&mut self, launch: &Launch, checkout: PathBuf) -> Arc<StackProviders> {
+        let wanted = &self.stack.resolved.confinement;
+        if let Some((providers, confinement)) = &self.cache.providers
+            && (providers.launch(), confinement) == (launch, wanted)
+        {
+            return providers.clone();
+        }
+        let providers = match wanted {
+            None => self.shared.pool.stack(launch.clone()),
+            Some(wanted) => {
+                let bounds = provider::Confinement {
+                    writable: vec![checkout],
+                    readable: wanted.readable.clone(),
+                    providers: wanted.allowed_providers.clone(),
+                    cluster: self.stack.cluster.clone(),
+                };
+                self.shared.pool.confined_stack(launch.clone(), bounds)
+            }
+        };
+        self.cache.memo = Arc::default();
+        self.cache.providers = Some((providers.clone(), wanted.clone()));
+        providers
+    }
+}
+
+/// Writes an installation's progress to the log, from whichever thread it comes.
+struct LogProgress(tracing::Span);
+
+impl Progress for LogProgress {
+    fn message(&self, text: &str) {
+        self.0.in_scope(|| tracing::debug!("{text}"));
+    }
+
+    fn warning(&self, warning: &Diagnostic) {
+        self.0.in_scope(|| tracing::warn!("{warning}"));
+    }
+
+    fn download(&self, name: &str, _: Option<u64>) -> Box<dyn Download> {
+        self.0.in_scope(|| tracing::info!("downloading {name}"));
+        Box::new(())
+    }
+}

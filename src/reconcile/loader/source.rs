@@ -1,0 +1,130 @@
+//! Reads a stack's files, and follows them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures::future::{try_join, try_join_all};
+use tokio::time::Instant;
+
+use super::inputs::{self, Inputs};
+use super::{ReadFiles, SourceLoader};
+use crate::disk::create_private_dir;
+use crate::reconcile::Commit;
+use crate::reconcile::cycle::{CycleError, SourceState};
+use crate::source::{Snapshot, Source, SourceError, SourceOptions, Stake, Unsettled};
+
+impl SourceLoader<'_> {
+    pub(super) async fn read_files(&mut self, fetch: bool) -> Result<ReadFiles, CycleError> {
+        self.follow_env_files().await?;
+        let inputs = Inputs::gather(&self.stack, &self.secrets).map_err(CycleError::Inputs)?;
+        // With half of its credentials, a stack would look at the daemon's own account.
+        for (_, file) in &self.cache.env_files {
+            file.closed().map_err(CycleError::EnvFileUnsettled)?;
+        }
+        let source = self.open_source(&inputs)?;
+        if fetch {
+            self.unless_stopped(source.refresh()).await?;
+        }
+        let snapshot = self.unless_stopped(source.snapshot()).await??;
+        let first_seen = self.first_seen(&snapshot);
+        Ok(ReadFiles { inputs, snapshot, first_seen })
+    }
+
+    async fn follow_env_files(&mut self) -> Result<(), CycleError> {
+        let files = self.stack.spec.env_from.iter().filter_map(|from| from.file.as_ref());
+        let paths: Vec<_> = files.map(|path| self.stack.base.join(path)).collect();
+        if !paths.iter().eq(self.cache.env_files.iter().map(|(path, _)| path)) {
+            self.cache.env_files.clear();
+            for path in paths {
+                let follower = self.shared.sources.follow(&path).await?;
+                self.cache.env_files.push((path, follower));
+            }
+        }
+        Ok(())
+    }
+
+    fn open_source(&mut self, inputs: &Inputs) -> Result<Arc<Source>, SourceError> {
+        let options = SourceOptions {
+            origin: inputs::origin(&self.stack),
+            home: self.home(),
+            env: inputs.environment(&self.shared.options.env),
+            confined: self.stack.resolved.confinement.is_some(),
+        };
+        if let Some((open, source)) = &self.cache.source
+            && *open == options
+        {
+            return Ok(source.clone());
+        }
+        self.cache.source = None;
+        let path = options.home.clone();
+        create_private_dir(&path).map_err(|cause| SourceError::File {
+            verb: "create",
+            path,
+            cause,
+        })?;
+        let source = Arc::new(self.shared.sources.open(options.clone())?);
+        self.cache.source = Some((options, source.clone()));
+        Ok(source)
+    }
+
+    fn first_seen(&mut self, snapshot: &Snapshot) -> Instant {
+        let files = snapshot.tree.clone().unwrap_or_else(|| snapshot.fingerprint());
+        if let Some((stack, known, since)) = &self.cache.last_seen
+            && Arc::ptr_eq(stack, &self.stack)
+            && *known == files
+        {
+            return *since;
+        }
+        let now = Instant::now();
+        self.cache.last_seen = Some((self.stack.clone(), files, now));
+        now
+    }
+
+    /// Has the source follow all that was read, and makes the snapshot's fingerprint cover it.
+    pub(super) async fn track(&mut self) -> Result<(), CycleError> {
+        if let (Some((_, source)), Some(files)) = (&self.cache.source, &mut self.files) {
+            source.track(&mut files.snapshot, &self.cache.opened, &self.cache.evaluated).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn files_settled(
+        &self,
+        files: &ReadFiles,
+        stake: Stake,
+    ) -> Result<(), Unsettled> {
+        let Some((_, source)) = &self.cache.source else { return Ok(()) };
+        let env_files = self.cache.env_files.iter().map(|(path, file)| file.rested(path));
+        try_join(source.settled(&files.snapshot, stake), try_join_all(env_files)).await?;
+        match Inputs::gather(&self.stack, &self.secrets) {
+            Ok(now) if now.env == files.inputs.env => Ok(()),
+            _ => Err(Unsettled::Changed),
+        }
+    }
+
+    pub(super) fn source_state(&self, files: &ReadFiles) -> SourceState {
+        let spec = &self.stack.spec;
+        let snapshot = &files.snapshot;
+        let selected_workspace =
+            || std::fs::read_to_string(snapshot.root.join(".terraform/environment"));
+        let commit =
+            |git| Commit { branch: crate::stack::branch_digest(git), id: snapshot.revision() };
+        SourceState {
+            revision: snapshot.revision(),
+            commit: spec.source.git.as_ref().map(commit),
+            first_seen: files.first_seen,
+            error: snapshot.stale.clone(),
+            has_other_workspace: spec.source.path.is_some()
+                && selected_workspace().is_ok_and(|name| name.trim() != spec.workspace),
+        }
+    }
+}
+
+/// The top of the source. For a directory, that is the top of the working tree that it is in.
+pub(super) fn top(snapshot: &Snapshot) -> PathBuf {
+    let mut working_tree = None;
+    if snapshot.tree.is_none() {
+        working_tree = snapshot.root.ancestors().find(|dir| dir.join(".git").exists());
+    }
+    working_tree.unwrap_or(&snapshot.checkout).to_owned()
+}

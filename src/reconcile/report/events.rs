@@ -1,0 +1,255 @@
+//! The events of a report. A lasting condition is one event, not one for each run.
+
+use std::collections::BTreeSet;
+
+use super::{ApplyReport, Ending, Failure, Remaining, RunReport, StateNews, messages};
+use crate::address::ObjectAddress;
+use crate::backend::BackendError;
+use crate::reconcile::Definition;
+use crate::stack::{Event, Findings, Mode, Reason, Subjects};
+
+/// What has been announced of a stack, and still holds.
+#[derive(Clone, Default)]
+pub struct Announced {
+    /// Each with a key that tells it from others of its reason.
+    conditions: BTreeSet<(Reason, String)>,
+    drifted: Subjects,
+}
+
+impl Announced {
+    /// The events that are news in `report`, and what holds after it. A run may be reported twice,
+    /// as it begins to apply and at its end.
+    pub fn next(&self, report: &RunReport, stack: &Definition, mode: Mode) -> (Self, Vec<Event>) {
+        let mut collector = Collector {
+            report,
+            stack,
+            before: &self.conditions,
+            raised: BTreeSet::new(),
+            drifted: self.drifted.clone(),
+            events: Vec::new(),
+        };
+        collector.of_source_and_state();
+        if let Some(found) = &report.found {
+            collector.of_findings(found);
+        }
+        if let Some(apply) = &report.apply {
+            collector.of_apply(apply);
+        }
+        collector.of_ending(mode);
+
+        let Collector { mut raised, drifted, events, .. } = collector;
+        raised.extend(self.conditions.iter().filter(|it| may_last(it.0, &report.ending)).cloned());
+        (Self { conditions: raised, drifted }, events)
+    }
+}
+
+/// Whether a condition that a run has not raised again may hold all the same.
+fn may_last(reason: Reason, ending: &Ending) -> bool {
+    use Reason::*;
+    match ending {
+        Ending::Applying | Ending::Suspended | Ending::Interrupted => true,
+        Ending::Checked(remaining) if remaining.findings.unread.is_empty() => false,
+        // Only a whole plan tells that one of these is over.
+        _ => matches!(reason, ApprovalRequired | RenameSuspected | NotConverging | OutcomeUnknown),
+    }
+}
+
+/// An error's text without the request ids, ports and times that differ each time it recurs.
+pub fn gist(message: &str) -> String {
+    message.split_whitespace().filter(|word| !word.contains(char::is_numeric)).collect()
+}
+
+struct Collector<'a> {
+    report: &'a RunReport,
+    stack: &'a Definition,
+    before: &'a BTreeSet<(Reason, String)>,
+    raised: BTreeSet<(Reason, String)>,
+    drifted: Subjects,
+    events: Vec<Event>,
+}
+
+impl Collector<'_> {
+    fn of_source_and_state(&mut self) {
+        let report = self.report;
+        if let Some(error) = &report.source_error {
+            self.raise_error(Reason::SourceFailed, None, error);
+        }
+        for address in &report.unknown_outcomes {
+            self.raise_unknown(address);
+        }
+        for news in &report.state_news {
+            let (reason, message) = match news {
+                StateNews::Written { from, to, went_back } => {
+                    (Reason::StateChanged, messages::state_written(*from, *to, *went_back))
+                }
+                StateNews::Accepted { id } => {
+                    (Reason::Approved, format!("{id}: going on from the state as it is now"))
+                }
+            };
+            self.announce_once(reason, message);
+        }
+    }
+
+    fn of_findings(&mut self, findings: &Findings) {
+        let mut drifted = Subjects::new();
+        for proposal in findings.proposals.iter().filter(|proposal| proposal.drifted) {
+            if !self.drifted.contains(&proposal.subject) {
+                let address = Some(proposal.subject.to_string());
+                self.announce(Reason::DriftDetected, address, messages::drift(proposal));
+            }
+            drifted.insert(proposal.subject.clone());
+        }
+        self.drifted.retain(|subject| findings.is_unread(subject));
+        self.drifted.append(&mut drifted);
+        for (old, new) in &findings.suspected_renames {
+            let key = format!("{old} {new}");
+            let message = messages::rename(old, new);
+            self.raise(Reason::RenameSuspected, key, Some(new.to_string()), message);
+        }
+        for address in &findings.unknown {
+            self.raise_unknown(address);
+        }
+    }
+
+    fn of_apply(&mut self, apply: &ApplyReport) {
+        if let Some(approval) = apply.findings.decision.used_approval() {
+            let changes = messages::changes(approval.subjects.len());
+            self.announce_once(Reason::Approved, format!("{}: applying {changes}", approval.id));
+        }
+        for proposal in apply.completed() {
+            self.drifted.remove(&proposal.subject);
+            if let Some(address) = proposal.subject.object() {
+                for (reason, message) in messages::applied(proposal) {
+                    self.announce(reason, Some(address.to_string()), message);
+                }
+            }
+        }
+        if let Some(failure) = &apply.failure {
+            self.raise_errors(Reason::ApplyFailed, failure);
+        }
+        for address in &apply.applied.unknown {
+            self.raise_unknown(address);
+        }
+    }
+
+    fn of_ending(&mut self, mode: Mode) {
+        match &self.report.ending {
+            Ending::Checked(remaining) => self.of_remaining(remaining, mode),
+            // What goes wrong after a failed apply mostly follows from it.
+            Ending::Failed(reason, failure) if self.report.apply_failure().is_none() => {
+                self.raise_error(*reason, None, &failure.message);
+            }
+            Ending::StateLost { message, id } => {
+                self.raise(Reason::StateLost, id.clone(), None, message.clone());
+            }
+            Ending::Locked(holder) => {
+                let key = holder.as_ref().map(|it| it.id.clone()).unwrap_or_default();
+                let message = BackendError::Locked(holder.clone()).to_string();
+                self.raise(Reason::StateLocked, key, None, message);
+            }
+            _ => {}
+        }
+    }
+
+    fn of_remaining(&mut self, remaining: &Remaining, mode: Mode) {
+        self.of_findings(&remaining.findings);
+        for stuck in &remaining.stuck {
+            let address = stuck.subject.to_string();
+            let message = messages::stuck(stuck);
+            self.raise(Reason::NotConverging, address.clone(), Some(address), message);
+        }
+        if let Some((id, message)) = messages::approval(self.stack, mode, &remaining.findings) {
+            self.raise(Reason::ApprovalRequired, id, None, message);
+        }
+        if let Some(failure) = &remaining.read_failure {
+            self.raise_errors(Reason::PlanFailed, failure);
+        }
+    }
+
+    fn announce(&mut self, reason: Reason, address: Option<String>, message: String) {
+        self.events.push(Event {
+            time: self.report.finished,
+            stack: self.stack.name.clone(),
+            kind: reason.kind(),
+            reason,
+            message,
+            address,
+        });
+    }
+
+    /// For what both reports of one run have.
+    fn announce_once(&mut self, reason: Reason, message: String) {
+        self.raise(reason, format!("{} {message}", self.report.id), None, message);
+    }
+
+    /// Announces a condition, unless one with the same key holds already.
+    fn raise(&mut self, reason: Reason, key: String, address: Option<String>, message: String) {
+        let condition = (reason, key);
+        let held_before = self.before.contains(&condition);
+        if self.raised.insert(condition) && !held_before {
+            self.announce(reason, address, message);
+        }
+    }
+
+    fn raise_unknown(&mut self, address: &ObjectAddress) {
+        let message = messages::outcome_unknown(address);
+        self.raise(Reason::OutcomeUnknown, address.to_string(), Some(address.to_string()), message);
+    }
+
+    fn raise_error(&mut self, reason: Reason, address: Option<String>, message: &str) {
+        let key = format!("{:?} {address:?} {}", self.report.revision, gist(message));
+        self.raise(reason, key, address, message.to_owned());
+    }
+
+    fn raise_errors(&mut self, reason: Reason, failure: &Failure) {
+        for error in &failure.errors {
+            self.raise_error(reason, error.address.clone(), &error.message);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::reconcile::report::Trigger;
+    use crate::stack::{Source, StackSpec};
+
+    fn checked(unknown: &[&str]) -> Ending {
+        let address = |it: &&str| it.parse::<crate::address::InstanceAddress>().unwrap().current();
+        let unknown = unknown.iter().map(address).collect();
+        Ending::Checked(Box::new(Remaining {
+            findings: Arc::new(Findings { unknown, ..Findings::default() }),
+            plan: Arc::default(),
+            read_failure: None,
+            stuck: Vec::new(),
+            has_lock: true,
+        }))
+    }
+
+    fn failed(message: &str) -> Ending {
+        Ending::Failed(Reason::PlanFailed, Failure { message: message.into(), errors: Vec::new() })
+    }
+
+    #[test]
+    fn a_condition_is_news_again_only_after_a_run_has_seen_it_end() {
+        let stack = Definition::new("web", StackSpec::new(Source::default()), "/".into());
+        let mut announced = Announced::default();
+        let mut is_news = |ending| {
+            let report = RunReport::new("", Trigger::Timer, jiff::Timestamp::UNIX_EPOCH);
+            let (next, events) =
+                announced.next(&RunReport { ending, ..report }, &stack, Mode::Safe);
+            announced = next;
+            !events.is_empty()
+        };
+        assert!(is_news(checked(&["a.b"])));
+        assert!(is_news(failed("denied, request 1a")));
+        assert!(!is_news(failed("denied, request 2b")));
+        assert!(is_news(failed("timed out")));
+        assert!(!is_news(checked(&["a.b"])));
+        assert!(is_news(failed("timed out")));
+        assert!(!is_news(checked(&[])));
+        assert!(is_news(checked(&["a.b"])));
+    }
+}

@@ -1,0 +1,196 @@
+//! What one run found, decided and did, as plain data without secrets.
+//!
+//! The status, the events and the metrics are each a function of the previous ones and a report.
+
+mod events;
+mod failure;
+pub mod messages;
+mod plan_view;
+mod source_excerpt;
+mod status;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+pub use events::{Announced, gist};
+pub use failure::{Failure, Scrubber};
+pub use plan_view::plan_view;
+pub use status::{NextRun, next_run, next_view};
+
+use super::PlanView;
+use super::dependencies::UpstreamSummary;
+use super::view::ShownOutputs;
+use crate::address::ObjectAddress;
+use crate::backend::LockInfo;
+use crate::diagnostic::Diagnostics;
+use crate::engine::{Engine, Plan, Secrets};
+use crate::stack::{Applied, Findings, Outputs, Proposal, Reason, Stuck};
+use crate::state::State;
+
+/// What started a run. Of several, the last here counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trigger {
+    #[default]
+    Timer,
+    Dependency,
+    /// The files or the definition have changed.
+    Source,
+    Approval,
+    /// A person wants it, so a git remote is asked for news first.
+    Request,
+}
+
+#[derive(Clone)]
+pub struct RunReport {
+    pub id: String,
+    pub trigger: Trigger,
+    pub started: Timestamp,
+    /// The same as `started` until it has ended.
+    pub finished: Timestamp,
+    /// None if the source was not read.
+    pub revision: Option<String>,
+    /// Why the files may not be the newest.
+    pub source_error: Option<String>,
+    pub upstreams: UpstreamSummary,
+    /// What a run that died may have created without the state's knowing.
+    pub unknown_outcomes: BTreeSet<ObjectAddress>,
+    pub state_news: Vec<StateNews>,
+    /// The state as the run last had it.
+    pub state: Option<StateSummary>,
+    /// The last plan before any change, if what it found can be relied on.
+    pub found: Option<Arc<Findings>>,
+    pub apply: Option<ApplyReport>,
+    pub ending: Ending,
+    /// As the record has it after the run, if the record could be read.
+    pub applied_revision: Option<Option<String>>,
+    /// Whether the stack was suspended while it ran.
+    pub suspended: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum StateNews {
+    /// Someone else has written it.
+    Written { from: u64, to: u64, went_back: bool },
+    /// The stack starts over from a state that was not the known one, by this approval.
+    Accepted { id: String },
+}
+
+#[derive(Clone)]
+pub struct StateSummary {
+    /// The addresses of its managed instances.
+    pub resources: Arc<[String]>,
+    /// For dependants. These are the only sensitive values in a report.
+    pub outputs: Arc<Outputs>,
+    /// Only after a plan, since only that finds all the secrets that an output may have copied.
+    pub shown_outputs: Option<Arc<ShownOutputs>>,
+}
+
+#[derive(Clone)]
+pub struct ApplyReport {
+    /// The plan that was made under the lock.
+    pub findings: Arc<Findings>,
+    pub applied: Applied,
+    pub failure: Option<Failure>,
+    pub warnings: Diagnostics,
+}
+
+#[derive(Clone)]
+pub enum Ending {
+    /// It has not ended. This is the one report that is published in mid-run.
+    Applying,
+    Checked(Box<Remaining>),
+    NothingToDestroy,
+    Suspended,
+    Interrupted,
+    Failed(Reason, Failure),
+    /// The state is not the one that was known. Approving the id accepts it.
+    StateLost {
+        message: String,
+        id: String,
+    },
+    Locked(Option<Box<LockInfo>>),
+    /// It waits for another stack.
+    Blocked(String),
+    /// What was found cannot be relied on yet.
+    Unsure(String),
+    StateKeepsMoving,
+}
+
+/// What is left to do after a run that got to its end.
+#[derive(Clone)]
+pub struct Remaining {
+    pub findings: Arc<Findings>,
+    pub plan: Arc<PlanView>,
+    pub read_failure: Option<Failure>,
+    pub stuck: Vec<Stuck>,
+    /// Whether the backend keeps others out during an apply.
+    pub has_lock: bool,
+}
+
+impl RunReport {
+    pub fn new(id: &str, trigger: Trigger, started: Timestamp) -> Self {
+        Self {
+            id: id.to_owned(),
+            trigger,
+            started,
+            finished: started,
+            revision: None,
+            source_error: None,
+            upstreams: UpstreamSummary::default(),
+            unknown_outcomes: BTreeSet::new(),
+            state_news: Vec::new(),
+            state: None,
+            found: None,
+            apply: None,
+            ending: Ending::Applying,
+            applied_revision: None,
+            suspended: false,
+        }
+    }
+
+    pub fn remaining(&self) -> Option<&Remaining> {
+        if let Ending::Checked(remaining) = &self.ending { Some(remaining) } else { None }
+    }
+
+    /// The errors of its apply.
+    pub fn apply_failure(&self) -> Option<&Failure> {
+        self.apply.as_ref()?.failure.as_ref()
+    }
+}
+
+impl ApplyReport {
+    pub fn new(findings: Arc<Findings>) -> Self {
+        Self { findings, applied: Applied::default(), failure: None, warnings: Diagnostics::new() }
+    }
+
+    pub fn completed(&self) -> impl Iterator<Item = &Proposal> {
+        self.findings.proposals.iter().filter(|it| self.applied.completed.contains(&it.subject))
+    }
+
+    pub fn left(&self) -> impl Iterator<Item = &Proposal> {
+        self.findings.proposals.iter().filter(|it| !self.applied.completed.contains(&it.subject))
+    }
+}
+
+impl StateSummary {
+    pub fn new(
+        state: &State,
+        resources: Arc<[String]>,
+        engine: Option<&Engine>,
+        secrets: &Secrets,
+    ) -> Self {
+        let outputs = Arc::new(plan_view::published_outputs(state, engine, secrets));
+        Self { resources, outputs, shown_outputs: None }
+    }
+
+    /// Of the state that `plan` was made from, which `before` summed up before there was a plan.
+    pub fn of_plan(plan: &Plan, engine: &Engine, before: Option<Self>) -> Self {
+        let resources = before.map(|summary| summary.resources).unwrap_or_default();
+        let mut summary = Self::new(&plan.stored, resources, Some(engine), engine.secrets());
+        let shown = plan_view::shown_outputs(&summary.outputs, engine.secrets());
+        summary.shown_outputs = Some(Arc::new(shown));
+        summary
+    }
+}

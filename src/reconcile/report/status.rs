@@ -1,0 +1,246 @@
+//! The one place where a report becomes a status, and the time of the next run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{ApplyReport, Ending, Failure, Remaining, RunReport, messages};
+use crate::backend::BackendError;
+use crate::reconcile::{Definition, PlanView, View};
+use crate::stack::{Mode, Phase, Proposal, Reason, Wait};
+
+/// For what is likely to pass by itself, such as someone's lock.
+const SOON: Duration = Duration::from_secs(5);
+
+pub enum NextRun {
+    /// At the stack's place in the interval, or sooner.
+    Within(Option<Duration>),
+    /// After a pause that grows with each failure.
+    BackOff,
+    /// As `Within(None)`, after a run that was suspended or interrupted and counts for nothing.
+    AsIfSkipped,
+}
+
+/// Where a stack stands.
+struct Standing {
+    phase: Phase,
+    reason: Option<Reason>,
+    message: String,
+    errors: Vec<String>,
+}
+
+impl Standing {
+    fn new(phase: Phase, message: impl Into<String>) -> Self {
+        Self { phase, reason: None, message: message.into(), errors: Vec::new() }
+    }
+
+    fn because(self, reason: Reason) -> Self {
+        Self { reason: Some(reason), ..self }
+    }
+
+    fn failed(reason: Reason, failure: &Failure) -> Self {
+        let errors = failure.errors.iter().map(|error| error.excerpt.clone()).collect();
+        Self { errors, ..Self::new(Phase::Failed, &failure.message).because(reason) }
+    }
+}
+
+pub fn next_run(report: &RunReport, stack: &Definition) -> NextRun {
+    let remaining = match &report.ending {
+        Ending::Applying | Ending::Suspended | Ending::Interrupted => return NextRun::AsIfSkipped,
+        _ if has_failed(report) => return NextRun::BackOff,
+        Ending::Checked(remaining) => remaining,
+        Ending::Blocked(_) if !report.upstreams.is_unchecked => return NextRun::Within(None),
+        Ending::NothingToDestroy => return NextRun::Within(None),
+        _ => return NextRun::Within(Some(SOON)),
+    };
+    let findings = &remaining.findings;
+    let until = |time: Timestamp| time.duration_since(report.finished).try_into().unwrap_or(SOON);
+    let mut waits = vec![findings.decision.grace_ends.map(until)];
+    if findings.decision.has_wait(Wait::Window) {
+        waits.push(next_opening(stack, report.finished).map(until));
+    }
+    if report.upstreams.is_unchecked {
+        waits.push(Some(SOON));
+    }
+    let is_left_over = |proposal: &Proposal| {
+        matches!(findings.decision.waiting.get(&proposal.subject), None | Some(Wait::Outdated))
+    };
+    if findings.proposals.iter().any(is_left_over) {
+        waits.push(Some(2 * SOON));
+    }
+    NextRun::Within(waits.into_iter().flatten().min())
+}
+
+/// A correction that does not last is no failure in this sense, so the rest are still made on time.
+fn has_failed(report: &RunReport) -> bool {
+    report.apply_failure().is_some()
+        || report.remaining().is_some_and(|remaining| remaining.read_failure.is_some())
+        || matches!(report.ending, Ending::Failed(..) | Ending::StateLost { .. })
+}
+
+fn next_opening(stack: &Definition, now: Timestamp) -> Option<Timestamp> {
+    stack.spec.windows.iter().filter_map(|window| window.next_opening(now)).min()
+}
+
+pub fn next_view(previous: &View, report: &RunReport, stack: &Definition, mode: Mode) -> View {
+    let mut view = previous.clone();
+    view.status.mode = mode;
+    view.upstream.depends_on = stack.dependencies();
+    if report.revision.is_some() {
+        view.status.revision.clone_from(&report.revision);
+    }
+    if let Some(applied_revision) = &report.applied_revision {
+        view.status.applied_revision.clone_from(applied_revision);
+    }
+    if let Some(state) = &report.state {
+        view.status.resources = state.resources.len();
+        view.resources = state.resources.clone();
+        view.upstream.outputs = Some(state.outputs.clone());
+        view.shown_outputs = state.shown_outputs.clone().unwrap_or(view.shown_outputs);
+    }
+    if let Some(apply) = &report.apply {
+        show_apply(&mut view, apply);
+    }
+    match &report.ending {
+        Ending::Suspended => view.suspend(),
+        Ending::Interrupted if view.status.phase == Phase::Applying => {
+            view.set(Phase::Pending, None, messages::INTERRUPTED.into());
+        }
+        Ending::Applying | Ending::Interrupted => {}
+        _ => show_ending(&mut view, report, stack, mode),
+    }
+    if report.suspended {
+        view.suspend();
+    }
+    if view.status.phase != Phase::Pending {
+        view.generation = stack.resolved.generation;
+    }
+    view
+}
+
+fn show_apply(view: &mut View, apply: &ApplyReport) {
+    let going = messages::changes(apply.findings.going().count());
+    view.set(Phase::Applying, None, format!("applying {going}"));
+    if apply.findings.decision.used_approval().is_some() {
+        view.show(Arc::default());
+    }
+    view.status.changes = apply.left().map(Proposal::to_change).collect();
+    view.upstream.ready &= apply.findings.is_applied();
+}
+
+fn show_ending(view: &mut View, report: &RunReport, stack: &Definition, mode: Mode) {
+    view.destroyed = false;
+    let mut standing = match &report.ending {
+        Ending::Checked(remaining) => {
+            show_remaining(view, report, remaining, stack);
+            standing_of(remaining, report, stack, mode)
+        }
+        Ending::NothingToDestroy => {
+            view.show(Arc::default());
+            view.upstream.ready = false;
+            Standing::new(Phase::InSync, messages::DESTROYED)
+        }
+        Ending::Failed(reason, failure) => Standing::failed(*reason, failure),
+        Ending::StateLost { message, id } => {
+            let approval_id = Some(id.clone());
+            let question =
+                PlanView { approval_id, text: format!("{message}\n"), ..PlanView::default() };
+            view.show(Arc::new(question));
+            Standing::new(Phase::Failed, message).because(Reason::StateLost)
+        }
+        Ending::Locked(holder) => {
+            view.show(Arc::default());
+            let message = BackendError::Locked(holder.clone()).to_string();
+            Standing::new(Phase::Blocked, message).because(Reason::StateLocked)
+        }
+        Ending::Blocked(message) => {
+            view.upstream.ready = false;
+            Standing::new(Phase::Blocked, message)
+        }
+        Ending::Unsure(message) => Standing::new(Phase::Pending, message),
+        _ if report.apply.is_some() => Standing::new(Phase::Pending, messages::VERIFYING),
+        _ => Standing::new(Phase::Blocked, "someone else keeps writing the state"),
+    };
+    let is_unsaved = standing.reason == Some(Reason::ApplyFailed);
+    if let Some(failure) = report.apply_failure()
+        && !is_unsaved
+    {
+        standing = Standing::failed(Reason::ApplyFailed, failure);
+    }
+
+    let is_checked = matches!(report.ending, Ending::Checked(_) | Ending::NothingToDestroy);
+    view.status.last_check = Some(report.finished);
+    if has_failed(report) {
+        view.upstream.ready = false;
+    } else if is_checked {
+        view.status.last_success = Some(report.finished);
+        view.destroyed = stack.resolved.destroying && standing.phase == Phase::InSync;
+    }
+    if report.remaining().is_some_and(|remaining| !remaining.has_lock) {
+        standing.message += messages::NO_LOCK;
+    }
+    if let Some(error) = &report.source_error {
+        standing.message += &format!("; using the last good commit, since {error}");
+    }
+    view.set(standing.phase, standing.reason, standing.message);
+    view.errors = standing.errors.into();
+}
+
+fn show_remaining(view: &mut View, report: &RunReport, remaining: &Remaining, stack: &Definition) {
+    let findings = &remaining.findings;
+    let upstreams = &report.upstreams;
+    view.show(remaining.plan.clone());
+    view.status.unknown = findings.unread.iter().map(ToString::to_string).collect();
+    view.upstream.ready =
+        findings.is_applied() && upstreams.wait.is_none() && !stack.resolved.destroying;
+    view.upstream.commits.clone_from(&upstreams.commits);
+    view.checked_at = upstreams.checked_at;
+}
+
+fn standing_of(
+    remaining: &Remaining,
+    report: &RunReport,
+    stack: &Definition,
+    mode: Mode,
+) -> Standing {
+    let findings = &remaining.findings;
+    let decision = &findings.decision;
+    let count = findings.proposals.len();
+    if let Some(failure) = &remaining.read_failure {
+        let message = format!("a read failed: {}", failure.message);
+        return Standing { message, ..Standing::failed(Reason::PlanFailed, failure) };
+    }
+    if decision.has_wait(Wait::Observed) {
+        return Standing::new(Phase::Drifted, messages::observed(&findings.proposals));
+    }
+    if let Some(wait) = &report.upstreams.wait
+        && (count == 0 || findings.proposals.iter().any(|proposal| !proposal.only_drift))
+    {
+        return Standing::new(Phase::Blocked, wait);
+    }
+    if let Some((_, message)) = messages::approval(stack, mode, findings) {
+        return Standing::new(Phase::AwaitingApproval, message).because(Reason::ApprovalRequired);
+    }
+    if let Some(stuck) = remaining.stuck.first()
+        && decision.has_wait(Wait::Paused)
+    {
+        return Standing::new(Phase::Failed, messages::stuck(stuck)).because(Reason::NotConverging);
+    }
+    if decision.has_wait(Wait::Window) {
+        let message = messages::window(count, next_opening(stack, report.finished));
+        return Standing::new(Phase::Blocked, message);
+    }
+    if let Some(end) = decision.grace_ends {
+        return Standing::new(Phase::Drifted, messages::grace(count, end));
+    }
+    if count > 0 {
+        let message = format!("{} left for the next cycle", messages::changes(count));
+        return Standing::new(Phase::Pending, message);
+    }
+    match (stack.resolved.destroying, findings.doubt) {
+        (true, Some(doubt)) => Standing::new(Phase::Blocked, messages::doubt(doubt)),
+        (true, None) => Standing::new(Phase::InSync, messages::DESTROYED),
+        (false, _) => Standing::new(Phase::InSync, "matches its configuration"),
+    }
+}

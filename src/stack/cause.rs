@@ -1,0 +1,154 @@
+//! The causes of a change: what this plan shows of them, and what earlier plans did.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, PendingChange};
+use crate::engine::Influences;
+
+/// A set of causes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<Cause>", into = "Vec<Cause>")]
+pub struct Causes(u8);
+
+impl Causes {
+    pub fn contains(self, cause: Cause) -> bool {
+        self.0 & bit(cause) != 0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn with(self, cause: Cause) -> Self {
+        Self(self.0 | bit(cause))
+    }
+
+    pub fn without(self, cause: Cause) -> Self {
+        Self(self.0 & !bit(cause))
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Cause> {
+        Cause::ALL.into_iter().filter(move |cause| self.contains(*cause))
+    }
+}
+
+fn bit(cause: Cause) -> u8 {
+    1 << cause as u8
+}
+
+impl From<Vec<Cause>> for Causes {
+    fn from(causes: Vec<Cause>) -> Self {
+        causes.into_iter().fold(Self::default(), Self::with)
+    }
+}
+
+impl From<Causes> for Vec<Cause> {
+    fn from(causes: Causes) -> Self {
+        causes.iter().collect()
+    }
+}
+
+/// All that is known of why a change is needed.
+#[derive(Default)]
+pub(super) struct Evidence<'a> {
+    /// There would be no change had every object matched the state.
+    pub only_drift: bool,
+    pub influences: Influences,
+    /// The revision is not the one last applied.
+    pub revised: bool,
+    /// The source is a directory, in which a file may change without a new revision.
+    pub edited_in_place: bool,
+    /// What the last plan had for the same object.
+    pub earlier: Option<&'a PendingChange>,
+    /// Whether that was this very change.
+    pub same_as_earlier: bool,
+}
+
+/// The cause that is shown, and all the causes whose rules apply.
+pub(super) fn causes(evidence: &Evidence<'_>) -> (Cause, Causes) {
+    let Evidence { influences, earlier, .. } = evidence;
+    let shown = shown_cause(evidence);
+    let mut all = earlier.map(PendingChange::causes).unwrap_or_default();
+    // Whether a revision still has a part in a change that has moved on is seen afresh.
+    if !evidence.same_as_earlier && earlier.is_some_and(|earlier| earlier.cause == Cause::Config) {
+        all = all.without(Cause::Config);
+    }
+    if influences.drift {
+        all = all.with(Cause::Drift);
+    }
+    if !evidence.only_drift && !evidence.same_as_earlier {
+        if influences.unknown {
+            all = Cause::ALL.to_vec().into();
+        }
+        if influences.outside_data {
+            all = all.with(Cause::Data);
+        }
+        if influences.source_files && evidence.edited_in_place {
+            all = all.with(Cause::Config);
+        }
+    }
+    (shown, all.with(shown))
+}
+
+fn shown_cause(evidence: &Evidence<'_>) -> Cause {
+    let Influences { outside_data, source_files, .. } = evidence.influences;
+    match evidence.earlier.map(|earlier| earlier.cause) {
+        _ if evidence.only_drift => Cause::Drift,
+        Some(earlier) if evidence.same_as_earlier => earlier,
+        _ if evidence.revised => Cause::Config,
+        Some(Cause::Drift) if !outside_data && !source_files => Cause::Drift,
+        _ => Cause::Data,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Cause::{Config, Data, Drift};
+    use super::*;
+
+    /// `signs` are words for what is so. The first of the expected causes is the one shown.
+    #[test]
+    fn a_change_has_every_cause_that_had_a_part_in_it() {
+        for (signs, earlier, expected) in [
+            ("only drift", None, &[Drift][..]),
+            ("only drift revised outside", None, &[Drift]),
+            ("revised", None, &[Config]),
+            ("", None, &[Data]),
+            ("revised drift", None, &[Config, Drift]),
+            ("revised outside", None, &[Config, Data]),
+            ("revised files", None, &[Config]),
+            ("files directory", None, &[Data, Config]),
+            ("unknown", None, &[Data, Drift, Config]),
+            ("same", Some(Drift), &[Drift]),
+            ("same unknown", Some(Drift), &[Drift]),
+            ("same revised outside", Some(Data), &[Data]),
+            ("drift", Some(Drift), &[Drift]),
+            ("revised", Some(Drift), &[Config, Drift]),
+            ("outside", Some(Drift), &[Data, Drift]),
+            ("", Some(Config), &[Data]),
+        ] {
+            let is = |sign| signs.split(' ').any(|it| it == sign);
+            let earlier = earlier.map(|cause| PendingChange {
+                change: String::new(),
+                cause,
+                other_causes: Causes::default(),
+                drift_since: None,
+                hold: None,
+            });
+            let evidence = Evidence {
+                only_drift: is("only"),
+                influences: Influences {
+                    drift: is("drift"),
+                    outside_data: is("outside"),
+                    source_files: is("files"),
+                    unknown: is("unknown"),
+                },
+                revised: is("revised"),
+                edited_in_place: is("directory"),
+                earlier: earlier.as_ref(),
+                same_as_earlier: is("same"),
+            };
+            assert_eq!(causes(&evidence), (expected[0], expected.to_vec().into()), "{signs}");
+        }
+    }
+}

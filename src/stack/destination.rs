@@ -1,0 +1,158 @@
+//! Notices a provider that may be looking for its objects in the wrong place.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Record, Revision};
+use crate::address::{Mode, ProviderConfigAddress};
+use crate::engine::{Destination, Drift, Plan};
+
+/// With fewer gone, wrong credentials cannot be told from a tidy colleague.
+const MANY: usize = 10;
+
+/// Why objects that read as gone may still exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// Their provider has other settings or another identity than when it last found them.
+    NewDestination,
+    /// Most objects of one provider configuration are gone at once.
+    ManyGone,
+}
+
+/// A [`Destination`], in digests that tell nothing without the record's key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KnownDestination {
+    settings: String,
+    credentials: String,
+    tokens: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    account: Option<String>,
+}
+
+impl KnownDestination {
+    pub(super) fn of(destination: &Destination, record: &Record) -> Self {
+        Self {
+            settings: record.short_digest(&destination.settings),
+            credentials: record.short_digest(&destination.credentials),
+            tokens: record.short_digest(&destination.tokens),
+            account: destination.account.map(|account| record.short_digest(&account)),
+        }
+    }
+
+    /// The part that an approval stands for, which outlasts a short-lived token.
+    pub(super) fn lasting_part(&self) -> [&str; 2] {
+        [&self.settings, self.account.as_ref().unwrap_or(&self.credentials)]
+    }
+
+    /// Keeps the known account through a plan in which the provider did not answer for it.
+    pub(super) fn completed_by(mut self, known: Option<&Self>) -> Self {
+        if let Some(known) = known
+            && self.account.is_none()
+            && self.settings == known.settings
+            && self.has_credentials_of(known)
+        {
+            self.account.clone_from(&known.account);
+        }
+        self
+    }
+
+    fn may_differ_from(&self, known: &Self) -> bool {
+        let same_identity = match &known.account {
+            Some(_) => self.account == known.account,
+            None => self.has_credentials_of(known),
+        };
+        self.settings != known.settings || !same_identity
+    }
+
+    fn has_credentials_of(&self, other: &Self) -> bool {
+        self.credentials == other.credentials && self.tokens == other.tokens
+    }
+}
+
+/// By the address of each provider configuration.
+pub(super) fn destinations(plan: &Plan, record: &Record) -> BTreeMap<String, KnownDestination> {
+    let all = plan.explanation.destinations.iter();
+    all.map(|(provider, it)| (provider.to_string(), KnownDestination::of(it, record))).collect()
+}
+
+pub(super) fn doubt(
+    plan: &Plan,
+    destinations: &BTreeMap<String, KnownDestination>,
+    record: &Record,
+    revision: &Revision,
+) -> Option<Doubt> {
+    // By the provider configuration that made them, and the one that has now looked for them.
+    let mut gone: BTreeMap<(&ProviderConfigAddress, &ProviderConfigAddress), usize> =
+        BTreeMap::new();
+    for drift in plan.drift.iter().filter(|drift| drift.after.is_null()) {
+        if let Some(maker) = stored_provider(plan, drift) {
+            *gone.entry((maker, &drift.provider)).or_default() += 1;
+        }
+    }
+    let has_moved = |(maker, reader): &(&ProviderConfigAddress, &ProviderConfigAddress)| {
+        let Some(now) = destinations.get(&reader.to_string()) else { return false };
+        match record.destination(&maker.to_string()) {
+            Some(known) => now.may_differ_from(known),
+            // The first release kept none, so any edit may have been one of the provider's.
+            None => record.is_adopted() && record.has_other_inputs(revision),
+        }
+    };
+    let is_most = |((maker, _), count): (&(&ProviderConfigAddress, _), &usize)| {
+        *count >= MANY && 2 * count > stored_instances(plan, maker)
+    };
+    if gone.iter().any(is_most) {
+        Some(Doubt::ManyGone)
+    } else if gone.keys().any(has_moved) {
+        Some(Doubt::NewDestination)
+    } else {
+        None
+    }
+}
+
+fn stored_provider<'a>(plan: &'a Plan, drift: &Drift) -> Option<&'a ProviderConfigAddress> {
+    let address = drift.previous_address.as_ref().unwrap_or(&drift.address);
+    Some(&plan.stored.resources.get(&address.resource_address())?.provider)
+}
+
+fn stored_instances(plan: &Plan, provider: &ProviderConfigAddress) -> usize {
+    let resources = plan.stored.resources.iter().filter(|(address, stored)| {
+        address.resource.mode == Mode::Managed && stored.provider == *provider
+    });
+    resources.map(|(_, stored)| stored.instances.len()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `SETTINGS CREDENTIALS TOKENS [ACCOUNT]`
+    fn destination(text: &str) -> KnownDestination {
+        let mut words = text.split(' ').map(str::to_owned);
+        let mut next = || words.next();
+        KnownDestination {
+            settings: next().unwrap(),
+            credentials: next().unwrap(),
+            tokens: next().unwrap(),
+            account: next(),
+        }
+    }
+
+    #[test]
+    fn an_account_outranks_the_credentials_that_lead_to_it() {
+        for (known, now, differs, same_approval) in [
+            ("s c t", "s c t", false, true),
+            ("s c t", "S c t", true, false),
+            ("s c t", "s C t", true, false),
+            ("s c t", "s c T", true, true),
+            ("s c t a", "s C T a", false, true),
+            ("s c t a", "s c t A", true, false),
+            ("s c t a", "S c t a", true, false),
+            ("s c t a", "s c t", true, false),
+        ] {
+            let (known, now) = (destination(known), destination(now));
+            assert_eq!(now.may_differ_from(&known), differs, "{known:?} {now:?}");
+            assert_eq!(now.lasting_part() == known.lasting_part(), same_approval);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! What a plan has found and what the policy makes of it, as plain data without values.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+use super::destination::{destinations, doubt};
+use super::policy::{Situation, decide};
+use super::proposal::Reader;
+use super::rename::suspected_renames;
+use super::{
+    Cause, Convergence, Decision, Doubt, KnownDestination, Mode, Policy, Proposal, Record, Subject,
+    Subjects,
+};
+use crate::address::{InstanceAddress, ObjectAddress};
+use crate::engine::Plan;
+
+/// What a plan was made from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Revision {
+    /// As the status shows it: the commit, or a digest of the files.
+    pub name: String,
+    /// A keyed digest of the files that were read, the variables and the environment.
+    pub inputs: String,
+    /// Names all the files of the source, read or not. A directory has no such name.
+    pub tree: Option<String>,
+    /// A keyed digest of the files that people write, and of `vars`.
+    pub files: String,
+}
+
+impl Revision {
+    pub(super) fn digest(&self) -> String {
+        let tree = self.tree.as_deref().unwrap_or_default();
+        format!("{:.12}", hex::encode(Sha256::digest(format!("{}{tree}", self.inputs))))
+    }
+}
+
+/// What is known beside the plan and the record.
+pub struct Circumstances<'a> {
+    pub now: Timestamp,
+    /// The stack has state or a backend block, so its first plan needs a look.
+    pub inherited: bool,
+    /// Whether the backend keeps others out during an apply.
+    pub has_lock: bool,
+    /// A stack that this one depends on has to go first.
+    pub awaits_dependency: bool,
+    /// The creates that the journal has no result for.
+    pub unsettled_creates: &'a [ObjectAddress],
+    pub convergence: &'a Convergence,
+    /// Changes that were planned for an earlier time, and would be otherwise now.
+    pub outdated: &'a Subjects,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    pub revision: Revision,
+    pub proposals: Vec<Proposal>,
+    pub decision: Decision,
+    /// The objects whose read failed, in order.
+    pub unread: Vec<ObjectAddress>,
+    /// The creates whose earlier outcome is unknown.
+    pub unknown: BTreeSet<ObjectAddress>,
+    pub doubt: Option<Doubt>,
+    pub destinations: BTreeMap<String, KnownDestination>,
+    /// Pairs of an old and a new address.
+    pub suspected_renames: Vec<(InstanceAddress, InstanceAddress)>,
+    /// Whether the state is worth writing even if no change goes.
+    pub needs_state_write: bool,
+    /// The value of `plantimestamp()`, if the plan used it.
+    pub plan_time: Option<Timestamp>,
+}
+
+/// What came of an apply.
+#[derive(Clone, Debug, Default)]
+pub struct Applied {
+    pub completed: Subjects,
+    /// The replacements whose delete has begun, and that were not completed.
+    pub begun: Subjects,
+    /// The creates that may or may not have happened.
+    pub unknown: Vec<ObjectAddress>,
+    /// It was told to stop.
+    pub interrupted: bool,
+}
+
+/// Reads a plan, and splits it into what may be applied now and what must wait.
+pub fn assess(
+    plan: &Plan,
+    revision: Revision,
+    record: &Record,
+    policy: &Policy<'_>,
+    circumstances: &Circumstances<'_>,
+) -> Findings {
+    let now = circumstances.now;
+    let grace = policy.drift_grace(circumstances.has_lock);
+    let destinations = destinations(plan, record);
+    let reader = Reader {
+        plan,
+        record,
+        revision: &revision,
+        destinations: &destinations,
+        grace_clock: (!grace.is_zero()).then_some(now),
+    };
+    let proposals = reader.proposals();
+    let is_unknown = |address: &&ObjectAddress| {
+        record.unknown_outcomes().contains(address)
+            || circumstances.unsettled_creates.binary_search(address).is_ok()
+    };
+    let situation = Situation {
+        now,
+        grace,
+        is_first_plan: circumstances.inherited && !record.is_adopted(),
+        doubt: doubt(plan, &destinations, record, &revision),
+        has_unread: plan.unread().next().is_some(),
+        awaits_dependency: circumstances.awaits_dependency,
+        unknown: proposals
+            .iter()
+            .filter_map(Proposal::creates)
+            .filter(is_unknown)
+            .cloned()
+            .collect(),
+        paused: circumstances.convergence.paused(&revision, &proposals, now),
+        outdated: circumstances.outdated.clone(),
+        files: revision.files.clone(),
+    };
+    let mut findings = Findings {
+        decision: decide(&proposals, plan, policy, record, &situation),
+        revision,
+        proposals,
+        unread: plan.unread().cloned().collect(),
+        unknown: situation.unknown,
+        doubt: situation.doubt,
+        destinations,
+        suspected_renames: suspected_renames(plan),
+        needs_state_write: false,
+        plan_time: plan.explanation.uses_plan_time.then_some(plan.timestamp),
+    };
+    let may_write = policy.mode != Mode::Observe
+        && policy.is_open(now)
+        && findings.doubt.is_none()
+        && !circumstances.awaits_dependency;
+    let is_later_edit = record.is_adopted()
+        && record.has_applied_before()
+        && record.has_other_inputs(&findings.revision);
+    findings.needs_state_write =
+        may_write && is_later_edit && findings.is_applied() && is_state_outdated(plan, record);
+    findings
+}
+
+/// Whether an edit that changes no object has still left the state behind: it has altered
+/// dependencies, accepted drift, or dropped the block of an object that is gone.
+fn is_state_outdated(plan: &Plan, record: &Record) -> bool {
+    let is_accepted = |address: ObjectAddress, gone: bool| {
+        let Some(change) = plan.change(&address) else { return gone };
+        let earlier = record.pending().get(&record.key_of(&Subject::Object(address)));
+        !change.is_effective() && earlier.is_some_and(|it| it.causes().contains(Cause::Drift))
+    };
+    plan.bookkeeping
+        || plan.drift.iter().any(|it| is_accepted(it.address.current(), it.after.is_null()))
+}
+
+impl Findings {
+    pub fn going(&self) -> impl Iterator<Item = &Proposal> {
+        self.proposals.iter().filter(|proposal| self.decision.goes(proposal))
+    }
+
+    /// Whether there is reason to take the lock.
+    pub fn calls_for_apply(&self) -> bool {
+        self.needs_state_write || self.going().next().is_some()
+    }
+
+    /// Whether nothing of the configuration is left to apply.
+    pub fn is_applied(&self) -> bool {
+        self.unread.is_empty() && self.proposals.iter().all(|it| it.cause != Cause::Config)
+    }
+
+    pub fn is_unread(&self, subject: &Subject) -> bool {
+        subject.object().is_some_and(|address| self.unread.binary_search(address).is_ok())
+    }
+}

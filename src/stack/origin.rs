@@ -1,0 +1,63 @@
+//! Names for where a stack's files come from, which stay the same when the stack is renamed.
+
+use std::path::{Component, PathBuf};
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::{GitSource, StackSpec};
+
+/// Equal for two stacks of one source, path and workspace. A directory has none, since its state
+/// does not go by the stack's name.
+pub fn origin_digest(spec: &StackSpec) -> Option<String> {
+    let source = &spec.source;
+    let files = match (&source.git, &source.inline, &source.config_map) {
+        (Some(git), ..) => {
+            let components = git.path.iter().flat_map(|path| path.components());
+            let path: PathBuf = components.filter(|it| *it != Component::CurDir).collect();
+            json!(["git", repository(git), path])
+        }
+        (_, Some(files), _) => json!(["inline", files]),
+        (.., Some(config_map)) => json!(["configMap", config_map.name]),
+        _ => return None,
+    };
+    Some(digest(&json!([files, spec.workspace])))
+}
+
+/// Equal for two stacks that follow the same commits.
+pub fn branch_digest(git: &GitSource) -> String {
+    digest(&json!([repository(git), git.reference]))
+}
+
+/// The same for each usual way to write a repository's address.
+fn repository(git: &GitSource) -> String {
+    let url = git.url.split('?').next().unwrap_or_default();
+    let address = url.split_once("://").map_or(url, |(_, rest)| rest);
+    let address = address.rsplit_once('@').map_or(address, |(_, rest)| rest);
+    address.trim_end_matches('/').trim_end_matches(".git").replace(':', "/")
+}
+
+fn digest(content: &serde_json::Value) -> String {
+    format!("{:.32}", hex::encode(Sha256::digest(content.to_string())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_origin_is_the_repository_the_path_and_the_workspace() {
+        let origin = |git: &str, fields: &str| {
+            let spec = format!("{{source: {{git: {{{git}}}}}, {fields}}}");
+            origin_digest(&serde_yaml::from_str(&spec).unwrap()).unwrap()
+        };
+        let known = origin("url: 'https://example.org/infra.git', path: web", "");
+        assert_eq!(origin("url: 'git@example.org:infra', path: ./web/, ref: v2", ""), known);
+        assert_eq!(origin("url: 'https://u:p@example.org/infra/', path: web", "mode: auto"), known);
+        assert_ne!(origin("url: 'https://example.org/infra.git', path: db", ""), known);
+        assert_ne!(
+            origin("url: 'https://example.org/infra.git', path: web", "workspace: b"),
+            known
+        );
+    }
+}

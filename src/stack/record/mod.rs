@@ -1,0 +1,368 @@
+//! What the daemon must remember of a stack across restarts.
+//!
+//! A record is read through its methods, and changed only by a [`Transition`].
+
+mod pending;
+#[cfg(test)]
+mod tests;
+mod transition;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hmac::{Hmac, KeyInit, Mac};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+
+pub use pending::{Hold, HoldKind, PendingChange, UnfinishedChange};
+pub use transition::{Refused, StateChange, Transition};
+
+use super::{KnownDestination, Revision, Subject};
+use crate::address::{InstanceAddress, ObjectAddress};
+use crate::state::State;
+
+/// Fields have only been added to this version, each with a default.
+const VERSION: u32 = 1;
+
+/// Holds no sensitive value, but its key would let one be guessed from an approval id: keep it as
+/// private as the state.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    version: u32,
+    key: String,
+    /// By `undrift suspend`; the spec has a field of its own.
+    suspended: bool,
+    state: Option<SeenState>,
+    /// Whether its first plan is behind it.
+    adopted: bool,
+
+    applied_revision: Option<String>,
+    /// [`Revision::inputs`] as last applied. Empty while a revision is only partly applied.
+    applied_inputs: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    applied_tree: Option<String>,
+    /// [`Revision::files`] and [`Revision::digest`] as last planned.
+    planned_files: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    planned_revision: Option<String>,
+
+    /// What others have written to the state since the last plan. The next plan turns it into holds.
+    overwritten: Instances,
+    /// The same, for what a state that went back has forgotten.
+    #[serde(default, skip_serializing_if = "Instances::is_nothing")]
+    forgotten: Instances,
+    /// The changes that remain and have something to remember, by [`Record::key_of`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pending: BTreeMap<String, PendingChange>,
+    /// What the first release kept in place of `pending`: fingerprints of `data` changes.
+    caused_by_data: BTreeSet<String>,
+    /// What an apply with replacements has yet to finish, by [`Record::key_of`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    unfinished: BTreeMap<String, UnfinishedChange>,
+    /// Where each provider configuration last found its objects.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    destinations: BTreeMap<String, KnownDestination>,
+
+    /// Moves on whenever an approval id is used or withdrawn, so that none comes back.
+    nonce: u64,
+    /// The id on offer, and whether someone has given it.
+    approval_id: Option<String>,
+    approved: bool,
+    /// A digest of all that the id stands for. The first release kept none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    approval_covers: Option<String>,
+    /// The value of `plantimestamp()` in the plan that the id was first offered for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    approval_plan_time: Option<Timestamp>,
+
+    /// A run of ours that may hold the state's lock.
+    run: Option<OpenRun>,
+    /// What earlier runs may have created without the state's knowing.
+    unknown: BTreeSet<ObjectAddress>,
+
+    /// The text of the file that pins providers, where the disk does not last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pins: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SeenState {
+    /// Where it is stored. Empty if nothing is known of it but that it had resources.
+    pub identity: String,
+    /// That of a stack in `auto` mode which is named after its directory.
+    pub directory: Option<String>,
+    /// Empty if nothing is stored.
+    pub lineage: String,
+    pub serial: u64,
+    /// A digest of its objects' addresses, which tells two states of one serial apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub addresses: Option<String>,
+    /// For a state that is found by the stack's name: a digest of the source that it was made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
+}
+
+/// Some of a state's instances.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Instances {
+    #[default]
+    Nothing,
+    #[serde(rename = "instances")]
+    These(BTreeSet<InstanceAddress>),
+    /// The state from before is not at hand to compare with.
+    Anything,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenRun {
+    /// The id of its lock.
+    pub lock: String,
+    /// The id of the data directory that has its journal.
+    pub disk: String,
+    /// While it applies: what it may be creating.
+    pub creating: Option<BTreeSet<ObjectAddress>>,
+    /// Once it has died: [`Record::digest_of_state`] of the state that it left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
+}
+
+impl Instances {
+    pub fn is_nothing(&self) -> bool {
+        *self == Self::Nothing
+    }
+
+    pub fn covers(&self, instance: &InstanceAddress) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::These(instances) => instances.contains(instance),
+            Self::Anything => true,
+        }
+    }
+
+    fn add(&mut self, more: Self) {
+        match (&mut *self, more) {
+            (Self::Anything, _) | (_, Self::Nothing) => {}
+            (Self::These(instances), Self::These(more)) => instances.extend(more),
+            (_, more) => *self = more,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error("it has format version {0}, which is newer than this undrift knows; upgrade undrift")]
+    Newer(u32),
+    #[error("it is corrupt ({0}); remove it to start the stack afresh from its state")]
+    Corrupt(#[from] serde_json::Error),
+}
+
+impl Record {
+    /// For a stack that was never seen, with a new key.
+    pub fn fresh() -> Self {
+        Self::with_key(hex::encode(rand::random::<[u8; 32]>()))
+    }
+
+    fn with_key(key: String) -> Self {
+        Self {
+            version: VERSION,
+            key,
+            suspended: false,
+            state: None,
+            adopted: false,
+            applied_revision: None,
+            applied_inputs: None,
+            applied_tree: None,
+            planned_files: None,
+            planned_revision: None,
+            overwritten: Instances::Nothing,
+            forgotten: Instances::Nothing,
+            pending: BTreeMap::new(),
+            caused_by_data: BTreeSet::new(),
+            unfinished: BTreeMap::new(),
+            destinations: BTreeMap::new(),
+            nonce: 0,
+            approval_id: None,
+            approved: false,
+            approval_covers: None,
+            approval_plan_time: None,
+            run: None,
+            unknown: BTreeSet::new(),
+            pins: None,
+        }
+    }
+
+    /// For a stack that is known to have had resources, but whose record is gone.
+    pub fn in_place_of_lost() -> Self {
+        Self { state: Some(SeenState::default()), ..Self::fresh() }
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, RecordError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        match serde_json::from_slice::<Versioned>(bytes)?.version {
+            ..=VERSION => Ok(serde_json::from_slice(bytes)?),
+            newer => Err(RecordError::Newer(newer)),
+        }
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).unwrap_or_default()
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.suspended
+    }
+
+    pub fn state(&self) -> Option<&SeenState> {
+        self.state.as_ref()
+    }
+
+    pub fn is_adopted(&self) -> bool {
+        self.adopted
+    }
+
+    pub fn applied_revision(&self) -> Option<&str> {
+        self.applied_revision.as_deref()
+    }
+
+    pub fn open_run(&self) -> Option<&OpenRun> {
+        self.run.as_ref()
+    }
+
+    pub fn unknown_outcomes(&self) -> &BTreeSet<ObjectAddress> {
+        &self.unknown
+    }
+
+    pub fn pins(&self) -> Option<&str> {
+        self.pins.as_deref()
+    }
+
+    pub fn approval_id(&self) -> Option<&str> {
+        self.approval_id.as_deref()
+    }
+
+    pub fn approval_plan_time(&self) -> Option<Timestamp> {
+        self.approval_plan_time
+    }
+
+    pub(super) fn overwritten(&self) -> &Instances {
+        &self.overwritten
+    }
+
+    pub(super) fn forgotten(&self) -> &Instances {
+        &self.forgotten
+    }
+
+    pub(super) fn pending(&self) -> &BTreeMap<String, PendingChange> {
+        &self.pending
+    }
+
+    pub(super) fn unfinished(&self) -> &BTreeMap<String, UnfinishedChange> {
+        &self.unfinished
+    }
+
+    pub(super) fn destination(&self, provider: &str) -> Option<&KnownDestination> {
+        self.destinations.get(provider)
+    }
+
+    pub(super) fn was_caused_by_data(&self, fingerprint: &str) -> bool {
+        self.caused_by_data.contains(fingerprint)
+    }
+
+    pub(super) fn has_applied_before(&self) -> bool {
+        self.applied_inputs.is_some()
+    }
+
+    /// Whether the configuration's files, its variables or its environment are not those last applied.
+    pub(super) fn has_other_inputs(&self, revision: &Revision) -> bool {
+        self.applied_inputs.as_ref() != Some(&revision.inputs)
+    }
+
+    /// The same, or any other file of the source has changed, since providers may read that.
+    pub(super) fn is_behind(&self, revision: &Revision) -> bool {
+        let is_commit = revision.tree.as_ref() == Some(&revision.name);
+        // The first release kept only the revision, which for a repository is the same.
+        let applied_tree = match &self.applied_tree {
+            None if is_commit => &self.applied_revision,
+            None => &revision.tree,
+            Some(_) => &self.applied_tree,
+        };
+        self.has_other_inputs(revision) || *applied_tree != revision.tree
+    }
+
+    pub(super) fn has_planned(&self, revision: &Revision) -> bool {
+        self.planned_revision.as_ref() == Some(&revision.digest())
+    }
+
+    /// A hash that tells nothing of `content` to anyone without this record.
+    pub fn digest(&self, content: &impl Serialize) -> String {
+        let Ok(mut mac) = Hmac::<Sha256>::new_from_slice(self.key.as_bytes()) else {
+            return String::new();
+        };
+        // What cannot be told apart must not pass for the same.
+        let unique = |_| rand::random::<[u8; 32]>().to_vec();
+        mac.update(&serde_json::to_vec(content).unwrap_or_else(unique));
+        format!("{:.32}", hex::encode(mac.finalize().into_bytes()))
+    }
+
+    /// For what is kept for each of thousands of changes, since a record must fit in a Secret.
+    pub(super) fn short_digest(&self, content: &impl Serialize) -> String {
+        shorten(&self.digest(content))
+    }
+
+    pub(super) fn key_of(&self, subject: &Subject) -> String {
+        self.short_digest(&subject.to_string())
+    }
+
+    /// Equal for two states that differ at most in their serial, lineage and writer.
+    pub fn digest_of_state(&self, state: &State) -> String {
+        let (outputs, resources) = (state.outputs.clone(), state.resources.clone());
+        let content = State { outputs, resources, ..State::default() };
+        // A journal and a backend may lay out the same attributes differently.
+        let document = content.to_bytes().ok().and_then(|it| serde_json::from_slice(&it).ok());
+        self.digest(&document.unwrap_or(serde_json::json!(state.serial)))
+    }
+
+    /// The id by which a person approves `content`. It starts with a letter from a to d, so YAML
+    /// never takes it for a number.
+    pub fn approval_id_for(&self, content: &impl Serialize) -> String {
+        let digest = self.digest(&(self.nonce, content));
+        let letter = char::from(b'a' + digest.bytes().last().unwrap_or_default() % 4);
+        format!("{letter}{digest:.11}")
+    }
+
+    /// The id for the changes with these `fingerprints`, of which `covers` is the whole digest.
+    ///
+    /// The first release made an id from the fingerprints alone. One that it has left on offer stays
+    /// valid if the files are still those that it planned.
+    pub(super) fn approval_id_for_changes(
+        &self,
+        fingerprints: &[&str],
+        covers: &str,
+        files: &str,
+    ) -> String {
+        let still_stands = |id: &&String| match &self.approval_covers {
+            Some(offered) => offered == covers,
+            None => {
+                **id == self.approval_id_for(&fingerprints)
+                    && self.planned_files.as_deref() == Some(files)
+            }
+        };
+        let offered = self.approval_id.as_ref().filter(still_stands);
+        offered.cloned().unwrap_or_else(|| self.approval_id_for(&covers))
+    }
+
+    /// Whether `id` was given, by a command or by the spec's field `approve`.
+    pub fn grants(&self, id: &str, in_spec: Option<&str>) -> bool {
+        in_spec == Some(id) || (self.approved && self.approval_id.as_deref() == Some(id))
+    }
+}
+
+pub(super) fn shorten(digest: &str) -> String {
+    format!("{digest:.12}")
+}

@@ -1,0 +1,159 @@
+//! The rules of the transitions, each by example and all together as properties.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::stack::policy::Approval;
+use crate::stack::{Action, Applied, Cause, Decision, Findings, Proposal, Subjects, Wait};
+
+const LOCK: Transition<'static> = Transition::AboutToLock { lock: "ours", disk: "disk" };
+
+fn subject(name: &str) -> Subject {
+    Subject::Object(format!("t.{name}").parse::<InstanceAddress>().unwrap().current())
+}
+
+fn record() -> Record {
+    Record::with_key("key".into())
+}
+
+fn seen(serial: u64) -> SeenState {
+    SeenState { identity: "here".into(), lineage: "l".into(), serial, ..SeenState::default() }
+}
+
+/// A replacement of `db`, which has the approval `id`, and an update of `held`, which waits.
+fn findings(id: &str, granted: bool) -> Findings {
+    let held = Proposal {
+        cause: Cause::Drift,
+        hold: Some(Hold { kind: HoldKind::Overwritten, arguments: String::new() }),
+        ..Proposal::new(subject("held"), Action::Update, &record())
+    };
+    let subjects = [subject("db")].into();
+    let decision = Decision {
+        waiting: [(subject("held"), Wait::Window)].into(),
+        approval: Some(Approval { id: id.into(), covers: id.into(), subjects, granted }),
+        ..Decision::default()
+    };
+    Findings {
+        revision: Revision { name: "new".into(), inputs: "new".into(), ..Revision::default() },
+        proposals: vec![Proposal::new(subject("db"), Action::Replace, &record()), held],
+        decision,
+        ..Findings::default()
+    }
+}
+
+fn apply(findings: &Findings) -> Transition<'_> {
+    Transition::AboutToApply { lock: "ours", findings, approved_in_spec: None }
+}
+
+fn after<'a>(transitions: impl IntoIterator<Item = Transition<'a>>) -> Result<Record, Refused> {
+    transitions.into_iter().try_fold(record(), Record::after)
+}
+
+/// The record as an approved apply of [`findings`] begins.
+fn applying(approved: &Findings) -> Record {
+    let applied_before = Findings { revision: Revision::default(), ..Findings::default() };
+    let offer = [Transition::Finished(&applied_before), Transition::Finished(approved)];
+    let begin = [Transition::ApprovalGiven { id: "a1" }, LOCK, apply(approved)];
+    after(offer.into_iter().chain(begin)).unwrap()
+}
+
+#[test]
+fn an_apply_begins_only_under_its_own_lock_with_its_approval_and_unsuspended() {
+    let approved = findings("a1", true);
+    let offer = || Transition::Finished(&approved);
+    let give = |id| Transition::ApprovalGiven { id };
+    let other_lock = Transition::AboutToLock { lock: "theirs", disk: "disk" };
+    for (before, expected) in [
+        (vec![offer(), give("a1"), LOCK], None),
+        (vec![offer(), give("a2")], Some(Refused::NotOnOffer)),
+        (vec![offer(), LOCK], Some(Refused::Withdrawn)),
+        (vec![offer(), give("a1"), LOCK, Transition::Suspended], Some(Refused::Suspended)),
+        (vec![offer(), give("a1"), LOCK, other_lock], Some(Refused::TakenOver)),
+        (vec![offer(), give("a1"), LOCK, apply(&approved)], Some(Refused::Withdrawn)),
+    ] {
+        assert_eq!(after(before.into_iter().chain([apply(&approved)])).err(), expected);
+    }
+}
+
+#[test]
+fn a_revision_that_is_partly_applied_is_neither_the_old_one_nor_the_new() {
+    let approved = findings("a1", true);
+    let record = applying(&approved);
+    assert!(record.is_behind(&Revision::default()) && record.is_behind(&approved.revision));
+}
+
+#[test]
+fn a_begun_replacement_outlasts_its_apply_and_its_approval_outlasts_only_an_interruption() {
+    let findings = &findings("a1", true);
+    let db = || Subjects::from([subject("db")]);
+    for (applied, expected) in [
+        (Applied { completed: db(), ..Applied::default() }, None),
+        (Applied { interrupted: true, ..Applied::default() }, None),
+        (Applied { begun: db(), ..Applied::default() }, Some(false)),
+        (Applied { begun: db(), interrupted: true, ..Applied::default() }, Some(true)),
+    ] {
+        let stored = Some(seen(2));
+        let transition = Transition::Applied { lock: "ours", findings, applied: &applied, stored };
+        let record = applying(findings).after(transition).unwrap();
+        let unfinished = record.unfinished.values().next();
+        assert_eq!(unfinished.map(|it| it.approved.is_some()), expected, "{applied:?}");
+        assert_eq!(record.applied_revision() == Some("new"), !applied.completed.is_empty());
+        assert_eq!(record.state(), Some(&seen(2)));
+    }
+}
+
+#[test]
+fn a_failed_read_ends_no_hold_and_no_offer() {
+    let waiting = findings("a1", false);
+    let unread =
+        Findings { unread: vec![subject("held").object().unwrap().clone()], ..Findings::default() };
+    let record = after([Transition::Finished(&waiting), Transition::Finished(&unread)]).unwrap();
+    assert_eq!((record.pending.len(), record.approval_id()), (1, Some("a1")));
+    let record = record.after(Transition::Finished(&Findings::default())).unwrap();
+    assert_eq!((record.pending.len(), record.approval_id()), (0, None));
+}
+
+fn step(record: Record, choice: u8) -> Result<Record, Refused> {
+    let id = record.approval_id_for(&"changes");
+    let findings = &findings(&id, record.grants(&id, None));
+    let applied = &Applied { begun: [subject("db")].into(), ..Applied::default() };
+    let written = StateChange::Written {
+        instances: Instances::Anything,
+        went_back: choice.is_multiple_of(2),
+        restarts_grace: true,
+    };
+    record.after(match choice % 11 {
+        0 => Transition::Suspended,
+        1 => Transition::Resumed,
+        2 => Transition::ApprovalGiven { id: &id },
+        3 => LOCK,
+        4 => apply(findings),
+        5 => Transition::Applied { lock: "ours", findings, applied, stored: Some(seen(3)) },
+        6 => Transition::Unlocked { lock: "ours" },
+        7 => Transition::StateRead { seen: seen(choice.into()), change: written },
+        8 => Transition::Recovered { own_write: None, unknown: BTreeSet::new() },
+        _ => Transition::Finished(findings),
+    })
+}
+
+proptest! {
+    #[test]
+    fn every_history_keeps_the_records_promises(choices in prop::collection::vec(any::<u8>(), 0..80)) {
+        let mut record = record();
+        let mut used_ids = BTreeSet::new();
+        for choice in choices {
+            let before = record.clone();
+            let Ok(next) = step(record.clone(), choice) else { continue };
+            record = next;
+            prop_assert!(Record::parse(&record.to_bytes()).unwrap() == record);
+            prop_assert!(record.nonce >= before.nonce && record.key == before.key);
+            prop_assert!(record.suspended == before.suspended || choice % 11 < 2);
+            prop_assert!(record.pending.len() >= before.pending.len(), "a hold was lost");
+            if before.approved && !record.approved {
+                used_ids.extend(before.approval_id);
+            }
+            prop_assert!(used_ids.iter().all(|id| !record.grants(id, None)));
+            prop_assert!(!used_ids.contains(&record.approval_id_for(&"changes")));
+        }
+    }
+}

@@ -1,0 +1,325 @@
+//! Every way in which a record changes. Each is a pure function of the record before it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Instances, OpenRun, PendingChange, Record, SeenState, UnfinishedChange};
+use crate::address::ObjectAddress;
+use crate::stack::{Action, Applied, Cause, Findings, Revision, Subject};
+
+/// In the order in which a run meets them, after those that people ask for.
+#[derive(Clone)]
+pub enum Transition<'a> {
+    Suspended,
+    Resumed,
+    ApprovalGiven {
+        id: &'a str,
+    },
+    ProvidersPinned(Option<String>),
+    /// Written ahead of cleaning up after a dead run, which erases the proof of what it wrote.
+    AboutToRecover {
+        /// [`Record::digest_of_state`] of the state that the run left.
+        result: String,
+    },
+    /// Closes a dead run.
+    Recovered {
+        /// The stored state, if that run wrote it.
+        own_write: Option<SeenState>,
+        unknown: BTreeSet<ObjectAddress>,
+    },
+    /// The stored state is not the known one. Approving `id` accepts it.
+    StateDoubted {
+        id: &'a str,
+    },
+    StateRead {
+        seen: SeenState,
+        change: StateChange,
+    },
+    /// Written ahead, so that a successor can tell this lock from anyone else's.
+    AboutToLock {
+        lock: &'a str,
+        disk: &'a str,
+    },
+    /// Written ahead of the first change. It uses up the approval, and keeps the causes of what
+    /// waits, which the state will no longer show once it is refreshed.
+    AboutToApply {
+        lock: &'a str,
+        findings: &'a Findings,
+        approved_in_spec: Option<&'a str>,
+    },
+    /// Written while the lock is still held, so that the new state is known as ours whatever
+    /// becomes of the unlock.
+    Applied {
+        lock: &'a str,
+        findings: &'a Findings,
+        applied: &'a Applied,
+        /// None if the backend has not taken the results yet.
+        stored: Option<SeenState>,
+    },
+    Unlocked {
+        lock: &'a str,
+    },
+    /// The run ends with this plan. Its approval id goes on offer.
+    Finished(&'a Findings),
+}
+
+/// How the stored state relates to the one that the record knew.
+#[derive(Clone, Debug, PartialEq)]
+pub enum StateChange {
+    None,
+    /// Someone else has written it.
+    Written {
+        instances: Instances,
+        /// It is an earlier state.
+        went_back: bool,
+        /// Without a lock, a write is the only sign that someone's apply is under way.
+        restarts_grace: bool,
+    },
+    /// It has nothing to do with the known one, and the stack starts over.
+    Replaced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refused {
+    #[error("that is not the approval id on offer")]
+    NotOnOffer,
+    #[error("the approval has been withdrawn")]
+    Withdrawn,
+    #[error("the stack has been suspended")]
+    Suspended,
+    #[error("a successor has taken the run over")]
+    TakenOver,
+}
+
+impl Record {
+    pub fn after(mut self, transition: Transition<'_>) -> Result<Self, Refused> {
+        match transition {
+            Transition::Suspended => self.suspended = true,
+            Transition::Resumed => self.suspended = false,
+            Transition::ApprovalGiven { id } => self.approval_given(id)?,
+            Transition::ProvidersPinned(pins) => self.pins = pins,
+            Transition::AboutToRecover { result } => {
+                self.run = self.run.map(|run| OpenRun { result: Some(result), ..run });
+            }
+            Transition::Recovered { own_write, unknown } => {
+                self.state = own_write.or(self.state);
+                self.unknown.extend(unknown);
+                self.run = None;
+            }
+            Transition::StateDoubted { id } => self.offer(Some(id), None),
+            Transition::StateRead { seen, change } => self.state_read(seen, change),
+            Transition::AboutToLock { lock, disk } => {
+                let (lock, disk) = (lock.to_owned(), disk.to_owned());
+                self.run = Some(OpenRun { lock, disk, creating: None, result: None });
+            }
+            Transition::AboutToApply { lock, findings, approved_in_spec } => {
+                self.about_to_apply(lock, findings, approved_in_spec)?;
+            }
+            Transition::Applied { lock, findings, applied, stored } => {
+                self.applied(lock, findings, applied, stored)?;
+            }
+            Transition::Unlocked { lock } => drop(self.run.take_if(|run| run.lock == lock)),
+            Transition::Finished(findings) => self.finished(findings),
+        }
+        Ok(self)
+    }
+
+    fn approval_given(&mut self, id: &str) -> Result<(), Refused> {
+        if self.approval_id() != Some(id) {
+            return Err(Refused::NotOnOffer);
+        }
+        self.approved = true;
+        Ok(())
+    }
+
+    fn state_read(&mut self, seen: SeenState, change: StateChange) {
+        match change {
+            StateChange::None => {}
+            StateChange::Written { instances, went_back, restarts_grace } => {
+                if went_back {
+                    self.forgotten.add(instances.clone());
+                }
+                self.overwritten.add(instances);
+                // Whoever wrote may have dealt with the half-done replacements in their own way.
+                self.unfinished.clear();
+                if restarts_grace {
+                    self.pending.values_mut().for_each(|pending| pending.drift_since = None);
+                }
+            }
+            StateChange::Replaced => {
+                let Self { key, suspended, nonce, unknown, pins, .. } = self.clone();
+                *self = Self { suspended, nonce: nonce + 1, unknown, pins, ..Self::with_key(key) };
+            }
+        }
+        self.state = Some(seen);
+    }
+
+    fn about_to_apply(
+        &mut self,
+        lock: &str,
+        findings: &Findings,
+        approved_in_spec: Option<&str>,
+    ) -> Result<(), Refused> {
+        if self.suspended {
+            return Err(Refused::Suspended);
+        }
+        let creating = findings.going().filter_map(|proposal| proposal.creates()).cloned();
+        self.own_run(lock)?.creating = Some(creating.collect());
+        if let Some(approval) = findings.decision.used_approval() {
+            if !self.grants(&approval.id, approved_in_spec) {
+                return Err(Refused::Withdrawn);
+            }
+            self.end_offer();
+        }
+        self.planned(findings);
+        self.note_unfinished(findings);
+        self.adopted = true;
+        if findings.unread.is_empty() {
+            self.trust_destinations(findings);
+        }
+        // Should this apply stop halfway, going back to the last revision is an edit too.
+        if findings.going().any(|proposal| proposal.cause == Cause::Config) {
+            self.applied_inputs.iter_mut().for_each(String::clear);
+        }
+        Ok(())
+    }
+
+    fn note_unfinished(&mut self, findings: &Findings) {
+        if findings.going().all(|proposal| proposal.action != Action::Replace) {
+            return;
+        }
+        let approval = findings.decision.used_approval();
+        for proposal in findings.going().filter(|proposal| proposal.subject.object().is_some()) {
+            let approved = approval.is_some_and(|it| it.subjects.contains(&proposal.subject));
+            let is_new = !findings.decision.resumed.contains(&proposal.subject);
+            if is_new && (approved || proposal.action == Action::Replace) {
+                let unfinished = UnfinishedChange::of(proposal, approved, &findings.revision);
+                self.unfinished.insert(proposal.key.clone(), unfinished);
+            }
+        }
+    }
+
+    fn applied(
+        &mut self,
+        lock: &str,
+        findings: &Findings,
+        applied: &Applied,
+        stored: Option<SeenState>,
+    ) -> Result<(), Refused> {
+        self.own_run(lock)?;
+        for proposal in findings.going() {
+            let subject = &proposal.subject;
+            if applied.completed.contains(subject) {
+                self.pending.remove(&proposal.key);
+                self.unfinished.remove(&proposal.key);
+                self.unknown.retain(|address| Some(address) != subject.object());
+            } else if let Some(unfinished) = self.unfinished.get_mut(&proposal.key) {
+                let begun_earlier = unfinished.begun && findings.decision.resumed.contains(subject);
+                unfinished.begun = begun_earlier || applied.begun.contains(subject);
+                // An approval outlasts an interruption, but not a failure.
+                if !applied.interrupted {
+                    unfinished.approved = None;
+                }
+            }
+        }
+        if !self.unfinished.values().any(|unfinished| unfinished.begun) {
+            self.unfinished.clear();
+        }
+        self.unknown.extend(applied.unknown.iter().cloned());
+        // Until the results are stored, a successor without the journal must doubt every create.
+        let Some(stored) = stored else { return Ok(()) };
+        self.own_run(lock)?.creating = None;
+        self.state = Some(stored);
+        let mut edits = findings.proposals.iter().filter(|it| it.cause == Cause::Config);
+        if findings.unread.is_empty() && edits.all(|it| applied.completed.contains(&it.subject)) {
+            self.revision_applied(&findings.revision);
+        }
+        Ok(())
+    }
+
+    fn finished(&mut self, findings: &Findings) {
+        self.planned(findings);
+        if !findings.unread.is_empty() {
+            return;
+        }
+        if findings.doubt.is_none() {
+            self.trust_destinations(findings);
+            self.adopted |= findings.proposals.is_empty();
+        }
+        if findings.is_applied() {
+            self.revision_applied(&findings.revision);
+        }
+        let approval = findings.decision.approval.as_ref();
+        let is_new = approval.map(|it| it.id.as_str()) != self.approval_id();
+        self.offer(approval.map(|it| it.id.as_str()), approval.map(|it| it.covers.as_str()));
+        if is_new && approval.is_some() {
+            self.approval_plan_time = findings.plan_time;
+        }
+    }
+
+    /// Keeps what later plans must know of this one. After a failed read some changes are unseen, so
+    /// nothing is dropped.
+    fn planned(&mut self, findings: &Findings) {
+        let decision = &findings.decision;
+        let mut pending = BTreeMap::new();
+        for proposal in &findings.proposals {
+            let goes_unasked = decision.goes(proposal) && !decision.asks_for(&proposal.subject);
+            if let Some(change) = PendingChange::of(proposal, goes_unasked) {
+                pending.insert(proposal.key.clone(), change);
+            }
+        }
+        if !findings.unread.is_empty() {
+            self.pending.append(&mut pending);
+            self.unknown.extend(findings.unknown.iter().cloned());
+            return;
+        }
+        self.pending = pending;
+        self.unknown.clone_from(&findings.unknown);
+        self.caused_by_data.clear();
+        self.overwritten = Instances::Nothing;
+        self.forgotten = Instances::Nothing;
+        self.planned_files = Some(findings.revision.files.clone());
+        self.planned_revision = Some(findings.revision.digest());
+        let resumed: BTreeSet<_> =
+            decision.resumed.iter().map(|subject: &Subject| self.key_of(subject)).collect();
+        self.unfinished.retain(|key, _| resumed.contains(key));
+    }
+
+    fn trust_destinations(&mut self, findings: &Findings) {
+        for (provider, destination) in &findings.destinations {
+            let destination = destination.clone().completed_by(self.destinations.get(provider));
+            self.destinations.insert(provider.clone(), destination);
+        }
+    }
+
+    fn revision_applied(&mut self, revision: &Revision) {
+        self.applied_revision = Some(revision.name.clone());
+        self.applied_inputs = Some(revision.inputs.clone());
+        self.applied_tree.clone_from(&revision.tree);
+    }
+
+    fn own_run(&mut self, lock: &str) -> Result<&mut OpenRun, Refused> {
+        self.run.as_mut().filter(|run| run.lock == lock).ok_or(Refused::TakenOver)
+    }
+
+    /// Puts `id` on offer in place of the last one.
+    fn offer(&mut self, id: Option<&str>, covers: Option<&str>) {
+        if id.is_none() && self.approval_id.is_some() {
+            self.end_offer();
+        }
+        if id != self.approval_id() {
+            self.approval_id = id.map(str::to_owned);
+            self.approved = false;
+            self.approval_plan_time = None;
+        }
+        self.approval_covers = covers.map(str::to_owned);
+    }
+
+    /// No id that has been offered so far is ever valid again.
+    fn end_offer(&mut self) {
+        self.nonce += 1;
+        self.approval_id = None;
+        self.approved = false;
+        self.approval_covers = None;
+        self.approval_plan_time = None;
+    }
+}
