@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::Shared;
 use super::object::Stack;
 use super::shards::shard_of;
-use crate::reconcile::{Detail, PlanView, Refusal};
+use crate::reconcile::{Detail, PlanView, PolicyView, Refusal};
 use crate::server::{Command, Stacks, Token};
 use crate::stack::{Event, Status};
 use crate::sync::lock;
@@ -34,6 +34,7 @@ enum Question {
     Status(String),
     Plan(String),
     Detail(String),
+    Policy(String),
     Events(Option<String>),
     Command(String, Command),
     Pushed(Vec<String>),
@@ -131,6 +132,10 @@ impl Stacks for Fleet {
         self.or_elsewhere(self.local().detail(name).await, Question::Detail(name.into())).await
     }
 
+    async fn policy(&self, name: &str) -> Result<PolicyView, Refusal> {
+        self.or_elsewhere(self.local().policy(name).await, Question::Policy(name.into())).await
+    }
+
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal> {
         let theirs = self.ask_all::<Vec<Event>>(Question::Events(stack.map(Into::into))).await;
         let mut events = self.local().events(stack).await?;
@@ -140,6 +145,10 @@ impl Stacks for Fleet {
     }
 
     async fn command(&self, name: &str, command: Command) -> Result<Status, Refusal> {
+        if matches!(&command, Command::Approve { only, .. } if !only.is_empty()) {
+            // A replica of the first release would approve everything. It cannot answer this.
+            self.policy(name).await?;
+        }
         let here = self.local().command(name, command.clone()).await;
         self.or_elsewhere(here, Question::Command(name.into(), command)).await
     }
@@ -174,6 +183,7 @@ async fn answer(
             Question::Status(name) => json(local.status(&name).await),
             Question::Plan(name) => json(local.plan(&name).await),
             Question::Detail(name) => json(local.detail(&name).await),
+            Question::Policy(name) => json(local.policy(&name).await),
             Question::Events(stack) => json(local.events(stack.as_deref()).await),
             Question::Command(name, command) => json(local.command(&name, command).await),
             Question::Pushed(urls) => json(Ok(local.pushed(&urls).await)),

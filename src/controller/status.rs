@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::names::shorten;
 use crate::reconcile::View;
-use crate::stack::{Phase, Status};
+use crate::stack::{ChangeDecision, Phase, Status};
 
 /// An object may have 1.5 MiB in all, and every watcher receives all of it at each write.
 const MOST_LISTED: usize = 100;
@@ -127,10 +127,15 @@ fn truths(status: &Status) -> [(&'static str, Truth); 4] {
         Pending | Blocked | Failed | Suspended => Truth::Unknown,
         InSync | Drifted | AwaitingApproval | Applying => Truth::False,
     };
+    let is_denied = status.phase == Blocked
+        && status.changes.iter().any(|change| change.decision == Some(ChangeDecision::Deny));
     [
         ("Ready", ready),
-        ("Reconciling", matches!(status.phase, Pending | Applying | Blocked).into()),
-        ("Stalled", matches!(status.phase, AwaitingApproval | Failed).into()),
+        (
+            "Reconciling",
+            (matches!(status.phase, Pending | Applying | Blocked) && !is_denied).into(),
+        ),
+        ("Stalled", (matches!(status.phase, AwaitingApproval | Failed) || is_denied).into()),
         ("Drifted", drifted),
     ]
 }
@@ -186,6 +191,8 @@ mod tests {
             cause: Cause::Drift,
             drifted,
             attributes: Vec::new(),
+            decision: None,
+            rule: None,
         };
         let changes = (0..5000).map(|index| change(index == 4999)).collect();
         let status = Status { changes, message: "x".repeat(1 << 20), ..Status::default() };

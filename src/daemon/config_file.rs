@@ -30,11 +30,24 @@ pub struct Config {
     pub notifications: Vec<Receiver>,
 }
 
+/// Checks an entry of `notifications`, given the directory that its paths start from.
+type SettleReceiver<'a> = &'a dyn Fn(&mut Receiver, &Path) -> Result<(), String>;
+
 impl ConfigSource {
     /// All of it is valid, or none of it counts.
     pub fn load(&self) -> Result<Config, Diagnostic> {
+        self.read(&|receiver, base| receiver.settle(base))
+    }
+
+    /// The names of the stacks, if the file is valid. No other file is read, so this works in CI.
+    pub fn check(&self) -> Result<Vec<String>, Diagnostic> {
+        let config = self.read(&|receiver, _| receiver.check_without_files())?;
+        Ok(config.stacks.into_iter().map(|stack| stack.name).collect())
+    }
+
+    fn read(&self, settle: SettleReceiver<'_>) -> Result<Config, Diagnostic> {
         let Some(path) = &self.file else {
-            return self.parse("", Path::new("/")).map_err(Diagnostic::error);
+            return self.parse("", Path::new("/"), settle).map_err(Diagnostic::error);
         };
         if path.metadata().is_ok_and(|found| found.len() > FILE_BYTES) {
             return Err(file_error("read", path, format!("it has over {FILE_BYTES} bytes")));
@@ -42,11 +55,11 @@ impl ConfigSource {
         let name = path.display().to_string();
         let bytes = std::fs::read(path).map_err(|error| file_error("read", path, error))?;
         let file = decode_text(&name, bytes)?;
-        let parsed = self.parse(&file.text, path.parent().unwrap_or(path));
+        let parsed = self.parse(&file.text, path.parent().unwrap_or(path), settle);
         parsed.map_err(|problem| Diagnostic::error(format!("{name}: {problem}")))
     }
 
-    fn parse(&self, text: &str, base: &Path) -> Result<Config, String> {
+    fn parse(&self, text: &str, base: &Path, settle: SettleReceiver<'_>) -> Result<Config, String> {
         let mut document: Value = serde_yaml::from_str(text).map_err(|error| {
             let line = error.location().and_then(|at| text.lines().nth(at.line().checked_sub(1)?));
             match line.is_some_and(|line| line.trim_start_matches(' ').starts_with('\t')) {
@@ -64,8 +77,7 @@ impl ConfigSource {
         }
         let settings = self.settings.clone().or(typed::<Settings>(top.into())?.within(base));
         for (index, receiver) in notifications.iter_mut().enumerate() {
-            receiver
-                .settle(base)
+            settle(receiver, base)
                 .map_err(|problem| format!("notifications[{index}]: {problem}"))?;
         }
         if self.kubernetes && (listed.is_some() || !defaults.is_empty()) {
@@ -169,8 +181,11 @@ mod tests {
 
     fn parse(text: &str) -> Result<Config, String> {
         let settings = Settings::default();
-        ConfigSource { file: None, dirs: Vec::new(), settings, kubernetes: false }
-            .parse(text, "/".as_ref())
+        ConfigSource { file: None, dirs: Vec::new(), settings, kubernetes: false }.parse(
+            text,
+            "/".as_ref(),
+            &Receiver::settle,
+        )
     }
 
     #[test]

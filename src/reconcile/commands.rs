@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Reconciler;
 use super::entry::Entry;
 use super::records::RecordFailure;
 use super::report::Trigger;
-use crate::stack::{Phase, Status, Transition};
+use crate::stack::{GivenApproval, Pattern, Phase, Refused, Status, Transition};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
@@ -17,6 +18,17 @@ pub enum Refusal {
     NoSuchStack(String),
     #[error("{given:?} is not the current approval id; see what waits now with `undrift diff`")]
     NotCurrent { given: String },
+    #[error(
+        "the approval {given:?} has already been used; see what came of it with `undrift status`"
+    )]
+    Used { given: String },
+    /// The patterns do not pick changes that can be applied alone.
+    #[error("nothing was approved: {0}")]
+    BadPart(String),
+    #[error("there is no approval to withdraw")]
+    NotApproved,
+    #[error("the approval is already being used; `undrift suspend` lets nothing more start")]
+    TooLateToWithdraw,
     #[error("the stack is suspended by its own field `suspend`; turn that off")]
     SuspendedBySpec,
     /// The daemon is stopping or not leading, or the stack's record cannot be saved.
@@ -28,6 +40,22 @@ impl From<RecordFailure> for Refusal {
     fn from(failure: RecordFailure) -> Self {
         Self::Unavailable(failure.to_string())
     }
+}
+
+fn approval_refusal(refused: Refused, id: &str) -> Refusal {
+    match refused {
+        Refused::Used => Refusal::Used { given: id.into() },
+        _ => Refusal::NotCurrent { given: id.into() },
+    }
+}
+
+/// The cycle that uses the approval checks this again, against the plan that it applies.
+fn check_part(entry: &Entry, id: &str, only: &[Pattern]) -> Result<(), Refusal> {
+    let offer = entry.peek(|view| view.plan.offer.clone()).filter(|(offered, _)| offered == id);
+    let Some((_, offer)) = offer else {
+        return Err(Refusal::BadPart("the stack has no plan at hand to pick changes from".into()));
+    };
+    offer.part(only).map(drop).map_err(|refused| Refusal::BadPart(refused.to_string()))
 }
 
 fn command_span(stack: &str) -> tracing::Span {
@@ -50,12 +78,56 @@ impl Reconciler {
     }
 
     /// Returns once the approval is saved; the cycle that acts on it follows at once.
-    pub async fn approve(&self, name: &str, id: &str) -> Result<Status, Refusal> {
+    pub async fn approve(
+        &self,
+        name: &str,
+        id: &str,
+        only: Vec<Pattern>,
+        by: &str,
+    ) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
-        match entry.record.advance(Transition::ApprovalGiven { id }).await {
-            Err(RecordFailure::Refused(_)) => return Err(Refusal::NotCurrent { given: id.into() }),
+        let time = self.review_approvals(&entry).await?;
+        if !only.is_empty() {
+            entry.record.get().await?.check_on_offer(id).map_err(|it| approval_refusal(it, id))?;
+            check_part(&entry, id, &only)?;
+        }
+        let given = GivenApproval { by: by.to_owned(), time, only };
+        match entry.record.advance(Transition::ApprovalGiven { id, given }).await {
+            Err(RecordFailure::Refused(refused)) => return Err(approval_refusal(refused, id)),
             saved => saved?,
         }
+        self.show_approvals(&entry).await
+    }
+
+    /// Withdraws everyone's approval. The changes then wait under a new id.
+    pub async fn unapprove(&self, name: &str) -> Result<Status, Refusal> {
+        let entry = self.active(name)?;
+        let now = self.review_approvals(&entry).await?;
+        match entry.record.advance(Transition::ApprovalWithdrawn { now }).await {
+            Err(RecordFailure::Refused(Refused::Used)) => return Err(Refusal::TooLateToWithdraw),
+            Err(RecordFailure::Refused(_)) => return Err(Refusal::NotApproved),
+            saved => saved?,
+        }
+        self.show_approvals(&entry).await
+    }
+
+    /// Gives the time as of which the record's approvals are current.
+    async fn review_approvals(&self, entry: &Entry) -> Result<Timestamp, Refusal> {
+        let stack = entry.definition();
+        let now = Timestamp::now();
+        let before = entry.record.get().await?;
+        entry.record.advance(Transition::ApprovalsReviewed { spec: &stack.spec, now }).await?;
+        if entry.record.get().await?.approval_id() != before.approval_id() {
+            // An approval has ended, so its changes need a new id whatever becomes of the command.
+            entry.wake(Trigger::Approval);
+        }
+        Ok(now)
+    }
+
+    /// Shows the record's approvals at once, and then runs a cycle to act on them.
+    async fn show_approvals(&self, entry: &Entry) -> Result<Status, Refusal> {
+        let approvals = entry.record.get().await?.approval_summary(&entry.definition().spec);
+        self.0.publish(entry, |view| view.show_approvals(&approvals));
         entry.wake(Trigger::Approval);
         Ok(entry.status())
     }

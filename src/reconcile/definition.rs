@@ -109,6 +109,7 @@ impl Definition {
         (a.mode, a.suspend, a.max_changes) == (b.mode, b.suspend, b.max_changes)
             && (&a.rules, &a.windows, &a.ignore_drift) == (&b.rules, &b.windows, &b.ignore_drift)
             && a.drift_grace == b.drift_grace
+            && a.approvals == b.approvals
             && self.resolved.destroying == other.resolved.destroying
     }
 }

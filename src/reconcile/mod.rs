@@ -28,4 +28,4 @@ pub use definition::{Commit, Confinement, Data, Definition, Problem, Resolved, U
 pub use options::Options;
 pub use reconciler::{Notice, Reconciler};
 pub use records::{LeftState, RecordStore};
-pub use view::{ChangeDiff, Detail, Diffs, PlanView, View};
+pub use view::{ChangeDiff, Detail, Diffs, PlanView, PolicyView, View};

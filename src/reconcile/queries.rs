@@ -1,8 +1,8 @@
 //! What can be asked about stacks. None of it waits for a cycle.
 
-use super::{Detail, Reconciler, View};
+use super::{Detail, PolicyView, Reconciler, View};
 use crate::render::resource_links;
-use crate::stack::{Event, Status};
+use crate::stack::{Event, RuleCoverage, Status};
 use crate::sync::lock;
 
 impl Reconciler {
@@ -34,7 +34,21 @@ impl Reconciler {
             resources,
             outputs: shown_outputs,
             graph: resource_links(&blocks.unwrap_or_default()),
+            policy: self.policy(name)?,
         })
+    }
+
+    /// The rules as they are now, each with what it fitted in the last plan if it was in that.
+    pub fn policy(&self, name: &str) -> Option<PolicyView> {
+        let entry = self.0.entry(name)?;
+        let spec = &entry.definition().spec;
+        let planned = entry.peek(|view| view.rules.clone());
+        let rules = spec.rules.iter().enumerate().map(|(index, rule)| match planned.get(index) {
+            Some(coverage) if coverage.rule == *rule => coverage.clone(),
+            _ => RuleCoverage::unplanned(index, rule),
+        });
+        let mode = self.0.options.mode_of(spec);
+        Some(PolicyView { mode, approvals: spec.approvals, rules: rules.collect() })
     }
 
     /// The recent ones, oldest first. They are kept in the data directory, and survive a restart.

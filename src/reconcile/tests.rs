@@ -174,7 +174,11 @@ async fn the_outputs_of_a_stack_on_another_replica_arrive_with_their_marks() {
     let plan = fleet.reconciler.view("web").unwrap().plan;
     assert!(plan.text.contains("(sensitive value)") && !json!(plan).to_string().contains("canary"));
 
-    fleet.reconciler.approve("web", plan.approval_id.as_ref().unwrap()).await.unwrap();
+    fleet
+        .reconciler
+        .approve("web", plan.approval_id.as_ref().unwrap(), Vec::new(), "admin")
+        .await
+        .unwrap();
     fleet.run(&web).await;
     assert_eq!(fleet.read("a").unwrap(), "canary");
     assert_eq!(*fleet.reconciler.view("web").unwrap().resources, ["undrift_file.a"]);

@@ -8,7 +8,9 @@ use tokio::time::Instant;
 
 use super::Upstream;
 use crate::render::{Links, Page};
-use crate::stack::{Change, Phase, Reason, Status};
+use crate::stack::{
+    ApprovalSummary, Approvals, Change, Mode, Offer, Phase, Reason, RuleCoverage, Status,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct View {
@@ -30,6 +32,8 @@ pub struct View {
     pub errors: Arc<[String]>,
     /// As of the last plan, since only a plan finds all the secrets that one may have copied.
     pub shown_outputs: Arc<ShownOutputs>,
+    /// What each rule fitted in the last plan.
+    pub rules: Arc<[RuleCoverage]>,
 }
 
 /// Each as an expression; none if it is sensitive.
@@ -48,6 +52,17 @@ pub struct Detail {
     pub outputs: Arc<ShownOutputs>,
     /// The resource blocks of the configuration last loaded.
     pub graph: Links,
+    /// The rules that `changes[].rule` refers to.
+    pub policy: PolicyView,
+}
+
+/// A stack's policy, and what each of its rules fits.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct PolicyView {
+    /// The mode in force, which decides what no rule does.
+    pub mode: Mode,
+    pub approvals: Approvals,
+    pub rules: Vec<RuleCoverage>,
 }
 
 /// A plan taken apart, for a page to arrange.
@@ -90,6 +105,15 @@ impl View {
         }
     }
 
+    pub(super) fn show_approvals(&mut self, approvals: &ApprovalSummary) {
+        self.status.approved.clone_from(&approvals.approved);
+        self.status.last_approval = approvals.last();
+        // A stack that is suspended or failing makes no plan that would replace an id that has ended.
+        if self.status.approval_id.take_if(|id| approvals.end_of(id).is_some()).is_some() {
+            self.plan = Arc::new(PlanView { approval_id: None, ..PlanView::clone(&self.plan) });
+        }
+    }
+
     pub(super) fn show(&mut self, plan: Arc<PlanView>) {
         self.status.changes.clone_from(&plan.changes);
         self.status.approval_id.clone_from(&plan.approval_id);
@@ -112,4 +136,7 @@ pub struct PlanView {
     pub resource_changes: Vec<serde_json::Value>,
     #[serde(skip)]
     pub diffs: Arc<Diffs>,
+    /// The changes that need approval, with their id, also once it has been given.
+    #[serde(skip)]
+    pub offer: Option<(String, Arc<Offer>)>,
 }

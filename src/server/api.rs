@@ -13,8 +13,8 @@ use serde::Deserialize;
 
 use super::{About, Command, Failure, Served, Server, read_body};
 use crate::limits::API_BODY_BYTES;
-use crate::reconcile::PlanView;
-use crate::stack::{Event, Status};
+use crate::reconcile::{PlanView, PolicyView};
+use crate::stack::{Event, Pattern, Status};
 use crate::sync::lock;
 
 type Answer<T> = Result<Json<T>, Failure>;
@@ -27,8 +27,10 @@ pub fn routes(server: Arc<Server>) -> Router<Arc<Server>> {
         .route("/v1/stacks", get(statuses))
         .route("/v1/stacks/{name}", get(status))
         .route("/v1/stacks/{name}/plan", get(plan))
+        .route("/v1/stacks/{name}/policy", get(policy))
         .route("/v1/stacks/{name}/reconcile", post(reconcile))
         .route("/v1/stacks/{name}/approve", post(approve))
+        .route("/v1/stacks/{name}/unapprove", post(unapprove))
         .route("/v1/stacks/{name}/suspend", post(suspend))
         .route("/v1/stacks/{name}/resume", post(resume))
         .merge(server.stacks.routes().with_state(()))
@@ -74,6 +76,10 @@ async fn plan(State(server): Served, Path(name): Name) -> Answer<Arc<PlanView>> 
     Ok(Json(server.stacks.plan(&name).await?))
 }
 
+async fn policy(State(server): Served, Path(name): Name) -> Answer<PolicyView> {
+    Ok(Json(server.stacks.policy(&name).await?))
+}
+
 #[derive(Deserialize)]
 struct Patience {
     #[serde(default)]
@@ -89,12 +95,18 @@ async fn approve(server: Served, name: Name, body: Body) -> Answer<Status> {
     #[derive(Deserialize)]
     struct Approval {
         id: String,
+        only: Option<Vec<Pattern>>,
     }
-    let Ok(Approval { id }) = serde_json::from_slice(&read_body(body, API_BODY_BYTES).await?)
+    let Ok(Approval { id, only }) = serde_json::from_slice(&read_body(body, API_BODY_BYTES).await?)
     else {
-        return Err(Failure::new(StatusCode::BAD_REQUEST, r#"the body must be {"id": "ID"}"#));
+        let problem = r#"the body must be {"id": "ID"}, and may have "only": ["PATTERN"]"#;
+        return Err(Failure::new(StatusCode::BAD_REQUEST, problem));
     };
-    carry_out(server, name, Command::Approve { id }).await
+    carry_out(server, name, Command::approve(&id, only.unwrap_or_default())).await
+}
+
+async fn unapprove(server: Served, name: Name) -> Answer<Status> {
+    carry_out(server, name, Command::Unapprove).await
 }
 
 async fn suspend(server: Served, name: Name) -> Answer<Status> {

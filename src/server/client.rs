@@ -9,7 +9,7 @@ use url::Url;
 
 use super::{About, Command, Failure, Token};
 use crate::environment::Environment;
-use crate::reconcile::PlanView;
+use crate::reconcile::{PlanView, PolicyView};
 use crate::stack::{Event, Status};
 
 const PROMPT: Duration = Duration::from_secs(60);
@@ -61,6 +61,10 @@ impl Client {
         self.send(self.request(Method::GET, &["stacks", name, "plan"])).await
     }
 
+    pub async fn policy(&self, name: &str) -> Result<PolicyView, ClientError> {
+        self.send(self.request(Method::GET, &["stacks", name, "policy"])).await
+    }
+
     pub async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, ClientError> {
         self.send(self.request(Method::GET, &["events"]).query(&[("stack", stack)])).await
     }
@@ -71,7 +75,14 @@ impl Client {
             Command::Reconcile { wait } => {
                 post("reconcile").query(&[("wait", wait)]).timeout(CYCLE)
             }
-            Command::Approve { id } => post("approve").json(&json!({"id": id})),
+            Command::Approve { id, only, .. } => {
+                if !only.is_empty() {
+                    // The first release would ignore `only` and approve everything. It lacks this route.
+                    self.policy(name).await?;
+                }
+                post("approve").json(&json!({"id": id, "only": only}))
+            }
+            Command::Unapprove => post("unapprove"),
             Command::Suspend => post("suspend"),
             Command::Resume => post("resume"),
         })

@@ -131,7 +131,12 @@ impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
             Refusal::NoSuchStack(_) => StatusCode::NOT_FOUND,
-            Refusal::NotCurrent { .. } | Refusal::SuspendedBySpec => StatusCode::CONFLICT,
+            Refusal::NotCurrent { .. }
+            | Refusal::Used { .. }
+            | Refusal::BadPart(_)
+            | Refusal::NotApproved
+            | Refusal::TooLateToWithdraw
+            | Refusal::SuspendedBySpec => StatusCode::CONFLICT,
             Refusal::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, refusal)

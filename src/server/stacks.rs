@@ -6,15 +6,37 @@ use async_trait::async_trait;
 use axum::Router;
 use serde::{Deserialize, Serialize};
 
-use crate::reconcile::{Detail, PlanView, Reconciler, Refusal};
-use crate::stack::{Event, Status};
+use crate::reconcile::{Detail, PlanView, PolicyView, Reconciler, Refusal};
+use crate::stack::{Event, Pattern, Status, TOKEN_HOLDER};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
-    Reconcile { wait: bool },
-    Approve { id: String },
+    Reconcile {
+        wait: bool,
+    },
+    Approve {
+        id: String,
+        /// If any, only the changes that fit these are approved.
+        #[serde(default)]
+        only: Vec<Pattern>,
+        /// Set by the server that was asked, never by its client.
+        #[serde(default = "token_holder")]
+        by: String,
+    },
+    Unapprove,
     Suspend,
     Resume,
+}
+
+impl Command {
+    /// By the holder of the daemon's token.
+    pub fn approve(id: &str, only: Vec<Pattern>) -> Self {
+        Self::Approve { id: id.to_owned(), only, by: token_holder() }
+    }
+}
+
+fn token_holder() -> String {
+    TOKEN_HOLDER.to_owned()
 }
 
 /// A [`Reconciler`] answers for its own stacks. With several replicas, a wrapper adds the others'.
@@ -28,6 +50,8 @@ pub trait Stacks: Send + Sync {
     async fn plan(&self, name: &str) -> Result<Arc<PlanView>, Refusal>;
 
     async fn detail(&self, name: &str) -> Result<Detail, Refusal>;
+
+    async fn policy(&self, name: &str) -> Result<PolicyView, Refusal>;
 
     /// Oldest first.
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal>;
@@ -64,6 +88,10 @@ impl Stacks for Reconciler {
         Reconciler::detail(self, name).ok_or_else(|| Refusal::NoSuchStack(name.to_owned()))
     }
 
+    async fn policy(&self, name: &str) -> Result<PolicyView, Refusal> {
+        Reconciler::policy(self, name).ok_or_else(|| Refusal::NoSuchStack(name.to_owned()))
+    }
+
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal> {
         Ok(Reconciler::events(self, stack))
     }
@@ -72,7 +100,8 @@ impl Stacks for Reconciler {
         match command {
             Command::Reconcile { wait: true } => self.reconcile_and_wait(name).await,
             Command::Reconcile { wait: false } => self.reconcile(name),
-            Command::Approve { id } => self.approve(name, &id).await,
+            Command::Approve { id, only, by } => self.approve(name, &id, only, &by).await,
+            Command::Unapprove => self.unapprove(name).await,
             Command::Suspend => self.suspend(name).await,
             Command::Resume => self.resume(name).await,
         }

@@ -134,6 +134,7 @@ mod tests {
                 other_causes: Causes::default(),
                 drift_since: None,
                 hold: None,
+                left_out: false,
             });
             let evidence = Evidence {
                 only_drift: is("only"),

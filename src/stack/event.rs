@@ -33,6 +33,9 @@ pub enum Reason {
     Deleted,
     ApprovalRequired,
     Approved,
+    ApprovalStale,
+    ChangeDenied,
+    RuleUnused,
     RenameSuspected,
     NotConverging,
     OutcomeUnknown,
@@ -52,9 +55,8 @@ impl Reason {
                 EventType::Normal
             }
             DriftDetected | ApprovalRequired | RenameSuspected | NotConverging | OutcomeUnknown
-            | StateChanged | StateLost | SourceFailed | PlanFailed | ApplyFailed => {
-                EventType::Warning
-            }
+            | ApprovalStale | ChangeDenied | RuleUnused | StateChanged | StateLost
+            | SourceFailed | PlanFailed | ApplyFailed => EventType::Warning,
         }
     }
 }

@@ -1,17 +1,18 @@
 //! What a plan has found and what the policy makes of it, as plain data without values.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use super::destination::{destinations, doubt};
-use super::policy::{Situation, decide};
+use super::policy::{Situation, coverage, decide};
 use super::proposal::Reader;
 use super::rename::suspected_renames;
 use super::{
-    Cause, Convergence, Decision, Doubt, KnownDestination, Mode, Policy, Proposal, Record, Subject,
-    Subjects,
+    Cause, Change, Convergence, Decision, Doubt, KnownDestination, Mode, Policy, Proposal, Record,
+    RuleCoverage, Subject, Subjects,
 };
 use crate::address::{InstanceAddress, ObjectAddress};
 use crate::engine::Plan;
@@ -69,6 +70,10 @@ pub struct Findings {
     pub needs_state_write: bool,
     /// The value of `plantimestamp()`, if the plan used it.
     pub plan_time: Option<Timestamp>,
+    /// When the decision was made.
+    pub time: Timestamp,
+    /// What each rule fits.
+    pub rules: Arc<[RuleCoverage]>,
 }
 
 /// What came of an apply.
@@ -81,6 +86,7 @@ pub struct Applied {
     pub unknown: Vec<ObjectAddress>,
     /// It was told to stop.
     pub interrupted: bool,
+    pub finished: Timestamp,
 }
 
 /// Reads a plan, and splits it into what may be applied now and what must wait.
@@ -98,6 +104,7 @@ pub fn assess(
         plan,
         record,
         revision: &revision,
+        rules: &policy.spec.rules,
         destinations: &destinations,
         grace_clock: (!grace.is_zero()).then_some(now),
     };
@@ -134,6 +141,8 @@ pub fn assess(
         suspected_renames: suspected_renames(plan),
         needs_state_write: false,
         plan_time: plan.explanation.uses_plan_time.then_some(plan.timestamp),
+        time: now,
+        rules: coverage(&policy.spec.rules, plan).into(),
     };
     let may_write = policy.mode != Mode::Observe
         && policy.is_open(now)
@@ -162,6 +171,16 @@ fn is_state_outdated(plan: &Plan, record: &Record) -> bool {
 impl Findings {
     pub fn going(&self) -> impl Iterator<Item = &Proposal> {
         self.proposals.iter().filter(|proposal| self.decision.goes(proposal))
+    }
+
+    /// As the status shows it.
+    pub fn change(&self, proposal: &Proposal) -> Change {
+        let ruling = self.decision.rulings.get(&proposal.subject);
+        Change {
+            decision: self.decision.of_change(&proposal.subject),
+            rule: ruling.map(|ruling| super::rule_name(ruling.index)),
+            ..proposal.to_change()
+        }
     }
 
     /// Whether there is reason to take the lock.

@@ -30,12 +30,20 @@ pub use findings::{Applied, Circumstances, Findings, Revision, assess};
 pub use origin::{branch_digest, origin_digest};
 pub use pattern::{AttributePath, Pattern};
 pub use period::{Delay, Period};
-pub use policy::{ApprovalReason, Decision, Policy, Wait};
+pub use policy::{
+    ApprovalReason, Decision, Offer, PartRefused, Policy, RuleCoverage, Wait, rule_name,
+};
 pub use proposal::{Proposal, Subject, Subjects, to_hold};
+pub use record::{ApprovalEnd, ApprovalSummary, GivenApproval, TOKEN_HOLDER};
 use record::{Hold, HoldKind, PendingChange, UnfinishedChange};
 pub use record::{Instances, OpenRun, Record, Refused, SeenState, StateChange, Transition};
-pub use spec::{GitSource, Mode, Reference, Rule, Source, StackSpec, Then};
-pub use status::{Action, Cause, Change, Output, Outputs, Phase, Status};
+pub use spec::{
+    ApprovalScope, Approvals, GitSource, Mode, Reference, Rule, Source, StackSpec, Then,
+};
+pub use status::{
+    Action, ApprovalResult, Approved, Cause, Change, ChangeDecision, LastApproval, Output, Outputs,
+    Phase, Status,
+};
 pub use validate::{Platform, SpecError, metric_label, validate_name};
 pub use window::Window;
 

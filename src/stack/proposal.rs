@@ -6,9 +6,10 @@ use std::fmt::{self, Display};
 use jiff::Timestamp;
 
 use super::cause::{Evidence, causes};
+use super::policy::{ValueFits, ValueTests};
 use super::{
     Action, Cause, Causes, Change, Hold, HoldKind, KnownDestination, PendingChange, Record,
-    Revision, UnfinishedChange,
+    Revision, Rule, UnfinishedChange,
 };
 use crate::address::{InstanceAddress, Mode, Name, ObjectAddress};
 use crate::engine::{self, ChangeDetails, OutputChange, Plan};
@@ -47,6 +48,9 @@ pub struct Proposal {
     /// When its drift was first seen, if the stack has a grace period.
     pub drift_since: Option<Timestamp>,
     pub leftover: Option<Leftover>,
+    /// It needed approval, and an apply has gone ahead without it.
+    pub left_out: bool,
+    pub value_fits: ValueFits,
 }
 
 /// What a replacement's create is recognised by in a later plan.
@@ -103,6 +107,8 @@ impl Proposal {
             hold: None,
             drift_since: None,
             leftover: None,
+            left_out: false,
+            value_fits: ValueFits::new(),
         }
     }
 
@@ -118,13 +124,16 @@ impl Proposal {
         self.subject.object().is_some() && self.action.is_destructive()
     }
 
-    pub fn to_change(&self) -> Change {
+    /// Without what the policy makes of it.
+    pub(super) fn to_change(&self) -> Change {
         Change {
             address: self.subject.to_string(),
             action: self.action,
             cause: self.cause,
             drifted: self.drifted,
             attributes: self.attributes.clone(),
+            decision: None,
+            rule: None,
         }
     }
 }
@@ -134,6 +143,7 @@ pub(super) struct Reader<'a> {
     pub plan: &'a Plan,
     pub record: &'a Record,
     pub revision: &'a Revision,
+    pub rules: &'a [Rule],
     pub destinations: &'a BTreeMap<String, KnownDestination>,
     /// The time, if the stack has a grace period for drift.
     pub grace_clock: Option<Timestamp>,
@@ -160,6 +170,10 @@ impl Reader<'_> {
         let with_history = |(proposal, details)| self.with_history(proposal, &details, &orphaned);
         let mut proposals: Vec<_> = read.into_iter().map(with_history).collect();
         self.release_outputs(&mut proposals);
+        let value_tests = ValueTests::new(self.rules);
+        for proposal in &mut proposals {
+            proposal.value_fits = value_tests.fits(proposal, self.plan);
+        }
         proposals
     }
 
@@ -239,6 +253,7 @@ impl Reader<'_> {
             same_as_earlier: earlier.is_some_and(|it| it.is_same_change(&proposal.fingerprint)),
         };
         (proposal.cause, proposal.causes) = causes(&evidence);
+        proposal.left_out = earlier.is_some_and(|earlier| earlier.left_out);
         if proposal.causes.contains(Cause::Drift) && self.grace_clock.is_some() {
             proposal.drift_since = earlier.and_then(|it| it.drift_since).or(self.grace_clock);
         }
@@ -248,7 +263,7 @@ impl Reader<'_> {
         if proposal.action == Action::Create {
             earlier_hold = earlier_hold.or(orphaned.get(arguments.as_str()).copied());
         }
-        let kind = self.hold_kind(&proposal, earlier_hold, &arguments);
+        let kind = self.hold_kind(&proposal, details, earlier_hold, &arguments);
         proposal.hold = kind.map(|kind| Hold { kind, arguments });
         proposal
     }
@@ -276,6 +291,7 @@ impl Reader<'_> {
     fn hold_kind(
         &self,
         proposal: &Proposal,
+        details: &ChangeDetails,
         earlier: Option<&Hold>,
         arguments: &str,
     ) -> Option<HoldKind> {
@@ -291,6 +307,14 @@ impl Reader<'_> {
             earlier_kind == Some(HoldKind::Forgotten) || is_among(self.record.forgotten());
         if is_forgotten && proposal.creates().is_some() {
             return Some(HoldKind::Forgotten);
+        }
+        // Someone's refresh may have taken the object out of the state before it was seen to be gone.
+        let has_vanished = proposal.drifted || is_among(self.record.overwritten());
+        let is_protected =
+            earlier_kind == Some(HoldKind::Vanished) || (details.prevent_destroy && has_vanished);
+        if is_protected && proposal.action == Action::Create && proposal.subject.object().is_some()
+        {
+            return Some(HoldKind::Vanished);
         }
         // If an edit and someone's write are both news, either may be the later, so the hold stands.
         if is_among(self.record.overwritten()) {

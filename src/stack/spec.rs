@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -79,9 +80,15 @@ pub struct StackSpec {
     /// A plan with more changes than this waits whole for approval.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_changes: Option<u32>,
+    /// How many people must approve, for how long that lasts, and what waits together.
+    #[serde(default, skip_serializing_if = "Approvals::is_default")]
+    pub approvals: Approvals,
     /// Approves the waiting changes if it is the approvalId in the status.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "scalar")]
     pub approve: Option<String>,
+    /// If any, approve is only for the changes whose addresses fit these patterns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approve_only: Vec<Pattern>,
     /// Stops checks and changes.
     #[serde(default)]
     pub suspend: bool,
@@ -223,15 +230,60 @@ pub struct Rule {
     /// The cause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
-    /// Whether the change is applied, or waits for approval.
+    /// Paths such as instance_type or tags.Owner, of which one must change. With then: apply,
+    /// nothing else may change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attributes: Option<Vec<AttributePath>>,
+    /// An HCL condition over address, action, cause, before and after. If it is unknown or fails,
+    /// the change waits for approval.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "scalar")]
+    pub when: Option<String>,
+    /// Whether the change is applied, waits for approval, or is never applied.
     pub then: Then,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+// Ordered by how strict it is.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Then {
     Apply,
     Approve,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approvals {
+    /// How many different people must approve.
+    #[schemars(range(min = 1))]
+    pub count: u32,
+    /// How long an approval may wait to be used.
+    pub expiry: Period,
+    /// With commit, all changes of the cause config go or wait together. With change, only what
+    /// depends on a waiting change waits.
+    pub scope: ApprovalScope,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ApprovalScope {
+    Commit,
+    Change,
+}
+
+impl Default for Approvals {
+    fn default() -> Self {
+        let expiry = Period(Duration::from_secs(24 * 3600));
+        Self { count: 1, expiry, scope: ApprovalScope::Commit }
+    }
+}
+
+impl Approvals {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Attributes to leave alone.
@@ -269,7 +321,9 @@ impl StackSpec {
             skip_check: Vec::new(),
             windows: Vec::new(),
             max_changes: None,
+            approvals: Approvals::default(),
             approve: None,
+            approve_only: Vec::new(),
             suspend: false,
             destroy_on_delete: false,
         }
@@ -290,6 +344,12 @@ impl fmt::Debug for StackSpec {
 }
 
 impl Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Display for Then {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Mode;
+use super::{Mode, Pattern};
 use crate::value::Value;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +40,12 @@ pub struct Status {
     /// Stands for the changes that wait for approval.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval_id: Option<String>,
+    /// The approval that has been given, until it is used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved: Option<Approved>,
+    /// How the last approval ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_approval: Option<LastApproval>,
     /// The changes that remain to be made.
     pub changes: Vec<Change>,
     /// The addresses whose read failed.
@@ -72,6 +78,61 @@ pub struct Change {
     pub drifted: bool,
     /// The attributes that an update or replacement is for.
     pub attributes: Vec<String>,
+    /// What the policy makes of it. In observe mode, only a denial is given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decision: Option<ChangeDecision>,
+    /// The rule that decided, such as rules[0], if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ChangeDecision {
+    Apply,
+    Approve,
+    Deny,
+    // It cannot go without a change that is denied.
+    Wait,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Approved {
+    /// The approval id that was given.
+    pub id: String,
+    /// When it was last given.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub time: Timestamp,
+    /// Who gave it. Several names are separated by commas.
+    pub by: String,
+    /// The patterns that it was limited to, if any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<Pattern>,
+    /// When it is dropped if it has not been used.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub expires: Timestamp,
+    /// How many more people must give it.
+    pub missing: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LastApproval {
+    /// The approval id that was given.
+    pub id: String,
+    /// What came of it.
+    pub result: ApprovalResult,
+    /// When it ended.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ApprovalResult {
+    Applied,
+    Failed,
+    Stale,
+    Withdrawn,
 }
 
 #[derive(
@@ -183,6 +244,12 @@ impl Display for Phase {
 }
 
 impl Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Display for ApprovalResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path};
 
-use super::{GitSource, StackSpec};
+use super::policy::Condition;
+use super::{GitSource, Rule, StackSpec, rule_name};
 
 /// Where a spec was written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,13 +87,9 @@ impl StackSpec {
         self.validate_names()?;
         platform.allows("", &[("destroyOnDelete", self.destroy_on_delete, KUBERNETES)])?;
         require(self.parallelism > 0, "parallelism", "must be at least 1")?;
+        require(self.approvals.count > 0, "approvals.count", "must be at least 1")?;
         for (index, rule) in self.rules.iter().enumerate() {
-            let some = rule.actions.as_ref().is_none_or(|actions| !actions.is_empty());
-            require(
-                some,
-                &format!("rules[{index}].actions"),
-                "is empty; leave it out to match all",
-            )?;
+            rule.validate(&rule_name(index))?;
         }
         for (index, ignore) in self.ignore_drift.iter().enumerate() {
             let field = format!("ignoreDrift[{index}].attributes");
@@ -166,6 +163,20 @@ impl StackSpec {
     }
 }
 
+impl Rule {
+    fn validate(&self, name: &str) -> Checked {
+        let problem = "is empty; leave it out to match all";
+        let has_actions = self.actions.as_ref().is_none_or(|actions| !actions.is_empty());
+        require(has_actions, &format!("{name}.actions"), problem)?;
+        let has_attributes = self.attributes.as_ref().is_none_or(|paths| !paths.is_empty());
+        require(has_attributes, &format!("{name}.attributes"), problem)?;
+        match self.when.as_deref().map(Condition::parse) {
+            Some(Err(problem)) => Err(SpecError { field: format!("{name}.when"), problem }),
+            _ => Ok(()),
+        }
+    }
+}
+
 impl GitSource {
     fn validate(&self, platform: Platform) -> Checked {
         require(!self.url.is_empty(), "source.git.url", "is empty")?;
@@ -213,6 +224,10 @@ mod tests {
             (Host, "parallelism: 0", "parallelism"),
             (Host, "destroyOnDelete: true", "destroyOnDelete: is only for"),
             (Host, "rules: [{match: a}]", "missing field `then`"),
+            (Host, "rules: [{attributes: [], then: deny}]", "rules[0].attributes: is empty"),
+            (Host, "rules: [{when: 'a ==', then: deny}]", "rules[0].when: "),
+            (Host, "approvals: {count: 0}", "approvals.count"),
+            (Host, "approvals: {expires: 1h}", "unknown field `expires`"),
             (Host, "labels: {stack: a}", "would repeat"),
             (Host, "windows: [{cron: often, duration: 1h}]", "windows[0]"),
             (Host, "windows: [{cron: '0 9 * * *', duration: 1h, timeZone: Mars}]", "Mars"),

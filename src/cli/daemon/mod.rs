@@ -1,5 +1,6 @@
 //! `undrift run`, and the verbs that talk to a running daemon.
 
+mod config;
 mod kubernetes;
 mod log;
 mod remote;
@@ -22,6 +23,9 @@ pub enum DaemonVerb {
     Run(Box<run::Run>),
     #[command(flatten)]
     Remote(remote::Remote),
+    /// Work with undrift.yaml, without a daemon
+    #[command(subcommand)]
+    Config(config::ConfigVerb),
     /// Print the Kubernetes definition of Stack
     Crd,
 }
@@ -36,6 +40,7 @@ impl DaemonVerb {
         let status = match self {
             Self::Run(run) => run.execute(env, root, terminal).await?,
             Self::Remote(remote) => remote.execute(env, root, terminal).await?,
+            Self::Config(verb) => verb.execute(root, terminal),
             Self::Crd => {
                 terminal.print(crate::controller::crd().map_err(Diagnostic::error)?);
                 ExitCode::SUCCESS

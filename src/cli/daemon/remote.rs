@@ -17,7 +17,7 @@ use crate::daemon::{DEFAULT_LISTEN, DataDir};
 use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 use crate::server::{Client, ClientError, Command};
-use crate::stack::{Event, Phase};
+use crate::stack::{ApprovalResult, Event, Pattern, Phase, Status};
 
 const FOLLOW_PERIOD: Duration = Duration::from_secs(1);
 
@@ -53,9 +53,26 @@ pub enum Remote {
         stack: String,
         /// As `undrift status` and `undrift diff` show it
         id: String,
-        /// Show the status afterwards, and exit 1 if the stack has failed
+        /// Only the changes whose addresses fit; the rest go on waiting
+        #[arg(long, value_name = "PATTERN", num_args = 1..)]
+        only: Vec<String>,
+        /// Show the status afterwards, and exit 1 if the stack or the approval has failed
         #[arg(long)]
         wait: bool,
+        #[command(flatten)]
+        link: Link,
+    },
+    /// Withdraw an approval that has not been used yet
+    Unapprove {
+        /// The stack's name
+        stack: String,
+        #[command(flatten)]
+        link: Link,
+    },
+    /// Show a stack's rules, and the addresses that each fits
+    Policy {
+        /// The stack's name
+        stack: String,
         #[command(flatten)]
         link: Link,
     },
@@ -134,6 +151,8 @@ impl Remote {
             | Self::Events { link, .. }
             | Self::Diff { link, .. }
             | Self::Approve { link, .. }
+            | Self::Unapprove { link, .. }
+            | Self::Policy { link, .. }
             | Self::Reconcile { link, .. }
             | Self::Suspend(Selection { link, .. })
             | Self::Resume(Selection { link, .. }) => link,
@@ -158,17 +177,22 @@ impl Remote {
                 let (plan, status) = (client.plan(stack).await?, client.status(stack).await?);
                 session.show(&plan, || report::plan(&plan, &status, colour));
             }
-            Self::Approve { stack, id, wait: false, .. } => {
-                session.tell(stack, &Command::Approve { id: id.clone() }).await?;
+            Self::Approve { stack, id, only, wait, .. } => {
+                let command = Command::approve(id, only.iter().cloned().map(Pattern).collect());
+                if *wait {
+                    return session.approve_and_wait(stack, id, &command).await;
+                }
+                session.tell(stack, &command).await?;
             }
-            Self::Approve { stack, id, .. } => {
-                client.command(stack, &Command::Approve { id: id.clone() }).await?;
-                return session.cycle(stack).await;
+            Self::Unapprove { stack, .. } => session.tell(stack, &Command::Unapprove).await?,
+            Self::Policy { stack, .. } => {
+                let policy = client.policy(stack).await?;
+                session.show(&policy, || report::policy(&policy, colour));
             }
             Self::Reconcile { stack, wait: false, .. } => {
                 session.tell(stack, &Command::Reconcile { wait: false }).await?;
             }
-            Self::Reconcile { stack, .. } => return session.cycle(stack).await,
+            Self::Reconcile { stack, .. } => return Ok(exit_code(&session.cycle(stack).await?)),
             Self::Suspend(which) => return session.tell_each(which, &Command::Suspend).await,
             Self::Resume(which) => return session.tell_each(which, &Command::Resume).await,
         }
@@ -188,7 +212,16 @@ impl Session<'_> {
         let status = self.client.command(name, command).await?;
         let done = match command {
             Command::Reconcile { .. } => "a cycle will run now",
+            Command::Approve { .. }
+                if status.approved.as_ref().is_some_and(|it| it.missing > 0) =>
+            {
+                "approved, but it needs the approval of someone else too"
+            }
+            Command::Approve { .. } if status.phase == Phase::Suspended => {
+                "approved; it is applied once the stack is resumed"
+            }
             Command::Approve { .. } => "approved",
+            Command::Unapprove => "the approval is withdrawn",
             Command::Suspend => "suspended",
             Command::Resume => "resumed",
         };
@@ -210,10 +243,23 @@ impl Session<'_> {
         Ok(code)
     }
 
-    async fn cycle(&self, name: &str) -> Asked {
+    async fn approve_and_wait(&self, name: &str, id: &str, command: &Command) -> Asked {
+        self.client.command(name, command).await?;
+        let status = self.cycle(name).await?;
+        let problem =
+            match status.last_approval.as_ref().filter(|it| it.id == id).map(|it| it.result) {
+                None | Some(ApprovalResult::Applied) => return Ok(exit_code(&status)),
+                Some(ApprovalResult::Failed) => "was used, but not all of its changes were made",
+                Some(ApprovalResult::Stale) => "went stale, and its changes were not made",
+                Some(ApprovalResult::Withdrawn) => "was withdrawn",
+            };
+        Ok(self.terminal.fail(Diagnostic::error(format!("the approval {id} {problem}"))))
+    }
+
+    async fn cycle(&self, name: &str) -> Asked<Status> {
         let status = self.client.command(name, &Command::Reconcile { wait: true }).await?;
         self.show(&status, || report::stack(&status, Timestamp::now(), self.terminal.colour));
-        Ok(if status.phase == Phase::Failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(status)
     }
 
     async fn events(&self, stack: Option<&str>, follow: bool) -> Asked<()> {
@@ -262,6 +308,10 @@ impl Session<'_> {
             }
         }
     }
+}
+
+fn exit_code(status: &Status) -> ExitCode {
+    if status.phase == Phase::Failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
 /// `tokenless` is why no token was sent, if none was.

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 
 use crate::daemon::summary;
-use crate::reconcile::PlanView;
+use crate::reconcile::{PlanView, PolicyView};
 use crate::render::{Tone, ago};
-use crate::stack::{Change, Event, EventType, Mode, Phase, Status};
+use crate::stack::{Change, ChangeDecision, Event, EventType, Mode, Phase, Rule, Status};
 
 /// How much of one stack's trouble the overview shows.
 const FEW: usize = 8;
@@ -34,7 +34,7 @@ pub fn fleet(statuses: &[Status], now: Timestamp, colour: bool) -> String {
 /// All that the status of one stack says.
 pub fn stack(status: &Status, now: Timestamp, colour: bool) -> String {
     let revision = |revision: &Option<String>| revision.clone().unwrap_or_else(|| "-".into());
-    let facts = [
+    let mut facts = vec![
         ("Stack", plain(&status.name)),
         ("Phase", (tone(status.phase), status.phase.to_string())),
         ("Mode", plain(status.mode)),
@@ -44,7 +44,22 @@ pub fn stack(status: &Status, now: Timestamp, colour: bool) -> String {
         ("Checked", plain(ago(status.last_check, now))),
         ("Succeeded", plain(ago(status.last_success, now))),
     ];
-    let facts = facts.map(|(name, value)| vec![(Tone::Strong, format!("{name}:")), value]);
+    if let Some(approved) = &status.approved {
+        let when = ago(Some(approved.time), now);
+        let mut text = format!(
+            "{} by {}, {when}; expires at {:.0}",
+            approved.id, approved.by, approved.expires
+        );
+        if !approved.only.is_empty() {
+            text += &format!("; only {}", joined(approved.only.iter().map(|it| &it.0)));
+        }
+        facts.push(("Approved", (Tone::Changed, text)));
+    } else if let Some(last) = &status.last_approval {
+        let when = ago(Some(last.time), now);
+        facts.push(("Approval", plain(format_args!("{} {}, {when}", last.id, last.result))));
+    }
+    let row = |(name, value)| vec![(Tone::Strong, format!("{name}:")), value];
+    let facts: Vec<_> = facts.into_iter().map(row).collect();
     let (facts, trouble) = (table(&facts, "", colour), trouble(status, usize::MAX, colour));
     if trouble.is_empty() { facts } else { format!("{facts}\n{trouble}") }
 }
@@ -61,6 +76,11 @@ pub fn plan(plan: &PlanView, status: &Status, colour: bool) -> String {
         tone.paint(&printable(line), colour) + "\n"
     };
     let mut text: String = plan.text.trim_end().lines().map(paint).collect();
+    let ruled = plan.changes.iter().filter(|change| ruling(change).is_some());
+    let ruled: Vec<_> = ruled.map(change_row).collect();
+    if !ruled.is_empty() {
+        text += &format!("\nDecided by rules:\n{}", table(&ruled, "  ", colour));
+    }
     let name = shell_words::quote(&status.name);
     if let Some(id) = &plan.approval_id {
         text += &format!("\nTo apply exactly this: undrift approve {name} {id}\n");
@@ -71,6 +91,59 @@ pub fn plan(plan: &PlanView, status: &Status, colour: bool) -> String {
         text += &format!("{gap}The stack is {}: see `undrift status {name}`.\n", status.phase);
     }
     text
+}
+
+pub fn policy(policy: &PolicyView, colour: bool) -> String {
+    let mut text = String::new();
+    for coverage in &policy.rules {
+        let title = format!("{}: {}", coverage.name, rule(&coverage.rule));
+        text += &(Tone::Strong.paint(&printable(&title), colour) + "\n");
+        let rows: Vec<_> = match (&coverage.warning, &coverage.addresses) {
+            (Some(warning), _) => vec![vec![(Tone::Changed, warning.clone())]],
+            (None, Some(addresses)) => addresses.iter().map(|it| vec![plain(it)]).collect(),
+            (None, None) => vec![vec![(Tone::Faint, "no plan has been made with it yet".into())]],
+        };
+        text += &(table(&rows, "  ", colour) + "\n");
+    }
+    text + &format!("What no rule decides follows the mode, which is {}.\n", policy.mode)
+}
+
+fn rule(rule: &Rule) -> String {
+    let attributes = rule.attributes.as_ref().map(|paths| joined(paths.iter().map(|it| &it.0)));
+    let fields = [
+        rule.pattern.as_ref().map(|pattern| format!("match {}", pattern.0)),
+        rule.actions.as_ref().map(|actions| format!("actions {}", joined(actions))),
+        rule.cause.map(|cause| format!("cause {cause}")),
+        attributes.map(|attributes| format!("attributes {attributes}")),
+        rule.when.as_ref().map(|when| format!("when {}", when.trim())),
+        Some(format!("then {}", rule.then)),
+    ];
+    fields.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn change_row(change: &Change) -> Vec<Cell> {
+    let Change { address, action, cause, attributes, .. } = change;
+    let tone = if action.is_destructive() { Tone::Removed } else { Tone::Changed };
+    let why = match attributes.is_empty() {
+        true => cause.to_string(),
+        false => format!("{cause}: {}", attributes.join(", ")),
+    };
+    let row = [(tone, action.to_string()), plain(address), plain(format_args!("({why})"))];
+    row.into_iter().chain(ruling(change)).collect()
+}
+
+/// What a rule has made of the change, if anything.
+fn ruling(change: &Change) -> Option<Cell> {
+    Some(match (change.decision, &change.rule) {
+        (Some(ChangeDecision::Wait), _) => plain("waits for a denied change"),
+        (Some(ChangeDecision::Deny), Some(rule)) => (Tone::Removed, format!("denied by {rule}")),
+        (_, Some(rule)) => plain(rule),
+        (_, None) => return None,
+    })
 }
 
 pub fn event(event: &Event, colour: bool) -> String {
@@ -98,20 +171,11 @@ fn row(status: &Status, now: Timestamp) -> Vec<Cell> {
 
 /// The message, the changes and the way on, with at most `most` lines of each.
 fn trouble(status: &Status, most: usize, colour: bool) -> String {
-    let change = |change: &Change| {
-        let Change { address, action, cause, attributes, .. } = change;
-        let tone = if action.is_destructive() { Tone::Removed } else { Tone::Changed };
-        let why = match attributes.is_empty() {
-            true => cause.to_string(),
-            false => format!("{cause}: {}", attributes.join(", ")),
-        };
-        vec![(tone, action.to_string()), plain(address), plain(format_args!("({why})"))]
-    };
     let unknown = |address| vec![(Tone::Removed, "unknown".into()), plain(address)];
     let message = status.message.trim_end().lines().map(|line| vec![plain(line)]).collect();
     let mut changes: Vec<_> = status.changes.iter().collect();
     changes.sort_by_key(|change| !change.action.is_destructive());
-    let changes = changes.into_iter().map(change).chain(status.unknown.iter().map(unknown));
+    let changes = changes.into_iter().map(change_row).chain(status.unknown.iter().map(unknown));
     let mut text = String::new();
     for mut rows in [message, changes.collect::<Vec<_>>()] {
         let more = rows.len().saturating_sub(most);
@@ -133,9 +197,15 @@ fn next_steps(status: &Status) -> Option<Vec<(&'static str, String)>> {
     let mut steps = match status.phase {
         Phase::InSync | Phase::Applying | Phase::Pending => return None,
         Phase::Failed => vec![("Once mended:", command("reconcile") + " --wait")],
-        Phase::Suspended => return Some(vec![("To go on:", command("resume"))]),
+        Phase::Suspended => vec![("To go on:", command("resume"))],
         Phase::AwaitingApproval | Phase::Drifted | Phase::Blocked => Vec::new(),
     };
+    if status.approved.is_some() {
+        steps.push(("To withdraw its approval:", command("unapprove")));
+    }
+    if status.phase == Phase::Suspended {
+        return Some(steps);
+    }
     if !status.changes.is_empty() {
         steps.push(("To review:", command("diff")));
     }

@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::address::{InstanceAddress, Name, ObjectAddress};
 use crate::diagnostic::Diagnostic;
-use crate::engine::{Action, Node, Plan, Step, Task};
+use crate::engine::{Action, Change, Node, OutputChange, Plan, Step, Task};
 use crate::state::State;
+use crate::value::Value;
 
 /// What an apply is to leave for later. What depends on it, and on an unread object, is left too.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -54,6 +55,31 @@ impl Plan {
         let needed =
             changes.filter(|(at, it)| it.is_effective() && reached.contains(&Item::Change(*at)));
         needed.map(|(_, change)| change.address.clone()).collect()
+    }
+
+    /// A copy that is only good for [`Plan::waiting`] and [`Plan::prerequisites`], and safe to keep.
+    pub fn without_values(&self) -> Self {
+        let blank = Value::dynamic;
+        let change = |change: &Change| Change {
+            before: blank(),
+            after: blank(),
+            importing: change.importing.as_ref().map(|_| String::new()),
+            private: Vec::new(),
+            ..change.clone()
+        };
+        let output = |(name, output): (&Name, &OutputChange)| {
+            (name.clone(), OutputChange { before: blank(), after: blank(), ..output.clone() })
+        };
+        Self {
+            changes: self.changes.iter().map(change).collect(),
+            outputs: self.outputs.iter().map(output).collect(),
+            variables: Default::default(),
+            drift: Vec::new(),
+            stored: State::default(),
+            prior: State::default(),
+            explanation: Default::default(),
+            ..self.clone()
+        }
     }
 
     fn reach<'a>(

@@ -43,6 +43,8 @@ pub struct ChangeDetails {
     pub effects_of_put: Option<Digest>,
     /// Of the provisioners that a delete runs.
     pub effects_of_delete: Option<Digest>,
+    /// Its block sets `prevent_destroy`.
+    pub prevent_destroy: bool,
 }
 
 /// What has had a part in a change. Several may have.
@@ -120,7 +122,8 @@ impl Planner<'_> {
             let all = provisioners.into_iter().flatten();
             all.filter(|provisioner| provisioner.block.on_destroy == on_destroy).collect()
         };
-        let mut details = ChangeDetails::default();
+        let prevent_destroy = resource.is_some_and(|resource| resource.block.prevent_destroy);
+        let mut details = ChangeDetails { prevent_destroy, ..ChangeDetails::default() };
         if change.action == Action::Delete || change.action.is_replace() {
             let place = place.with_self(&change.before);
             details.effects_of_delete = digester.effects(&provisioners(true), &[], &place);

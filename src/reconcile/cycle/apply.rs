@@ -49,6 +49,7 @@ pub async fn apply(
         begun: outcome.begun.into_iter().map(Subject::Object).collect(),
         unknown: lock.guard.unknown_outcomes(),
         interrupted: outcome.interrupted,
+        finished: context.now(),
     };
     let failure = scrubber.failure_if_any(&outcome.diagnostics);
     ApplyReport { applied, failure, warnings: outcome.diagnostics, ..begun }

@@ -8,6 +8,7 @@ use crate::engine::{Engine, ExplainOptions, Memo};
 use crate::reconcile::Problem;
 use crate::reconcile::dependencies::Upstreams;
 use crate::reconcile::report::Trigger;
+use crate::stack::Transition;
 use crate::state::State;
 
 /// What planning and applying need.
@@ -23,9 +24,12 @@ pub struct LoadedStack {
 
 pub async fn admit(context: &Context<'_>) -> Result<(), CycleError> {
     let stack = context.stack;
+    let review = Transition::ApprovalsReviewed { spec: &stack.spec, now: context.now() };
+    let reviewed = context.record.advance(review).await;
     if stack.spec.suspend || context.record.get().await?.is_suspended() {
         return Err(CycleError::Suspended);
     }
+    reviewed?;
     stack.spec.validate(stack.resolved.platform)?;
     if let Some(Problem::Failed(message)) = &stack.resolved.problem {
         return Err(CycleError::Inputs(message.clone()));

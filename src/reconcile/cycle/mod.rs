@@ -168,6 +168,7 @@ async fn finish(
     if let Ok(record) = context.record.get().await {
         report.applied_revision = Some(record.applied_revision().map(str::to_owned));
         report.suspended = record.is_suspended();
+        report.approvals = Some(record.approval_summary(&context.stack.spec));
     }
     report.finished = context.now();
     report.ending = ending;

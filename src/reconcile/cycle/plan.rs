@@ -237,7 +237,7 @@ impl Judge<'_> {
         {
             return Ok((plan, findings));
         }
-        if approval.granted {
+        if approval.is_granted() {
             let outdated = changes_only_in(&earlier, &findings);
             let earlier = self.decide(&earlier_plan, &outdated).await?;
             if earlier.decision.used_approval().is_some() {

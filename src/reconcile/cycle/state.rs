@@ -85,10 +85,11 @@ async fn require_approval(
     id: String,
     message: String,
 ) -> Result<(), CycleError> {
-    if record.grants(&id, context.stack.spec.approve.as_deref()) {
-        return Ok(());
+    let now = context.now();
+    if record.grants(&id, &context.stack.spec, now) {
+        return Ok(context.record.advance(Transition::StateAccepted { id: &id, now }).await?);
     }
-    context.record.advance(Transition::StateDoubted { id: &id }).await?;
+    context.record.advance(Transition::StateDoubted { id: &id, now }).await?;
     Err(CycleError::StateLost { message, id })
 }
 

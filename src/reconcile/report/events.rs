@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{ApplyReport, Ending, Failure, Remaining, RunReport, StateNews, messages};
+use super::{ApplyReport, Ending, Failure, Remaining, RunReport, StateNews, messages, policy};
 use crate::address::ObjectAddress;
 use crate::backend::BackendError;
 use crate::reconcile::Definition;
@@ -14,6 +14,8 @@ pub struct Announced {
     /// Each with a key that tells it from others of its reason.
     conditions: BTreeSet<(Reason, String)>,
     drifted: Subjects,
+    /// When the last run ended. A command may have dropped an approval since.
+    last_finished: Option<jiff::Timestamp>,
 }
 
 impl Announced {
@@ -35,11 +37,16 @@ impl Announced {
         if let Some(apply) = &report.apply {
             collector.of_apply(apply);
         }
+        let since = self.last_finished.unwrap_or(report.started);
+        for (id, message) in policy::stale_approvals(report, stack, since) {
+            collector.raise(Reason::ApprovalStale, id, None, message);
+        }
         collector.of_ending(mode);
 
         let Collector { mut raised, drifted, events, .. } = collector;
         raised.extend(self.conditions.iter().filter(|it| may_last(it.0, &report.ending)).cloned());
-        (Self { conditions: raised, drifted }, events)
+        let last_finished = Some(if report.approvals.is_some() { report.finished } else { since });
+        (Self { conditions: raised, drifted, last_finished }, events)
     }
 }
 
@@ -50,6 +57,7 @@ fn may_last(reason: Reason, ending: &Ending) -> bool {
         Ending::Applying | Ending::Suspended | Ending::Interrupted => true,
         Ending::Checked(remaining) if remaining.findings.unread.is_empty() => false,
         // Only a whole plan tells that one of these is over.
+        _ if matches!(reason, ChangeDenied | RuleUnused) => true,
         _ => matches!(reason, ApprovalRequired | RenameSuspected | NotConverging | OutcomeUnknown),
     }
 }
@@ -113,7 +121,7 @@ impl Collector<'_> {
 
     fn of_apply(&mut self, apply: &ApplyReport) {
         if let Some(approval) = apply.findings.decision.used_approval() {
-            let changes = messages::changes(approval.subjects.len());
+            let changes = messages::changes(approval.approved.len());
             self.announce_once(Reason::Approved, format!("{}: applying {changes}", approval.id));
         }
         for proposal in apply.completed() {
@@ -153,6 +161,14 @@ impl Collector<'_> {
 
     fn of_remaining(&mut self, remaining: &Remaining, mode: Mode) {
         self.of_findings(&remaining.findings);
+        for (subject, message) in policy::denials(self.stack, &remaining.findings) {
+            self.raise(Reason::ChangeDenied, message.clone(), Some(subject.to_string()), message);
+        }
+        if !self.stack.resolved.destroying {
+            for warning in remaining.findings.rules.iter().filter_map(|it| it.warning.clone()) {
+                self.raise(Reason::RuleUnused, warning.clone(), None, warning);
+            }
+        }
         for stuck in &remaining.stuck {
             let address = stuck.subject.to_string();
             let message = messages::stuck(stuck);

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::policy::describe_rule;
 use crate::address::{InstanceAddress, ObjectAddress};
 use crate::reconcile::{Definition, LeftState};
 use crate::stack::{
@@ -34,7 +35,9 @@ fn quoted_name(stack: &Definition) -> impl std::fmt::Display {
 
 pub fn how_to_approve(stack: &Definition, id: &str) -> String {
     if stack.resolved.platform.approves_in_spec() {
-        return format!("set spec.approve to {id}");
+        let also =
+            if stack.spec.approve_only.is_empty() { "" } else { " and review spec.approveOnly" };
+        return format!("set spec.approve to {id}{also}");
     }
     format!("run `undrift approve {} {id}`", quoted_name(stack))
 }
@@ -54,12 +57,15 @@ pub fn doubt(doubt: Doubt) -> &'static str {
 /// The id that is waited for, if one is, with the message.
 pub fn approval(stack: &Definition, mode: Mode, findings: &Findings) -> Option<(String, String)> {
     let decision = &findings.decision;
-    let approval = decision.approval.as_ref().filter(|approval| !approval.granted)?;
+    let approval = decision.approval.as_ref().filter(|approval| !approval.is_granted())?;
     let reasons = decision.waiting.iter().filter_map(|(subject, wait)| match wait {
         Wait::Approval(reason) => Some((*reason, subject)),
         _ => None,
     });
     let (reason, subject) = reasons.min()?;
+    let rule = || {
+        decision.rulings.get(subject).map_or("a rule".into(), |it| describe_rule(stack, it.index))
+    };
     let why = match reason {
         ApprovalReason::OutcomeUnknown => {
             format!("{subject} may exist already, as the outcome of its create is unknown")
@@ -82,7 +88,15 @@ pub fn approval(stack: &Definition, mode: Mode, findings: &Findings) -> Option<(
         ApprovalReason::TooMany => {
             format!("the plan is larger than maxChanges ({})", stack.spec.max_changes?)
         }
-        ApprovalReason::Rule => format!("a rule asks for it for {subject}"),
+        ApprovalReason::Vanished => format!(
+            "{subject} has prevent_destroy and is gone, and a new one would be empty; restore and import it if you can"
+        ),
+        ApprovalReason::RuleInDoubt => format!(
+            "{} cannot be decided for {subject}: a value is not known yet, or its `when` fails",
+            rule()
+        ),
+        ApprovalReason::Rule => format!("a rule asks for it for {subject}, namely {}", rule()),
+        ApprovalReason::LeftOut => format!("{subject} was left out of an earlier approval"),
         ApprovalReason::MaxMode => {
             format!("the daemon's --max-mode does not let the change to {subject} go")
         }

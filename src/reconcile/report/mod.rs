@@ -6,6 +6,7 @@ mod events;
 mod failure;
 pub mod messages;
 mod plan_view;
+mod policy;
 mod source_excerpt;
 mod status;
 
@@ -26,7 +27,7 @@ use crate::address::ObjectAddress;
 use crate::backend::LockInfo;
 use crate::diagnostic::Diagnostics;
 use crate::engine::{Engine, Plan, Secrets};
-use crate::stack::{Applied, Findings, Outputs, Proposal, Reason, Stuck};
+use crate::stack::{Applied, ApprovalSummary, Findings, Outputs, Proposal, Reason, Stuck};
 use crate::state::State;
 
 /// What started a run. Of several, the last here counts.
@@ -67,6 +68,8 @@ pub struct RunReport {
     pub applied_revision: Option<Option<String>>,
     /// Whether the stack was suspended while it ran.
     pub suspended: bool,
+    /// As the record has them after the run, if the record could be read.
+    pub approvals: Option<ApprovalSummary>,
 }
 
 #[derive(Clone, Debug)]
@@ -147,6 +150,7 @@ impl RunReport {
             ending: Ending::Applying,
             applied_revision: None,
             suspended: false,
+            approvals: None,
         }
     }
 

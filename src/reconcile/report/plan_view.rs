@@ -1,6 +1,7 @@
 //! A plan and outputs as the API, the dashboard and dependants get them, with secrets hidden.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::engine::{self, Engine, Plan, Schemas, Secrets};
 use crate::reconcile::view::ShownOutputs;
@@ -9,7 +10,7 @@ use crate::render::{
     TextOptions, change_page, drift_page, masked_plan, masked_value, output_page, plan_text,
     redacted_change, value_text,
 };
-use crate::stack::{Findings, Output, Outputs, Proposal, Subject};
+use crate::stack::{Findings, Offer, Output, Outputs, Proposal, Subject};
 use crate::state::State;
 
 pub async fn plan_view(plan: &Plan, findings: &Findings, engine: &Engine) -> PlanView {
@@ -25,13 +26,17 @@ pub async fn plan_view(plan: &Plan, findings: &Findings, engine: &Engine) -> Pla
     let schemas = engine.schemas(Some(plan), &plan.prior).await.unwrap_or_default();
     let masked = masked_plan(plan, &schemas, engine.secrets());
     let changes = proposals.iter().filter_map(|it| masked.change(it.subject.object()?));
-    let offered = decision.approval.as_ref().filter(|approval| !approval.granted);
+    let offered = decision.approval.as_ref().filter(|approval| !approval.is_granted());
     PlanView {
         approval_id: offered.map(|approval| approval.id.clone()),
-        changes: proposals.iter().map(Proposal::to_change).collect(),
+        changes: proposals.iter().map(|it| findings.change(it)).collect(),
         text: plan_text(&masked, &schemas, &TextOptions { colour: false, only }),
         resource_changes: changes.map(redacted_change).collect(),
         diffs: diffs(findings, &masked, &schemas).into(),
+        offer: decision
+            .approval
+            .as_ref()
+            .map(|it| (it.id.clone(), Arc::new(Offer::new(it.subjects.clone(), plan)))),
     }
 }
 
@@ -44,7 +49,7 @@ fn diffs(findings: &Findings, plan: &Plan, schemas: &Schemas) -> Diffs {
             Subject::Output(name) => plan.outputs.get(name).map(|it| output_page(name, it)),
         };
         ChangeDiff {
-            change: proposal.to_change(),
+            change: findings.change(proposal),
             of_object: proposal.subject.object().is_some(),
             asked: decision.asks_for(&proposal.subject),
             page: page.unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{ApplyReport, Ending, Failure, Remaining, RunReport, messages};
+use super::{ApplyReport, Ending, Failure, Remaining, RunReport, messages, policy};
 use crate::backend::BackendError;
 use crate::reconcile::{Definition, PlanView, View};
 use crate::stack::{Mode, Phase, Proposal, Reason, Wait};
@@ -110,6 +110,9 @@ pub fn next_view(previous: &View, report: &RunReport, stack: &Definition, mode: 
         Ending::Applying | Ending::Interrupted => {}
         _ => show_ending(&mut view, report, stack, mode),
     }
+    if let Some(approvals) = &report.approvals {
+        view.show_approvals(approvals);
+    }
     if report.suspended {
         view.suspend();
     }
@@ -124,8 +127,9 @@ fn show_apply(view: &mut View, apply: &ApplyReport) {
     view.set(Phase::Applying, None, format!("applying {going}"));
     if apply.findings.decision.used_approval().is_some() {
         view.show(Arc::default());
+        view.status.approved = None;
     }
-    view.status.changes = apply.left().map(Proposal::to_change).collect();
+    view.status.changes = apply.left().map(|it| apply.findings.change(it)).collect();
     view.upstream.ready &= apply.findings.is_applied();
 }
 
@@ -177,6 +181,14 @@ fn show_ending(view: &mut View, report: &RunReport, stack: &Definition, mode: Mo
         view.status.last_success = Some(report.finished);
         view.destroyed = stack.resolved.destroying && standing.phase == Phase::InSync;
     }
+    if standing.reason != Some(Reason::ChangeDenied)
+        && let Some(denied) = report.remaining().and_then(|it| policy::denied(stack, &it.findings))
+    {
+        standing.message += &format!("; {denied}");
+    }
+    for note in policy::approval_notes(report, stack) {
+        standing.message += &format!("; {note}");
+    }
     if report.remaining().is_some_and(|remaining| !remaining.has_lock) {
         standing.message += messages::NO_LOCK;
     }
@@ -191,6 +203,7 @@ fn show_remaining(view: &mut View, report: &RunReport, remaining: &Remaining, st
     let findings = &remaining.findings;
     let upstreams = &report.upstreams;
     view.show(remaining.plan.clone());
+    view.rules = findings.rules.clone();
     view.status.unknown = findings.unread.iter().map(ToString::to_string).collect();
     view.upstream.ready =
         findings.is_applied() && upstreams.wait.is_none() && !stack.resolved.destroying;
@@ -226,6 +239,9 @@ fn standing_of(
         && decision.has_wait(Wait::Paused)
     {
         return Standing::new(Phase::Failed, messages::stuck(stuck)).because(Reason::NotConverging);
+    }
+    if let Some(message) = policy::denied(stack, findings) {
+        return Standing::new(Phase::Blocked, message).because(Reason::ChangeDenied);
     }
     if decision.has_wait(Wait::Window) {
         let message = messages::window(count, next_opening(stack, report.finished));

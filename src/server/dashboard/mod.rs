@@ -164,7 +164,7 @@ async fn act(
 ) -> Result<Redirect, Refused> {
     let form = Form::read_in(&session, &headers, body).await?;
     let command = match form.field("action") {
-        "approve" => Command::Approve { id: form.field("approval").to_owned() },
+        "approve" => Command::approve(form.field("approval"), Vec::new()),
         "reconcile" => Command::Reconcile { wait: false },
         "suspend" => Command::Suspend,
         "resume" => Command::Resume,

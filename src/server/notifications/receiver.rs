@@ -45,6 +45,14 @@ impl Receiver {
         self.target().map(drop)
     }
 
+    /// Checks all that can be checked where its files of secrets are not at hand.
+    pub fn check_without_files(&self) -> Result<(), String> {
+        if self.url.is_none() && self.url_file.is_some() {
+            return Ok(());
+        }
+        Self { token_file: None, ..self.clone() }.target().map(drop)
+    }
+
     /// Read at each use, so that the files can be rotated. No error repeats the address.
     pub(super) fn target(&self) -> Result<(Url, Option<Token>), String> {
         let unreadable = |path: &Path, error| format!("cannot read {}: {error}", path.display());

@@ -1,6 +1,11 @@
 //! Splits a plan's changes into those that may be applied now and those that must wait.
 
+mod attributes;
+mod condition;
+mod coverage;
+mod part;
 mod reasons;
+mod rules;
 #[cfg(test)]
 mod tests;
 
@@ -9,10 +14,19 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+pub(super) use condition::Condition;
+pub use coverage::RuleCoverage;
+pub(super) use coverage::coverage;
+pub use part::{Offer, PartRefused};
 pub use reasons::ApprovalReason;
+pub use rules::rule_name;
+pub(super) use rules::{Fit, Ruling, ValueFits, ValueTests};
 
 use super::proposal::{Leftover, Order};
-use super::{Cause, Doubt, Mode, Proposal, Record, StackSpec, Subject, Subjects};
+use super::{
+    ApprovalScope, Cause, ChangeDecision, Doubt, GivenApproval, Mode, Proposal, Record, StackSpec,
+    Subject, Subjects, Then,
+};
 use crate::address::ObjectAddress;
 
 /// Long enough for most applies, which a backend without a lock gives no other sign of.
@@ -24,7 +38,7 @@ pub struct Policy<'a> {
     /// The mode in force, which is not above `max_mode`.
     pub mode: Mode,
     pub max_mode: Mode,
-    /// Its owner has asked for it to be destroyed, which rules, windows and limits do not question.
+    /// Its owner has asked for it to be destroyed, which only a rule that denies can prevent.
     pub destroying: bool,
 }
 
@@ -53,6 +67,9 @@ pub(super) struct Situation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     Observed,
+    Denied,
+    /// It depends on a denied change, or is part of the same edit.
+    BehindDenied,
     Approval(ApprovalReason),
     Unread,
     Dependency,
@@ -72,15 +89,30 @@ pub struct Decision {
     pub resumed: Subjects,
     /// When the first drift that waits for its grace period is due.
     pub grace_ends: Option<Timestamp>,
+    /// For the changes that a rule has decided.
+    pub rulings: BTreeMap<Subject, Ruling>,
+    /// What a denial keeps out of an approval that the plan as a whole needs.
+    pub unoffered: Subjects,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Approval {
     pub id: String,
     /// A digest of all that the id stands for.
     pub covers: String,
     pub subjects: Subjects,
-    pub granted: bool,
+    /// Those of `subjects` that enough people have approved.
+    pub approved: Subjects,
+    pub given: Vec<GivenApproval>,
+    /// Why one of `given` does not count.
+    pub refused: Option<PartRefused>,
+}
+
+impl Approval {
+    /// In whole or in part.
+    pub fn is_granted(&self) -> bool {
+        !self.approved.is_empty()
+    }
 }
 
 impl Decision {
@@ -100,7 +132,30 @@ impl Decision {
     /// The approval that an apply would now use up.
     pub fn used_approval(&self) -> Option<&Approval> {
         let goes = |subject| !self.waiting.contains_key(subject);
-        self.approval.as_ref().filter(|it| it.granted && it.subjects.iter().all(goes))
+        self.approval.as_ref().filter(|it| it.is_granted() && it.approved.iter().all(goes))
+    }
+
+    /// What must go on needing approval after an apply, although its reason may end with that apply:
+    /// the rest of an edit, of a first plan or of a plan that was too large.
+    pub(super) fn left_out(&self) -> Subjects {
+        let rest = self.used_approval().map(|it| &it.subjects - &it.approved);
+        &rest.unwrap_or_default() | &self.unoffered
+    }
+
+    /// The index of the rule that denies this change.
+    pub fn denying_rule(&self, subject: &Subject) -> Option<usize> {
+        self.rulings.get(subject).filter(|it| it.then == Then::Deny).map(|it| it.index)
+    }
+
+    pub(super) fn of_change(&self, subject: &Subject) -> Option<ChangeDecision> {
+        match self.waiting.get(subject) {
+            _ if self.denying_rule(subject).is_some() => Some(ChangeDecision::Deny),
+            Some(Wait::Observed) => None,
+            Some(Wait::BehindDenied) => Some(ChangeDecision::Wait),
+            Some(Wait::Approval(_)) => Some(ChangeDecision::Approve),
+            _ if self.asks_for(subject) => Some(ChangeDecision::Approve),
+            _ => Some(ChangeDecision::Apply),
+        }
     }
 }
 
@@ -129,25 +184,40 @@ pub(super) fn decide(
     situation: &Situation,
 ) -> Decision {
     let resumed = resumed(proposals, order);
+    let rulings = reasons::rulings(proposals, &resumed, policy);
     if policy.mode == Mode::Observe || proposals.is_empty() {
         let waiting = proposals.iter().map(|it| (it.subject.clone(), Wait::Observed)).collect();
-        return Decision { waiting, resumed, ..Decision::default() };
+        return Decision { waiting, resumed, rulings, ..Decision::default() };
     }
     let edit = &select(proposals, |it| it.cause == Cause::Config) - &resumed;
+    let together = match policy.spec.approvals.scope {
+        ApprovalScope::Commit => edit.clone(),
+        ApprovalScope::Change => Subjects::new(),
+    };
+    let is_denied = |it: &Subject| rulings.get(it).is_some_and(|ruling| ruling.then == Then::Deny);
+    let blocked = close(select(proposals, |it| is_denied(&it.subject)), &[&together], order);
     let reasons = reasons::approval_reasons(proposals, &resumed, policy, situation);
-    let asked = close(reasons.keys().cloned().collect(), &[&edit], order);
+    let needs_approval = reasons.keys().filter(|it| !blocked.contains(it)).cloned().collect();
+    let asked = &close(needs_approval, &[&together], order) - &blocked;
     let mut approval = None;
     if !asked.is_empty() && !situation.has_unread {
-        approval = Some(approval_of(proposals, asked.clone(), policy, record, situation));
+        approval = Some(approval_of(proposals, asked.clone(), order, policy, record, situation));
     }
-    let approved = match &approval {
-        Some(Approval { granted: true, .. }) => asked.clone(),
-        _ => Subjects::new(),
-    };
+    let approved = approval.as_ref().map(|it| it.approved.clone()).unwrap_or_default();
+    // Whoever approves a part of an edit has chosen to split it.
+    let together = &together - &approved;
 
     let mut waiting = BTreeMap::new();
+    let mut unoffered = Subjects::new();
+    for subject in blocked {
+        if reasons.get(&subject).is_some_and(|reason| !reason.is_from_settings()) {
+            unoffered.insert(subject.clone());
+        }
+        let wait = if is_denied(&subject) { Wait::Denied } else { Wait::BehindDenied };
+        waiting.insert(subject, wait);
+    }
     let mut hold = |held: Subjects, wait: Wait| {
-        for subject in close(held, &[&edit, &approved], order) {
+        for subject in close(held, &[&together, &approved], order) {
             let wait = match reasons.get(&subject) {
                 Some(reason) if !approved.contains(&subject) => Wait::Approval(*reason),
                 _ => wait,
@@ -182,7 +252,7 @@ pub(super) fn decide(
     };
     hold(select(proposals, |it| grace_end(it).is_some()), Wait::Grace);
     let grace_ends = proposals.iter().filter_map(grace_end).min();
-    Decision { waiting, approval, resumed, grace_ends }
+    Decision { waiting, approval, resumed, grace_ends, rulings, unoffered }
 }
 
 fn select(proposals: &[Proposal], test: impl Fn(&Proposal) -> bool) -> Subjects {
@@ -202,6 +272,7 @@ fn resumed(proposals: &[Proposal], order: &dyn Order) -> Subjects {
 fn approval_of(
     proposals: &[Proposal],
     subjects: Subjects,
+    order: &dyn Order,
     policy: &Policy,
     record: &Record,
     situation: &Situation,
@@ -210,8 +281,10 @@ fn approval_of(
     let fingerprints: Vec<&str> = changes().map(|it| it.fingerprint.as_str()).collect();
     let covers = record.digest(&changes().map(|it| &it.covers).collect::<Vec<_>>());
     let id = record.approval_id_for_changes(&fingerprints, &covers, &situation.files);
-    let granted = record.grants(&id, policy.spec.approve.as_deref());
-    Approval { id, covers, subjects, granted }
+    let given = record.approvals_of(&id, policy.spec, situation.now);
+    let count = policy.spec.approvals.count;
+    let (approved, refused) = part::approved_by_enough(&subjects, &given, count, order);
+    Approval { id, covers, subjects, approved, given, refused }
 }
 
 /// Adds what depends on `held`, and the whole of each group that it touches.

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Policy, Situation};
-use crate::stack::{Action, Cause, Doubt, HoldKind, Mode, Proposal, Rule, Subject, Subjects, Then};
+use super::rules::ruling;
+use super::{Policy, Ruling, Situation};
+use crate::stack::{Cause, Doubt, HoldKind, Mode, Proposal, Subject, Subjects, Then};
 
 /// Why a change needs approval. The most telling comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,14 +13,65 @@ pub enum ApprovalReason {
     ManyGone,
     NewDestination,
     Forgotten,
+    Vanished,
     FirstPlan,
     Overwritten,
     TooMany,
+    /// Whether a rule fits it cannot be told.
+    RuleInDoubt,
     Rule,
     MaxMode,
     Mode,
+    /// An approval of other changes has left it out.
+    LeftOut,
     /// It depends on one that needs approval, or is part of the same edit.
     Tied,
+}
+
+impl ApprovalReason {
+    /// Whether it comes from the rules or the mode, and so is found again in each plan.
+    pub(super) fn is_from_settings(self) -> bool {
+        matches!(self, Self::RuleInDoubt | Self::Rule | Self::MaxMode | Self::Mode)
+    }
+}
+
+/// The rule that decides each change, where one does. Of several causes, the strictest decides.
+pub(super) fn rulings(
+    proposals: &[Proposal],
+    resumed: &Subjects,
+    policy: &Policy,
+) -> BTreeMap<Subject, Ruling> {
+    let rules = &policy.spec.rules;
+    let object_causes = object_causes(proposals);
+    let mut rulings = BTreeMap::new();
+    for proposal in proposals {
+        let of_causes = proposal.causes.iter().filter_map(|cause| ruling(rules, proposal, cause));
+        let Some(strictest) = of_causes.max_by_key(|ruling| ruling.then) else { continue };
+        let denies = strictest.then == Then::Deny;
+        let decides = if follows_objects(proposal, &object_causes) {
+            denies && rules.get(strictest.index).is_some_and(|rule| rule.names_outputs())
+        } else if policy.destroying || resumed.contains(&proposal.subject) {
+            denies
+        } else {
+            let is_left_to_mode =
+                |cause| reason_from_rules(proposal, cause, policy) == Some(ApprovalReason::Mode);
+            strictest.then != Then::Apply || !proposal.causes.iter().any(is_left_to_mode)
+        };
+        if decides {
+            rulings.insert(proposal.subject.clone(), strictest);
+        }
+    }
+    rulings
+}
+
+fn object_causes(proposals: &[Proposal]) -> BTreeSet<Cause> {
+    proposals.iter().filter(|it| it.subject.object().is_some()).map(|it| it.cause).collect()
+}
+
+/// Outputs share the fate of the resources that they come with.
+fn follows_objects(proposal: &Proposal, object_causes: &BTreeSet<Cause>) -> bool {
+    proposal.subject.object().is_none()
+        && (proposal.cause == Cause::Drift || object_causes.contains(&proposal.cause))
 }
 
 pub(super) fn approval_reasons(
@@ -29,17 +81,17 @@ pub(super) fn approval_reasons(
     situation: &Situation,
 ) -> BTreeMap<Subject, ApprovalReason> {
     let objects = || proposals.iter().filter(|it| it.subject.object().is_some());
-    let object_causes: BTreeSet<Cause> = objects().map(|it| it.cause).collect();
+    let object_causes = object_causes(proposals);
     let for_whole_plan = reason_for_whole_plan(objects().count(), policy, situation);
     let mut reasons = BTreeMap::new();
     for proposal in proposals {
         let mut found = vec![reason_from_doubt(proposal, situation)];
         if !resumed.contains(&proposal.subject) {
             found.extend([for_whole_plan, reason_from_hold(proposal, policy)]);
-            // Outputs share the fate of the resources that they come with.
-            let follows = proposal.subject.object().is_none()
-                && (proposal.cause == Cause::Drift || object_causes.contains(&proposal.cause));
-            if !follows {
+            if proposal.left_out && !policy.destroying {
+                found.push(Some(ApprovalReason::LeftOut));
+            }
+            if !follows_objects(proposal, &object_causes) {
                 found.extend(
                     proposal.causes.iter().map(|it| reason_from_rules(proposal, it, policy)),
                 );
@@ -78,6 +130,7 @@ fn reason_for_whole_plan(
 fn reason_from_hold(proposal: &Proposal, policy: &Policy) -> Option<ApprovalReason> {
     match proposal.hold.as_ref()?.kind {
         HoldKind::Forgotten => Some(ApprovalReason::Forgotten),
+        HoldKind::Vanished => (policy.mode <= Mode::Safe).then_some(ApprovalReason::Vanished),
         HoldKind::Overwritten => {
             let guards = policy.mode <= Mode::Safe && !policy.destroying;
             // Correcting drift restores what the other apply wrote.
@@ -89,28 +142,14 @@ fn reason_from_hold(proposal: &Proposal, policy: &Policy) -> Option<ApprovalReas
 /// What the rules and the mode say of the change, taking `cause` for its only one.
 fn reason_from_rules(proposal: &Proposal, cause: Cause, policy: &Policy) -> Option<ApprovalReason> {
     let allows = |mode| mode == Mode::Auto || (mode == Mode::Safe && !proposal.destroys());
-    let rule = policy.spec.rules.iter().find(|rule| fits(rule, proposal, cause));
+    let rule = ruling(&policy.spec.rules, proposal, cause);
     let then = if policy.destroying { Some(Then::Apply) } else { rule.map(|rule| rule.then) };
     match then {
-        Some(Then::Approve) => Some(ApprovalReason::Rule),
+        Some(Then::Approve) if rule.is_some_and(|rule| rule.in_doubt) => {
+            Some(ApprovalReason::RuleInDoubt)
+        }
+        Some(Then::Approve | Then::Deny) => Some(ApprovalReason::Rule),
         Some(Then::Apply) => (!allows(policy.max_mode)).then_some(ApprovalReason::MaxMode),
         None => (!allows(policy.mode)).then_some(ApprovalReason::Mode),
     }
-}
-
-fn fits(rule: &Rule, proposal: &Proposal, cause: Cause) -> bool {
-    let action = proposal.subject.object().map_or(Action::Update, |_| proposal.action);
-    let fits_address = rule.pattern.as_ref().is_none_or(|pattern| match &proposal.subject {
-        Subject::Object(address) => {
-            // A guard must hold for an object that is moved from under it and changed in one go.
-            let guarded_before = rule.then == Then::Approve
-                && proposal.moved_from.as_ref().is_some_and(|old| pattern.matches(old));
-            pattern.matches(&address.instance) || guarded_before
-        }
-        Subject::Output(_) => pattern.fits(&proposal.subject),
-    });
-    let is_listed = |all: &Vec<Action>| all.contains(&action) || all.contains(&action.class());
-    fits_address
-        && rule.actions.as_ref().is_none_or(is_listed)
-        && rule.cause.is_none_or(|it| it == cause)
 }

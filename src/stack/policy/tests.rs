@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::address::InstanceAddress;
-use crate::stack::{Causes, Findings, Hold, HoldKind, Transition};
+use crate::stack::{Causes, Findings, Hold, HoldKind, Pattern, Transition};
 
 /// A plan in shorthand. Each change is `NAME ACTION CAUSE[+CAUSE] [NAME...]`, ending with those that it
 /// depends on. A name that starts with `out` is an output's.
@@ -333,4 +333,77 @@ fn a_begun_replacement_takes_only_what_it_needs_past_the_policy() {
     assert_eq!(case.fates(), "go go Mode");
     case.situation.unknown = [instance("db").current()].into();
     assert_eq!(case.fates(), "Tied OutcomeUnknown Mode");
+}
+
+#[test]
+fn a_denied_change_holds_up_what_depends_on_it_and_with_scope_commit_its_edit() {
+    let changes =
+        "a update config, b update drift a, c update config, d update drift, e delete data";
+    for (fields, expected) in [
+        ("mode: safe", "Denied BehindDenied BehindDenied go Mode"),
+        ("mode: auto, approvals: {scope: change}", "Denied BehindDenied go go go"),
+    ] {
+        let case = case(&format!("{fields}, rules: [{{match: t.a, then: deny}}]"), changes);
+        assert_eq!(case.fates(), expected);
+        assert!(!case.decide().asks_for(&subject("a")));
+    }
+}
+
+#[test]
+fn nothing_gets_past_a_denial() {
+    let denied =
+        || case("mode: auto, rules: [{cause: drift, then: deny}]", "a replace config+drift");
+    assert!(denied().decide().approval.is_none());
+    assert_eq!(Case { destroying: true, ..denied() }.fates(), "Denied");
+    let mut begun = denied();
+    begun.proposals[0].leftover = Some(Leftover::Begun);
+    assert_eq!(begun.fates(), "Denied");
+    let of_output =
+        case("rules: [{match: output.*, then: deny}]", "a update data, out update data");
+    assert_eq!(of_output.fates(), "go Denied");
+}
+
+#[test]
+fn a_rule_in_doubt_asks_for_approval_unless_the_next_that_fits_denies() {
+    for (rules, fit, expected) in [
+        ("{when: x, then: deny}", Fit::Yes, "Denied"),
+        ("{when: x, then: deny}", Fit::No, "go"),
+        ("{when: x, then: deny}", Fit::Unknown, "RuleInDoubt"),
+        ("{when: x, then: apply}, {then: apply}, {then: deny}", Fit::Unknown, "RuleInDoubt"),
+        ("{when: x, then: apply}, {then: deny}", Fit::Unknown, "Denied"),
+    ] {
+        let mut case = case(&format!("mode: auto, rules: [{rules}]"), "a update data");
+        case.proposals[0].value_fits.insert((0, Cause::Data), fit);
+        assert_eq!(case.fates(), expected, "{rules}");
+    }
+}
+
+#[test]
+fn a_part_goes_only_if_it_needs_nothing_else_and_the_rest_is_left_out() {
+    let changes = "a replace config, b update config a, c update config, out update config c";
+    for (only, expected, left_out) in [
+        (&["t.c"][..], "Mode Tied go go", 2),
+        (&["t.a", "t.b"], "go go Tied Tied", 2),
+        (&["t.*"], "go go go go", 0),
+        (&["t.b"], "Mode Tied Tied Tied", 0),
+        (&["t.c", "t.typo"], "Mode Tied Tied Tied", 0),
+    ] {
+        let mut case = case("", changes);
+        case.spec.approve = Some(case.id());
+        case.spec.approve_only = only.iter().map(|it| Pattern(it.to_string())).collect();
+        assert_eq!(
+            (&*case.fates(), case.decide().left_out().len()),
+            (expected, left_out),
+            "{only:?}"
+        );
+    }
+}
+
+#[test]
+fn a_protected_object_that_vanished_is_made_again_unasked_only_in_auto() {
+    for (mode, expected) in [("safe", "Vanished"), ("auto", "go")] {
+        let mut case = case(&format!("mode: {mode}, rules: [{{then: apply}}]"), "a create drift");
+        case.hold_all(HoldKind::Vanished);
+        assert_eq!(case.fates(), expected);
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! A record is read through its methods, and changed only by a [`Transition`].
 
+mod approvals;
 mod pending;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
+use approvals::EndedApproval;
+pub use approvals::{ApprovalEnd, ApprovalSummary, GivenApproval, TOKEN_HOLDER};
 pub use pending::{Hold, HoldKind, PendingChange, UnfinishedChange};
 pub use transition::{Refused, StateChange, Transition};
 
@@ -66,9 +69,22 @@ pub struct Record {
 
     /// Moves on whenever an approval id is used or withdrawn, so that none comes back.
     nonce: u64,
-    /// The id on offer, and whether someone has given it.
+    /// The id on offer.
     approval_id: Option<String>,
+    /// What the first release kept in place of `approvals`.
     approved: bool,
+    /// Of the id on offer, one for each person.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    approvals: Vec<GivenApproval>,
+    /// The id whose apply has begun, and is not known to have ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    approval_in_use: Option<String>,
+    /// The latest, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ended_approvals: Vec<EndedApproval>,
+    /// The spec's field `approve` as it was last seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_id_in_spec: Option<String>,
     /// A digest of all that the id stands for. The first release kept none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     approval_covers: Option<String>,
@@ -186,6 +202,10 @@ impl Record {
             nonce: 0,
             approval_id: None,
             approved: false,
+            approvals: Vec::new(),
+            approval_in_use: None,
+            ended_approvals: Vec::new(),
+            last_id_in_spec: None,
             approval_covers: None,
             approval_plan_time: None,
             run: None,
@@ -328,10 +348,15 @@ impl Record {
         self.digest(&document.unwrap_or(serde_json::json!(state.serial)))
     }
 
-    /// The id by which a person approves `content`. It starts with a letter from a to d, so YAML
-    /// never takes it for a number.
+    /// The id by which a person approves `content`. It is never one whose approval has ended.
     pub fn approval_id_for(&self, content: &impl Serialize) -> String {
-        let digest = self.digest(&(self.nonce, content));
+        let mut ids = (self.nonce..).map(|nonce| self.approval_id_with(nonce, content));
+        ids.find(|id| !self.is_spent(id)).unwrap_or_default()
+    }
+
+    /// It starts with a letter from a to d, so YAML never takes it for a number.
+    fn approval_id_with(&self, nonce: u64, content: &impl Serialize) -> String {
+        let digest = self.digest(&(nonce, content));
         let letter = char::from(b'a' + digest.bytes().last().unwrap_or_default() % 4);
         format!("{letter}{digest:.11}")
     }
@@ -355,11 +380,6 @@ impl Record {
         };
         let offered = self.approval_id.as_ref().filter(still_stands);
         offered.cloned().unwrap_or_else(|| self.approval_id_for(&covers))
-    }
-
-    /// Whether `id` was given, by a command or by the spec's field `approve`.
-    pub fn grants(&self, id: &str, in_spec: Option<&str>) -> bool {
-        in_spec == Some(id) || (self.approved && self.approval_id.as_deref() == Some(id))
     }
 }
 

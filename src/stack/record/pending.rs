@@ -21,6 +21,9 @@ pub struct PendingChange {
     pub drift_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    /// It needed approval, and an apply has gone ahead without it. It needs approval until it is made.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_out: bool,
 }
 
 /// Keeps a change from going unasked because of what happened to the state.
@@ -38,6 +41,8 @@ pub enum HoldKind {
     Overwritten,
     /// The state went back to before the object was made. No edit ends the hold.
     Forgotten,
+    /// The object had `prevent_destroy`, and is gone. No edit ends the hold.
+    Vanished,
 }
 
 /// A change that was allowed to go in an apply with replacements, and is not known to be done.
@@ -61,10 +66,11 @@ pub struct UnfinishedChange {
 
 impl PendingChange {
     /// None if the next plan can tell all of it again.
-    pub(super) fn of(proposal: &Proposal, goes_unasked: bool) -> Option<Self> {
+    pub(super) fn of(proposal: &Proposal, goes_unasked: bool, left_out: bool) -> Option<Self> {
         let other_causes = proposal.causes.without(proposal.cause);
         let is_plain = other_causes.is_empty()
             && proposal.hold.is_none()
+            && !left_out
             && proposal.drift_since.is_none()
             && (proposal.cause == Cause::Config || (proposal.only_drift && goes_unasked));
         if is_plain {
@@ -76,6 +82,7 @@ impl PendingChange {
             other_causes,
             drift_since: proposal.drift_since,
             hold: proposal.hold.clone(),
+            left_out,
         })
     }
 

@@ -4,12 +4,26 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::stack::policy::Approval;
-use crate::stack::{Action, Applied, Cause, Decision, Findings, Proposal, Subjects, Wait};
+use crate::stack::{
+    Action, Applied, Cause, Decision, Findings, Proposal, StackSpec, Subjects, Wait,
+};
 
 const LOCK: Transition<'static> = Transition::AboutToLock { lock: "ours", disk: "disk" };
 
 fn subject(name: &str) -> Subject {
     Subject::Object(format!("t.{name}").parse::<InstanceAddress>().unwrap().current())
+}
+
+fn by(name: &str) -> GivenApproval {
+    GivenApproval { by: name.into(), time: Timestamp::UNIX_EPOCH, only: Vec::new() }
+}
+
+fn spec(fields: &str) -> StackSpec {
+    serde_yaml::from_str(&format!("{{source: {{path: a}}, {fields}}}")).unwrap()
+}
+
+fn grants(record: &Record, id: &str) -> bool {
+    record.grants(id, &spec(""), Timestamp::UNIX_EPOCH)
 }
 
 fn record() -> Record {
@@ -27,10 +41,19 @@ fn findings(id: &str, granted: bool) -> Findings {
         hold: Some(Hold { kind: HoldKind::Overwritten, arguments: String::new() }),
         ..Proposal::new(subject("held"), Action::Update, &record())
     };
-    let subjects = [subject("db")].into();
+    let subjects: Subjects = [subject("db")].into();
+    let approved = if granted { subjects.clone() } else { Subjects::new() };
+    let given = if granted { vec![by("admin")] } else { Vec::new() };
     let decision = Decision {
         waiting: [(subject("held"), Wait::Window)].into(),
-        approval: Some(Approval { id: id.into(), covers: id.into(), subjects, granted }),
+        approval: Some(Approval {
+            id: id.into(),
+            covers: id.into(),
+            subjects,
+            approved,
+            given,
+            refused: None,
+        }),
         ..Decision::default()
     };
     Findings {
@@ -53,7 +76,7 @@ fn after<'a>(transitions: impl IntoIterator<Item = Transition<'a>>) -> Result<Re
 fn applying(approved: &Findings) -> Record {
     let applied_before = Findings { revision: Revision::default(), ..Findings::default() };
     let offer = [Transition::Finished(&applied_before), Transition::Finished(approved)];
-    let begin = [Transition::ApprovalGiven { id: "a1" }, LOCK, apply(approved)];
+    let begin = [Transition::ApprovalGiven { id: "a1", given: by("admin") }, LOCK, apply(approved)];
     after(offer.into_iter().chain(begin)).unwrap()
 }
 
@@ -61,7 +84,7 @@ fn applying(approved: &Findings) -> Record {
 fn an_apply_begins_only_under_its_own_lock_with_its_approval_and_unsuspended() {
     let approved = findings("a1", true);
     let offer = || Transition::Finished(&approved);
-    let give = |id| Transition::ApprovalGiven { id };
+    let give = |id| Transition::ApprovalGiven { id, given: by("admin") };
     let other_lock = Transition::AboutToLock { lock: "theirs", disk: "disk" };
     for (before, expected) in [
         (vec![offer(), give("a1"), LOCK], None),
@@ -113,9 +136,61 @@ fn a_failed_read_ends_no_hold_and_no_offer() {
     assert_eq!((record.pending.len(), record.approval_id()), (0, None));
 }
 
+fn hour(hours: i64) -> Timestamp {
+    Timestamp::from_second(hours * 3600).unwrap()
+}
+
+#[test]
+fn an_approval_expires_from_when_it_was_first_seen_and_its_id_never_counts_again() {
+    let in_spec = spec("approve: a1");
+    let review = |hours| Transition::ApprovalsReviewed { spec: &in_spec, now: hour(hours) };
+    let waiting = findings("a1", false);
+    let record = after([Transition::Finished(&waiting), review(1), review(24)]).unwrap();
+    assert!(record.grants("a1", &in_spec, hour(24)) && !record.grants("a1", &in_spec, hour(25)));
+    let record = record.after(review(25)).unwrap().after(Transition::Finished(&waiting)).unwrap();
+    assert_eq!(record.approval_summary(&in_spec).end_of("a1"), Some(ApprovalEnd::Expired));
+    assert!(record.approval_id().is_none() && !record.grants("a1", &in_spec, hour(25)));
+}
+
+#[test]
+fn the_same_person_twice_is_one() {
+    let waiting = findings("a1", false);
+    for (names, fields, expected) in [
+        (["ann", "ann"], "approvals: {count: 2}", false),
+        (["ann", "bob"], "approvals: {count: 2}", true),
+        (["ann", "ann"], "approvals: {count: 2}, approve: a1", true),
+    ] {
+        let give = names.map(|name| Transition::ApprovalGiven { id: "a1", given: by(name) });
+        let record = after([Transition::Finished(&waiting)].into_iter().chain(give)).unwrap();
+        assert_eq!(record.grants("a1", &spec(fields), hour(0)), expected, "{names:?} {fields}");
+    }
+}
+
+#[test]
+fn an_approval_that_is_withdrawn_or_narrowed_after_the_plan_is_not_used() {
+    let approved = findings("a1", true);
+    let narrowed = GivenApproval { only: vec![crate::stack::Pattern("t.x".into())], ..by("admin") };
+    for late in [
+        Transition::ApprovalWithdrawn { now: hour(0) },
+        Transition::ApprovalGiven { id: "a1", given: narrowed },
+    ] {
+        let give = Transition::ApprovalGiven { id: "a1", given: by("admin") };
+        let history = [Transition::Finished(&approved), give, LOCK, late, apply(&approved)];
+        assert_eq!(after(history).err(), Some(Refused::Withdrawn));
+    }
+    assert_eq!(applying(&approved).check_on_offer("a1"), Err(Refused::Used));
+}
+
+#[test]
+fn an_approval_that_the_first_release_saved_still_counts() {
+    let saved = Record { approval_id: Some("a1".into()), approved: true, ..record() };
+    let review = Transition::ApprovalsReviewed { spec: &spec(""), now: hour(0) };
+    assert!(grants(&Record::parse(&saved.to_bytes()).unwrap().after(review).unwrap(), "a1"));
+}
+
 fn step(record: Record, choice: u8) -> Result<Record, Refused> {
     let id = record.approval_id_for(&"changes");
-    let findings = &findings(&id, record.grants(&id, None));
+    let findings = &findings(&id, grants(&record, &id));
     let applied = &Applied { begun: [subject("db")].into(), ..Applied::default() };
     let written = StateChange::Written {
         instances: Instances::Anything,
@@ -125,13 +200,14 @@ fn step(record: Record, choice: u8) -> Result<Record, Refused> {
     record.after(match choice % 11 {
         0 => Transition::Suspended,
         1 => Transition::Resumed,
-        2 => Transition::ApprovalGiven { id: &id },
+        2 => Transition::ApprovalGiven { id: &id, given: by("admin") },
         3 => LOCK,
         4 => apply(findings),
         5 => Transition::Applied { lock: "ours", findings, applied, stored: Some(seen(3)) },
         6 => Transition::Unlocked { lock: "ours" },
         7 => Transition::StateRead { seen: seen(choice.into()), change: written },
         8 => Transition::Recovered { own_write: None, unknown: BTreeSet::new() },
+        9 => Transition::ApprovalWithdrawn { now: Timestamp::UNIX_EPOCH },
         _ => Transition::Finished(findings),
     })
 }
@@ -149,10 +225,10 @@ proptest! {
             prop_assert!(record.nonce >= before.nonce && record.key == before.key);
             prop_assert!(record.suspended == before.suspended || choice % 11 < 2);
             prop_assert!(record.pending.len() >= before.pending.len(), "a hold was lost");
-            if before.approved && !record.approved {
+            if !before.approvals.is_empty() && record.approvals.is_empty() {
                 used_ids.extend(before.approval_id);
             }
-            prop_assert!(used_ids.iter().all(|id| !record.grants(id, None)));
+            prop_assert!(used_ids.iter().all(|id| !grants(&record, id)));
             prop_assert!(!used_ids.contains(&record.approval_id_for(&"changes")));
         }
     }

@@ -2,9 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Instances, OpenRun, PendingChange, Record, SeenState, UnfinishedChange};
+use jiff::Timestamp;
+
+use super::{
+    ApprovalEnd, GivenApproval, Instances, OpenRun, PendingChange, Record, SeenState,
+    UnfinishedChange,
+};
 use crate::address::ObjectAddress;
-use crate::stack::{Action, Applied, Cause, Findings, Revision, Subject};
+use crate::stack::{Action, Applied, Cause, Findings, Revision, StackSpec, Subject, Subjects};
 
 /// In the order in which a run meets them, after those that people ask for.
 #[derive(Clone)]
@@ -13,6 +18,16 @@ pub enum Transition<'a> {
     Resumed,
     ApprovalGiven {
         id: &'a str,
+        given: GivenApproval,
+    },
+    ApprovalWithdrawn {
+        now: Timestamp,
+    },
+    /// Comes before every run and command: drops an approval that has expired, and takes in the
+    /// spec's field `approve`.
+    ApprovalsReviewed {
+        spec: &'a StackSpec,
+        now: Timestamp,
     },
     ProvidersPinned(Option<String>),
     /// Written ahead of cleaning up after a dead run, which erases the proof of what it wrote.
@@ -29,6 +44,12 @@ pub enum Transition<'a> {
     /// The stored state is not the known one. Approving `id` accepts it.
     StateDoubted {
         id: &'a str,
+        now: Timestamp,
+    },
+    /// Uses up the approval of such a state.
+    StateAccepted {
+        id: &'a str,
+        now: Timestamp,
     },
     StateRead {
         seen: SeenState,
@@ -82,6 +103,10 @@ pub enum StateChange {
 pub enum Refused {
     #[error("that is not the approval id on offer")]
     NotOnOffer,
+    #[error("the approval has been used")]
+    Used,
+    #[error("no approval has been given")]
+    NotApproved,
     #[error("the approval has been withdrawn")]
     Withdrawn,
     #[error("the stack has been suspended")]
@@ -95,7 +120,9 @@ impl Record {
         match transition {
             Transition::Suspended => self.suspended = true,
             Transition::Resumed => self.suspended = false,
-            Transition::ApprovalGiven { id } => self.approval_given(id)?,
+            Transition::ApprovalGiven { id, given } => self.approval_given(id, given)?,
+            Transition::ApprovalWithdrawn { now } => self.approval_withdrawn(now)?,
+            Transition::ApprovalsReviewed { spec, now } => self.approvals_reviewed(spec, now),
             Transition::ProvidersPinned(pins) => self.pins = pins,
             Transition::AboutToRecover { result } => {
                 self.run = self.run.map(|run| OpenRun { result: Some(result), ..run });
@@ -105,7 +132,8 @@ impl Record {
                 self.unknown.extend(unknown);
                 self.run = None;
             }
-            Transition::StateDoubted { id } => self.offer(Some(id), None),
+            Transition::StateDoubted { id, now } => self.offer_state(id, now),
+            Transition::StateAccepted { id, now } => self.state_accepted(id, now)?,
             Transition::StateRead { seen, change } => self.state_read(seen, change),
             Transition::AboutToLock { lock, disk } => {
                 let (lock, disk) = (lock.to_owned(), disk.to_owned());
@@ -123,14 +151,6 @@ impl Record {
         Ok(self)
     }
 
-    fn approval_given(&mut self, id: &str) -> Result<(), Refused> {
-        if self.approval_id() != Some(id) {
-            return Err(Refused::NotOnOffer);
-        }
-        self.approved = true;
-        Ok(())
-    }
-
     fn state_read(&mut self, seen: SeenState, change: StateChange) {
         match change {
             StateChange::None => {}
@@ -146,8 +166,16 @@ impl Record {
                 }
             }
             StateChange::Replaced => {
-                let Self { key, suspended, nonce, unknown, pins, .. } = self.clone();
-                *self = Self { suspended, nonce: nonce + 1, unknown, pins, ..Self::with_key(key) };
+                let Self { key, suspended, nonce, unknown, pins, ended_approvals, .. } =
+                    self.clone();
+                *self = Self {
+                    suspended,
+                    nonce: nonce + 1,
+                    unknown,
+                    pins,
+                    ended_approvals,
+                    ..Self::with_key(key)
+                };
             }
         }
         self.state = Some(seen);
@@ -165,12 +193,9 @@ impl Record {
         let creating = findings.going().filter_map(|proposal| proposal.creates()).cloned();
         self.own_run(lock)?.creating = Some(creating.collect());
         if let Some(approval) = findings.decision.used_approval() {
-            if !self.grants(&approval.id, approved_in_spec) {
-                return Err(Refused::Withdrawn);
-            }
-            self.end_offer();
+            self.use_approval(approval, approved_in_spec)?;
         }
-        self.planned(findings);
+        self.planned(findings, &findings.decision.left_out());
         self.note_unfinished(findings);
         self.adopted = true;
         if findings.unread.is_empty() {
@@ -206,6 +231,11 @@ impl Record {
         stored: Option<SeenState>,
     ) -> Result<(), Refused> {
         self.own_run(lock)?;
+        if let Some(approval) = findings.decision.used_approval() {
+            let is_done = stored.is_some() && approval.approved.is_subset(&applied.completed);
+            let end = if is_done { ApprovalEnd::Applied } else { ApprovalEnd::Failed };
+            self.finish_approval(end, applied.finished);
+        }
         for proposal in findings.going() {
             let subject = &proposal.subject;
             if applied.completed.contains(subject) {
@@ -237,7 +267,7 @@ impl Record {
     }
 
     fn finished(&mut self, findings: &Findings) {
-        self.planned(findings);
+        self.planned(findings, &Subjects::new());
         if !findings.unread.is_empty() {
             return;
         }
@@ -248,22 +278,18 @@ impl Record {
         if findings.is_applied() {
             self.revision_applied(&findings.revision);
         }
-        let approval = findings.decision.approval.as_ref();
-        let is_new = approval.map(|it| it.id.as_str()) != self.approval_id();
-        self.offer(approval.map(|it| it.id.as_str()), approval.map(|it| it.covers.as_str()));
-        if is_new && approval.is_some() {
-            self.approval_plan_time = findings.plan_time;
-        }
+        self.offer_changes(findings);
     }
 
     /// Keeps what later plans must know of this one. After a failed read some changes are unseen, so
     /// nothing is dropped.
-    fn planned(&mut self, findings: &Findings) {
+    fn planned(&mut self, findings: &Findings, left_out: &Subjects) {
         let decision = &findings.decision;
         let mut pending = BTreeMap::new();
         for proposal in &findings.proposals {
             let goes_unasked = decision.goes(proposal) && !decision.asks_for(&proposal.subject);
-            if let Some(change) = PendingChange::of(proposal, goes_unasked) {
+            let left_out = proposal.left_out || left_out.contains(&proposal.subject);
+            if let Some(change) = PendingChange::of(proposal, goes_unasked, left_out) {
                 pending.insert(proposal.key.clone(), change);
             }
         }
@@ -299,27 +325,5 @@ impl Record {
 
     fn own_run(&mut self, lock: &str) -> Result<&mut OpenRun, Refused> {
         self.run.as_mut().filter(|run| run.lock == lock).ok_or(Refused::TakenOver)
-    }
-
-    /// Puts `id` on offer in place of the last one.
-    fn offer(&mut self, id: Option<&str>, covers: Option<&str>) {
-        if id.is_none() && self.approval_id.is_some() {
-            self.end_offer();
-        }
-        if id != self.approval_id() {
-            self.approval_id = id.map(str::to_owned);
-            self.approved = false;
-            self.approval_plan_time = None;
-        }
-        self.approval_covers = covers.map(str::to_owned);
-    }
-
-    /// No id that has been offered so far is ever valid again.
-    fn end_offer(&mut self) {
-        self.nonce += 1;
-        self.approval_id = None;
-        self.approved = false;
-        self.approval_covers = None;
-        self.approval_plan_time = None;
     }
 }

@@ -1,0 +1,295 @@
+//! The life of an approval: offered, given, and then used, withdrawn or stale.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Record, Refused};
+use crate::stack::policy::Approval;
+use crate::stack::{ApprovalResult, Approved, Findings, LastApproval, Pattern, StackSpec};
+
+/// The name of whoever holds the daemon's token.
+pub const TOKEN_HOLDER: &str = "admin";
+/// The name of whoever sets the stack's field `approve`.
+const SPEC_AUTHOR: &str = "spec.approve";
+/// An older id is still refused, but as a wrong one and not as a used one.
+const MOST_ENDED: usize = 20;
+
+/// One person's approval of the id on offer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GivenApproval {
+    pub by: String,
+    pub time: Timestamp,
+    /// If any, it is only for the changes that fit these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<Pattern>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EndedApproval {
+    pub id: String,
+    pub end: ApprovalEnd,
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ApprovalEnd {
+    Applied,
+    Failed,
+    PlanChanged,
+    Expired,
+    Withdrawn,
+}
+
+/// All that a record says of approvals, for the status and the events.
+#[derive(Clone, Debug, Default)]
+pub struct ApprovalSummary {
+    pub offered: Option<String>,
+    pub approved: Option<Approved>,
+    /// Oldest first.
+    pub ended: Vec<EndedApproval>,
+}
+
+impl ApprovalEnd {
+    pub fn is_used(self) -> bool {
+        matches!(self, Self::Applied | Self::Failed)
+    }
+}
+
+impl ApprovalSummary {
+    pub fn end_of(&self, id: &str) -> Option<ApprovalEnd> {
+        self.ended.iter().find(|ended| ended.id == id).map(|ended| ended.end)
+    }
+
+    pub fn last(&self) -> Option<LastApproval> {
+        let EndedApproval { id, end, time } = self.ended.last()?.clone();
+        let result = match end {
+            ApprovalEnd::Applied => ApprovalResult::Applied,
+            ApprovalEnd::Failed => ApprovalResult::Failed,
+            ApprovalEnd::PlanChanged | ApprovalEnd::Expired => ApprovalResult::Stale,
+            ApprovalEnd::Withdrawn => ApprovalResult::Withdrawn,
+        };
+        Some(LastApproval { id, result, time })
+    }
+}
+
+impl Record {
+    /// The approvals of `id` that count now, one for each person.
+    pub(in crate::stack) fn approvals_of(
+        &self,
+        id: &str,
+        spec: &StackSpec,
+        now: Timestamp,
+    ) -> Vec<GivenApproval> {
+        if self.is_spent(id) || self.has_expired(spec, now) {
+            return Vec::new();
+        }
+        let mut given = Vec::new();
+        if self.approval_id() == Some(id) {
+            given.extend(self.approvals.iter().filter(|it| it.by != SPEC_AUTHOR).cloned());
+        }
+        if spec.approve.as_deref() == Some(id) {
+            given.push(approval_in_spec(spec, now));
+        }
+        given
+    }
+
+    /// Whether enough people have approved all that `id` stands for.
+    pub fn grants(&self, id: &str, spec: &StackSpec, now: Timestamp) -> bool {
+        let whole = self.approvals_of(id, spec, now).into_iter().filter(|it| it.only.is_empty());
+        whole.count() >= spec.approvals.count.max(1) as usize
+    }
+
+    /// Why `id` cannot be approved, if it cannot.
+    pub fn check_on_offer(&self, id: &str) -> Result<(), Refused> {
+        let is_used = |ended: &EndedApproval| ended.id == id && ended.end.is_used();
+        if self.approval_in_use.as_deref() == Some(id) || self.ended_approvals.iter().any(is_used) {
+            return Err(Refused::Used);
+        }
+        if self.approval_id() != Some(id) {
+            return Err(Refused::NotOnOffer);
+        }
+        Ok(())
+    }
+
+    pub fn approval_summary(&self, spec: &StackSpec) -> ApprovalSummary {
+        ApprovalSummary {
+            offered: self.approval_id.clone(),
+            approved: self.approved_status(spec),
+            ended: self.ended_approvals.clone(),
+        }
+    }
+
+    fn approved_status(&self, spec: &StackSpec) -> Option<Approved> {
+        let names: Vec<&str> = self.approvals.iter().map(|it| it.by.as_str()).collect();
+        Some(Approved {
+            id: self.approval_id.clone()?,
+            time: self.approvals.iter().map(|it| it.time).max()?,
+            by: names.join(", "),
+            only: self.approvals.iter().flat_map(|it| it.only.clone()).collect(),
+            expires: self.expiry(spec)?,
+            missing: (spec.approvals.count as usize).saturating_sub(names.len()),
+        })
+    }
+
+    /// The earliest person's approval takes the others with it.
+    fn expiry(&self, spec: &StackSpec) -> Option<Timestamp> {
+        let first = self.approvals.iter().map(|it| it.time).min()?;
+        Some(first.checked_add(spec.approvals.expiry.0).unwrap_or(first))
+    }
+
+    fn has_expired(&self, spec: &StackSpec, now: Timestamp) -> bool {
+        self.expiry(spec).is_some_and(|expiry| expiry <= now)
+    }
+
+    pub(super) fn is_spent(&self, id: &str) -> bool {
+        self.approval_in_use.as_deref() == Some(id)
+            || self.ended_approvals.iter().any(|ended| ended.id == id)
+    }
+
+    pub(super) fn approval_given(&mut self, id: &str, given: GivenApproval) -> Result<(), Refused> {
+        self.check_on_offer(id)?;
+        self.approvals.retain(|earlier| earlier.by != given.by);
+        self.approvals.push(given);
+        Ok(())
+    }
+
+    pub(super) fn approval_withdrawn(&mut self, now: Timestamp) -> Result<(), Refused> {
+        if self.approvals.is_empty() {
+            let is_too_late = self.approval_in_use.is_some();
+            return Err(if is_too_late { Refused::Used } else { Refused::NotApproved });
+        }
+        self.drop_approvals(ApprovalEnd::Withdrawn, now);
+        self.end_offer();
+        Ok(())
+    }
+
+    pub(super) fn approvals_reviewed(&mut self, spec: &StackSpec, now: Timestamp) {
+        if std::mem::take(&mut self.approved) && self.approvals.is_empty() {
+            self.approvals.push(GivenApproval { by: TOKEN_HOLDER.into(), time: now, only: vec![] });
+        }
+        // Its run has been closed without a result.
+        if self.run.is_none() {
+            self.finish_approval(ApprovalEnd::Failed, now);
+        }
+        if self.has_expired(spec, now) {
+            self.drop_approvals(ApprovalEnd::Expired, now);
+            self.end_offer();
+        }
+        self.follow_spec(spec, now);
+    }
+
+    /// Notes when the field `approve` first named the id on offer, and when it no longer does.
+    fn follow_spec(&mut self, spec: &StackSpec, now: Timestamp) {
+        let names_offer = spec.approve.is_some() && spec.approve == self.approval_id;
+        match self.approvals.iter().position(|it| it.by == SPEC_AUTHOR) {
+            None if names_offer => self.approvals.push(approval_in_spec(spec, now)),
+            None => {}
+            Some(index) if names_offer => self.approvals[index].only.clone_from(&spec.approve_only),
+            Some(index) if self.approvals.len() > 1 => drop(self.approvals.remove(index)),
+            Some(_) => {
+                self.drop_approvals(ApprovalEnd::Withdrawn, now);
+                self.end_offer();
+            }
+        }
+        // An id that was outdated when it was set must not approve a plan that returns to it.
+        let is_new = spec.approve.is_some() && spec.approve != self.last_id_in_spec;
+        if is_new && !names_offer && self.approval_covers.is_some() {
+            self.nonce += 1;
+        }
+        self.last_id_in_spec.clone_from(&spec.approve);
+    }
+
+    /// Fails unless all that the decision counted on still stands.
+    pub(super) fn use_approval(
+        &mut self,
+        approval: &Approval,
+        approved_in_spec: Option<&str>,
+    ) -> Result<(), Refused> {
+        let id = approval.id.as_str();
+        let still_stands = |counted: &GivenApproval| {
+            if counted.by == SPEC_AUTHOR {
+                return approved_in_spec == Some(id);
+            }
+            let is_same = |it: &GivenApproval| it.by == counted.by && it.only == counted.only;
+            self.approval_id() == Some(id) && self.approvals.iter().any(is_same)
+        };
+        if self.is_spent(id) || !approval.given.iter().all(still_stands) {
+            return Err(Refused::Withdrawn);
+        }
+        self.end_offer();
+        self.approval_in_use = Some(id.to_owned());
+        Ok(())
+    }
+
+    pub(super) fn finish_approval(&mut self, end: ApprovalEnd, time: Timestamp) {
+        if let Some(id) = self.approval_in_use.take() {
+            self.note_end(EndedApproval { id, end, time });
+        }
+    }
+
+    /// Puts the id of a plan on offer in place of the last one.
+    pub(super) fn offer_changes(&mut self, findings: &Findings) {
+        self.finish_approval(ApprovalEnd::Failed, findings.time);
+        // It may have been withdrawn since the plan was made.
+        let approval = findings.decision.approval.as_ref().filter(|it| !self.is_spent(&it.id));
+        let id = approval.map(|approval| approval.id.as_str());
+        if id != self.approval_id() {
+            let was_given = !self.approvals.is_empty();
+            self.drop_approvals(ApprovalEnd::PlanChanged, findings.time);
+            if was_given || id.is_none() {
+                self.end_offer();
+            }
+            self.approval_id = id.map(str::to_owned);
+            self.approval_plan_time = approval.and(findings.plan_time);
+        }
+        self.approval_covers = approval.map(|approval| approval.covers.clone());
+    }
+
+    /// Puts on offer the id that accepts a state which is not the known one.
+    pub(super) fn offer_state(&mut self, id: &str, now: Timestamp) {
+        if self.approval_id() != Some(id) {
+            self.drop_approvals(ApprovalEnd::PlanChanged, now);
+            self.approval_id = Some(id.to_owned());
+        }
+        self.approval_covers = None;
+        self.approval_plan_time = None;
+    }
+
+    pub(super) fn state_accepted(&mut self, id: &str, time: Timestamp) -> Result<(), Refused> {
+        if self.is_spent(id) {
+            return Err(Refused::Withdrawn);
+        }
+        self.end_offer();
+        self.note_end(EndedApproval { id: id.to_owned(), end: ApprovalEnd::Applied, time });
+        Ok(())
+    }
+
+    fn drop_approvals(&mut self, end: ApprovalEnd, time: Timestamp) {
+        let given = std::mem::take(&mut self.approvals);
+        self.approved = false;
+        if let Some(id) = self.approval_id.clone().filter(|_| !given.is_empty()) {
+            self.note_end(EndedApproval { id, end, time });
+        }
+    }
+
+    fn note_end(&mut self, ended: EndedApproval) {
+        self.ended_approvals.push(ended);
+        let excess = self.ended_approvals.len().saturating_sub(MOST_ENDED);
+        self.ended_approvals.drain(..excess);
+    }
+
+    /// No id that has been offered so far is ever valid again.
+    fn end_offer(&mut self) {
+        self.nonce += 1;
+        self.approval_id = None;
+        self.approved = false;
+        self.approvals.clear();
+        self.approval_covers = None;
+        self.approval_plan_time = None;
+    }
+}
+
+fn approval_in_spec(spec: &StackSpec, time: Timestamp) -> GivenApproval {
+    GivenApproval { by: SPEC_AUTHOR.into(), time, only: spec.approve_only.clone() }
+}
