@@ -1,1 +1,393 @@
-//! The model test.
+//! Drives the pipeline through random edits, drift, approvals, suspends, failures and crashes, and
+//! holds it to the invariants after each step.
+//!
+//! A failure prints its seed and its steps. `UNDRIFT_MODEL_SEEDS=FIRST..END` runs other seeds.
+
+mod daemon;
+mod oracle;
+mod world;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use tempfile::TempDir;
+
+use self::daemon::{Commit, Daemon};
+use self::world::{Mishap, World};
+use crate::backend::LockInfo;
+use crate::reconcile::View;
+use crate::stack::{Phase, Reason, Transition};
+use crate::state::State;
+
+const SEQUENCES: u64 = 1000;
+const STEPS: usize = 6;
+/// More than the writes of the longest cycle.
+const WRITES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    EditB,
+    EditC,
+    EditD,
+    EditComment,
+    EditCode,
+    SwitchAccount,
+    TamperWithA,
+    TamperWithC,
+    DeleteC,
+    Approve,
+    SuspendOrResume,
+    DependencyWaitsOrGoes,
+    Restart,
+    ColleagueLocksOrUnlocks,
+    ColleagueFixesC,
+    ColleagueRemovesC,
+    ColleaguePutsBackState,
+}
+
+/// Each is a story that leads to where faults hide. A sequence interleaves two, among other steps.
+const STORIES: [&[Step]; 9] = {
+    use Step::*;
+    [
+        &[EditD, Approve],
+        &[EditD, Approve, SuspendOrResume, SuspendOrResume],
+        &[TamperWithA, TamperWithC, EditB],
+        &[EditCode, EditComment, Approve],
+        &[ColleagueFixesC, EditComment, EditC],
+        &[ColleagueRemovesC, EditB, Approve],
+        &[EditD, Approve, ColleaguePutsBackState, EditComment],
+        &[EditD, Approve, SwitchAccount, SwitchAccount],
+        &[EditC, ColleagueLocksOrUnlocks, ColleagueFixesC, ColleagueLocksOrUnlocks],
+    ]
+};
+const OTHER_STEPS: [Step; 6] = {
+    use Step::*;
+    [TamperWithC, DeleteC, Restart, Approve, DependencyWaitsOrGoes, SwitchAccount]
+};
+const MISHAPS: [Mishap; 5] =
+    [Mishap::CrashBefore, Mishap::CrashAfter, Mishap::Refusal, Mishap::LostAnswer, Mishap::Stop];
+
+struct Model {
+    world: World,
+    daemon: Daemon,
+    dir: TempDir,
+    disks: u32,
+    commit: Commit,
+    /// The commit of the plan that the status shows.
+    shown: Commit,
+    now: Timestamp,
+    suspended: bool,
+    awaits_dependency: bool,
+    /// The state that a colleague would put back.
+    backup: Option<Vec<u8>>,
+    /// Whether the last cycle has left the record and the state in step.
+    is_settled: bool,
+    /// Whether the stack may take a write for someone else's.
+    may_see_foreign_write: bool,
+    log: Vec<String>,
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.log.join("\n"));
+        }
+    }
+}
+
+impl Model {
+    async fn applied(dir: TempDir, is_lax: bool) -> Self {
+        let world = World::default();
+        world.get().is_lax = is_lax;
+        let mut model = Self {
+            daemon: Daemon::start(&world, dir.path(), "0"),
+            world,
+            dir,
+            disks: 0,
+            commit: Commit::default(),
+            shown: Commit::default(),
+            now: Timestamp::UNIX_EPOCH,
+            suspended: false,
+            awaits_dependency: false,
+            backup: None,
+            is_settled: false,
+            may_see_foreign_write: false,
+            log: Vec::new(),
+        };
+        model.cycle(None, false).await;
+        model.backup = model.world.get().state.clone();
+        model
+    }
+
+    fn view(&self) -> View {
+        self.daemon.observer.view.lock().unwrap().clone()
+    }
+
+    async fn take(&mut self, step: Step) {
+        self.log.push(format!("{step:?}"));
+        let before = self.commit.clone();
+        match step {
+            Step::EditB => self.commit.b += 1,
+            Step::EditC => self.edit_c(),
+            Step::EditD => self.commit.d += 1,
+            Step::EditComment => self.commit.comment += 1,
+            Step::EditCode => self.commit.code += 1,
+            Step::SwitchAccount => self.commit.account ^= 1,
+            Step::TamperWithA => self.tamper('a', Some(format!("by hand at {}", self.now))),
+            Step::TamperWithC => self.tamper('c', Some("by hand".into())),
+            Step::DeleteC => self.tamper('c', None),
+            Step::Approve => self.approve().await,
+            Step::SuspendOrResume => {
+                self.suspended ^= true;
+                let transition =
+                    if self.suspended { Transition::Suspended } else { Transition::Resumed };
+                self.daemon.record.advance(transition).await.unwrap();
+            }
+            Step::DependencyWaitsOrGoes => self.awaits_dependency ^= true,
+            Step::Restart => self.restart().await,
+            Step::ColleagueLocksOrUnlocks => {
+                let lock = &mut self.world.get().lock;
+                if lock.take_if(|info| info.id == "colleague").is_none() {
+                    lock.get_or_insert(LockInfo { id: "colleague".into(), ..LockInfo::default() });
+                }
+            }
+            Step::ColleagueFixesC | Step::ColleagueRemovesC | Step::ColleaguePutsBackState => {
+                self.colleague_writes(step);
+            }
+        }
+        if self.commit != before {
+            self.commit.id += 1;
+        }
+        if self.commit.d != before.d || self.commit.account != before.account {
+            self.world.get().oracle.owed.clear();
+        }
+    }
+
+    fn edit_c(&mut self) {
+        self.commit.c += 1;
+        let oracle = &mut self.world.get().oracle;
+        oracle.may_make_c_again |= oracle.has_hotfix;
+        oracle.has_hotfix = false;
+    }
+
+    fn tamper(&self, resource: char, value: Option<String>) {
+        let remotes = &mut *self.world.get();
+        let Some(id) = remotes.oracle.current.get(&resource) else { return };
+        match (value, remotes.things.get_mut(id)) {
+            (Some(value), Some(thing)) => thing.value = value,
+            _ => drop(remotes.things.remove(id)),
+        }
+    }
+
+    async fn approve(&mut self) {
+        let view = self.view();
+        let Some(id) = &view.status.approval_id else { return };
+        if self.daemon.record.advance(Transition::ApprovalGiven { id }).await.is_err() {
+            return;
+        }
+        for diff in view.plan.diffs.changes.iter().filter(|diff| diff.asked) {
+            let resource = diff.change.address.chars().last().unwrap();
+            self.world.get().oracle.approved.insert((resource, self.shown.account.to_string()));
+        }
+    }
+
+    fn colleague_writes(&mut self, step: Step) {
+        let remotes = &mut *self.world.get();
+        let is_free = remotes.lock.as_ref().is_none_or(|info| info.id == "colleague");
+        let mut state: serde_json::Value =
+            serde_json::from_slice(remotes.state.as_ref().unwrap()).unwrap();
+        let resources = state["resources"].as_array_mut().unwrap();
+        let id = remotes.oracle.current[&'c'].clone();
+        let Some(position) =
+            resources.iter().position(|it| it["instances"][0]["attributes"]["id"] == id)
+        else {
+            return;
+        };
+        match (step, remotes.things.get_mut(&id)) {
+            // The record cannot tell that a state went back before it has seen the later one.
+            (Step::ColleaguePutsBackState, _) if is_free && self.is_settled => {
+                remotes.state.clone_from(&self.backup);
+                remotes.oracle.has_hotfix = false;
+                remotes.oracle.untracked.extend(remotes.things.keys().cloned());
+            }
+            (_, Some(thing))
+                if is_free && remotes.state != self.backup.clone().filter(|_| !self.is_settled) =>
+            {
+                match step {
+                    Step::ColleagueFixesC => {
+                        thing.value = format!("hotfix at {}", self.now);
+                        resources[position]["instances"][0]["attributes"]["value"] =
+                            thing.value.clone().into();
+                    }
+                    Step::ColleagueRemovesC => drop(resources.remove(position)),
+                    _ => return,
+                }
+                state["serial"] = (state["serial"].as_u64().unwrap() + 1).into();
+                remotes.state = Some(state.to_string().into_bytes());
+                remotes.oracle.has_hotfix = true;
+                remotes.oracle.untracked.insert(id);
+            }
+            _ => return,
+        }
+        remotes.oracle.owed.clear();
+        self.is_settled = false;
+        self.may_see_foreign_write = true;
+    }
+
+    async fn restart(&mut self) {
+        self.daemon = Daemon::start(&self.world, self.dir.path(), &self.disks.to_string());
+        // The dead process's tasks end, and let go of its journal.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        self.world.get().crashed = Default::default();
+    }
+
+    async fn cycle(&mut self, mishap: Option<(usize, Mishap)>, loses_disk: bool) {
+        self.now += Duration::from_secs(60);
+        self.world.get().mishap = mishap;
+        let crashed = self.world.get().crashed.clone();
+        let things_before = self.world.get().things.clone();
+        let cycle = self.daemon.cycle(&self.commit, self.awaits_dependency, self.now);
+        crashed.run_until_cancelled(cycle).await;
+        let befell = mishap.filter(|_| self.world.get().mishap.take().is_none());
+        let status = self.view().status;
+        self.log.push(format!("  cycle, {befell:?}: {} {}", status.phase, status.message));
+
+        let events = std::mem::take(&mut *self.daemon.observer.events.lock().unwrap());
+        let saw_foreign_write = events.iter().any(|event| event.reason == Reason::StateChanged);
+        assert!(!saw_foreign_write || self.may_see_foreign_write, "its own write was reported");
+        if self.suspended {
+            assert_eq!(self.world.get().things, things_before, "it changed things while suspended");
+        }
+        self.is_settled = false;
+        match befell {
+            None => self.hold_invariants(),
+            Some((_, Mishap::Stop)) => {}
+            Some((_, mishap)) => {
+                // After these a create may have an unknown outcome, or an approval be used up.
+                if mishap != Mishap::CrashAfter || loses_disk {
+                    self.world.get().oracle.owed.clear();
+                }
+                self.shown = self.commit.clone();
+            }
+        }
+        if crashed.is_cancelled() {
+            if loses_disk {
+                self.log.push("  the disk is lost".into());
+                self.disks += 1;
+                let remotes = &mut *self.world.get();
+                remotes.oracle.untracked.extend(remotes.things.keys().cloned());
+            }
+            self.restart().await;
+        }
+    }
+
+    /// After a cycle in which nothing went wrong.
+    fn hold_invariants(&mut self) {
+        let view = self.view();
+        let remotes = &mut *self.world.get();
+        let is_locked_out = remotes.lock.as_ref().is_some_and(|info| info.id == "colleague");
+        if self.suspended || is_locked_out {
+            return;
+        }
+        assert_eq!(remotes.lock, None, "a lock is stuck");
+        assert_ne!(view.reason, Some(Reason::PlanFailed), "{}", view.status.message);
+        self.is_settled = true;
+        self.may_see_foreign_write = false;
+        self.shown = self.commit.clone();
+
+        let state = String::from_utf8(remotes.state.clone().unwrap()).unwrap();
+        State::parse(state.as_bytes()).unwrap();
+        for id in remotes.things.keys().filter(|id| !remotes.oracle.untracked.contains(*id)) {
+            assert!(state.contains(&format!("\"{id}\"")), "{id} is lost to the state");
+        }
+        if view.status.message.contains("outcome of its create is unknown") {
+            remotes.oracle.owed.clear();
+        }
+        if !self.awaits_dependency {
+            assert_eq!(remotes.oracle.owed, BTreeSet::new(), "a replacement is left half done");
+        }
+        if view.status.phase == Phase::InSync {
+            let stored = |id: &&String| state.contains(&format!("\"{id}\""));
+            let things = remotes.things.iter().filter(|(id, _)| stored(id));
+            let found: Vec<_> = things.map(|(_, it)| format!("{} {}", it.name, it.value)).collect();
+            let Commit { c, d, code, .. } = self.commit;
+            for wanted in [format!("c {c}"), format!("d{d} "), format!("f {code}")] {
+                assert!(found.contains(&wanted), "it is in sync, but has no {wanted:?}: {found:?}");
+            }
+        }
+    }
+
+    /// With every obstacle out of the way and all approved, the stack must come to rest.
+    async fn settle(&mut self) {
+        self.awaits_dependency = false;
+        self.world.get().lock.take_if(|info| info.id == "colleague");
+        if self.suspended {
+            self.take(Step::SuspendOrResume).await;
+        }
+        for _ in 0..4 {
+            if self.is_settled && self.view().status.phase == Phase::InSync {
+                return;
+            }
+            self.take(Step::Approve).await;
+            self.cycle(None, false).await;
+        }
+        assert_eq!(self.view().status.phase, Phase::InSync);
+    }
+}
+
+fn steps(random: &mut SmallRng) -> Vec<Step> {
+    let mut stories = [(); 2].map(|()| STORIES.choose(random).unwrap().iter());
+    let mut steps = Vec::new();
+    while steps.len() < STEPS {
+        let from_story = stories.get_mut(random.random_range(0..5) / 2).and_then(Iterator::next);
+        steps.push(*from_story.or(OTHER_STEPS.choose(random)).unwrap());
+    }
+    steps
+}
+
+async fn run_sequence(seed: u64) {
+    let random = &mut SmallRng::seed_from_u64(seed);
+    // A journal is synced to its disk many times in each apply.
+    let dir = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let mut model = Model::applied(dir, random.random_bool(0.5)).await;
+    model.log.push(format!("seed {seed}"));
+    for step in steps(random) {
+        model.take(step).await;
+        if step != Step::Approve && random.random_bool(0.2) {
+            continue;
+        }
+        let mishap = (random.random_range(0..WRITES), *MISHAPS.choose(random).unwrap());
+        model.cycle(random.random_bool(0.6).then_some(mishap), random.random_bool(0.25)).await;
+    }
+    model.settle().await;
+}
+
+#[expect(clippy::disallowed_methods, reason = "a person may ask for other seeds")]
+fn seeds() -> Range<u64> {
+    let Ok(given) = std::env::var("UNDRIFT_MODEL_SEEDS") else { return 0..SEQUENCES };
+    let (first, end) = given.split_once("..").unwrap();
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn no_sequence_of_events_breaks_an_invariant() {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let run_share = |share: usize| {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.enable_time().start_paused(true).build().unwrap();
+        for seed in seeds().skip(share).step_by(threads) {
+            runtime.block_on(run_sequence(seed));
+        }
+    };
+    std::thread::scope(|scope| {
+        for share in 0..threads {
+            let thread = std::thread::Builder::new().stack_size(crate::limits::THREAD_STACK_BYTES);
+            thread.spawn_scoped(scope, move || run_share(share)).unwrap();
+        }
+    });
+}

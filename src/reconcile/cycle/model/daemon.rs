@@ -1,0 +1,281 @@
+//! One process of the daemon: the real pipeline and engine, with the model's parts around them.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::world::World;
+use crate::address::ModulePath;
+use crate::backend::{DEFAULT_WORKSPACE, Store, Surroundings};
+use crate::config::Snapshot;
+use crate::engine::{Control, Engine, Memo, Project, ProjectOptions, Secrets};
+use crate::environment::Environment;
+use crate::install::{DEFAULT_REGISTRY, InstallOptions, LockFileMode};
+use crate::provider::Launch;
+use crate::reconcile::cycle::{
+    self, Context, CycleError, Fleet, Loader, Memory, OpenState, SourceState, StartedEngine,
+};
+use crate::reconcile::dependencies::{UpstreamOutputs, UpstreamSummary, Upstreams};
+use crate::reconcile::records::RecordCell;
+use crate::reconcile::report::{Announced, RunReport, Trigger, next_view};
+use crate::reconcile::{Definition, LeftState, View};
+use crate::source::Stake;
+use crate::stack::{Event, Mode, Policy, Revision};
+use crate::state::State;
+
+const SPEC: &str = "
+source: {git: {url: memory}}
+rules:
+  - {match: m_thing.b, cause: drift, then: approve}
+  - {match: m_thing.f, actions: [update], cause: config, then: approve}";
+
+/// One commit of the stack. Each number counts the edits of something.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Commit {
+    pub id: u32,
+    pub account: u32,
+    pub b: u32,
+    pub c: u32,
+    pub d: u32,
+    pub comment: u32,
+    /// Of a file that only the data source reads.
+    pub code: u32,
+}
+
+impl Commit {
+    /// `b` follows `a`, whose drift is ignored. An edit of `d` replaces it, and `e` with it.
+    fn text(&self) -> String {
+        let Self { account, b, c, d, comment, .. } = self;
+        let thing = |resource: &str, name: &str, value: &str, more: &str| {
+            format!(
+                "resource \"m_thing\" \"{resource}\" {{\nname = \"{name}\"\nvalue = \"{value}\"\n{more}}}\n"
+            )
+        };
+        [
+            format!("# {comment}\nprovider \"m\" {{ account = \"{account}\" }}\n"),
+            "data \"m_code\" \"code\" {}\n".to_owned(),
+            thing("a", "a", "a", "lifecycle { ignore_changes = [value] }\n"),
+            thing("b", "b", &format!("${{m_thing.a.value}}/{b}"), ""),
+            thing("c", "c", &c.to_string(), ""),
+            thing("d", &format!("d{d}"), "", ""),
+            thing("e", "e${m_thing.d.id}", "", ""),
+            thing("f", "f", "${data.m_code.code.value}", ""),
+        ]
+        .concat()
+    }
+}
+
+pub struct Daemon {
+    pub record: RecordCell,
+    stack: Definition,
+    disk: String,
+    loader: CommitLoader,
+    memory: Memory,
+    pub observer: Observer,
+}
+
+/// What is seen of the stack, and what it sees of the one that it depends on.
+#[derive(Default)]
+pub struct Observer {
+    pub view: Mutex<View>,
+    pub events: Mutex<Vec<Event>>,
+    announced: Mutex<Announced>,
+}
+
+struct ModelFleet<'a> {
+    observer: &'a Observer,
+    stack: &'a Definition,
+    awaits_dependency: bool,
+}
+
+struct CommitLoader {
+    world: World,
+    root: PathBuf,
+    store: Store,
+    commit: Commit,
+    engine: Option<(String, Arc<Engine>)>,
+    memo: Arc<Memo>,
+}
+
+impl Daemon {
+    /// `disk` names the directory of its journals.
+    pub fn start(world: &World, root: &Path, disk: &str) -> Self {
+        let around = Surroundings::new(root.to_owned(), Environment::default(), disk.into());
+        Self {
+            record: RecordCell::new("web", Arc::new(world.clone())),
+            stack: Definition::new("web", serde_yaml::from_str(SPEC).unwrap(), root.to_owned()),
+            disk: disk.to_owned(),
+            loader: CommitLoader {
+                world: world.clone(),
+                root: root.to_owned(),
+                store: Store::over(Box::new(world.clone()), DEFAULT_WORKSPACE, &around),
+                commit: Commit::default(),
+                engine: None,
+                memo: Arc::default(),
+            },
+            memory: Memory::default(),
+            observer: Observer::default(),
+        }
+    }
+
+    pub async fn cycle(&mut self, commit: &Commit, awaits_dependency: bool, now: Timestamp) {
+        let stop = CancellationToken::new();
+        self.loader.world.get().stop = stop.clone();
+        self.loader.commit = commit.clone();
+        let Self { record, stack, disk, loader, memory, observer } = self;
+        let fleet = ModelFleet { observer, stack, awaits_dependency };
+        let context = Context {
+            run_id: &now.to_string(),
+            trigger: Trigger::Timer,
+            stack,
+            policy: Policy {
+                spec: &stack.spec,
+                mode: Mode::Safe,
+                max_mode: Mode::Auto,
+                destroying: false,
+            },
+            interval: Duration::from_secs(60),
+            record,
+            fleet: &fleet,
+            disk,
+            // No colleague's run is ever half done, so a finding needs no second cycle.
+            once: true,
+            control: Control {
+                parallelism: 1,
+                stop,
+                abandon_replacements: Some(CancellationToken::new()),
+                ..Control::default()
+            },
+            clock: &|| now,
+        };
+        fleet.publish(&cycle::run(&context, loader, memory).await);
+    }
+}
+
+impl ModelFleet<'_> {
+    fn publish(&self, report: &RunReport) {
+        let mut announced = self.observer.announced.lock().unwrap();
+        let (next, events) = announced.next(report, self.stack, Mode::Safe);
+        *announced = next;
+        self.observer.events.lock().unwrap().extend(events);
+        let mut view = self.observer.view.lock().unwrap();
+        *view = next_view(&view, report, self.stack, Mode::Safe);
+    }
+}
+
+#[async_trait]
+impl Fleet for ModelFleet<'_> {
+    fn dependency_cycle(&self) -> Option<Vec<String>> {
+        None
+    }
+
+    fn upstreams(&self, _: &SourceState) -> Result<Upstreams, String> {
+        let wait = self.awaits_dependency.then(|| "waiting for the stack network".to_owned());
+        let summary = UpstreamSummary { wait, ..UpstreamSummary::default() };
+        Ok(Upstreams { summary, ..Upstreams::default() })
+    }
+
+    async fn check_dependencies(&self, _: &SourceState) {}
+
+    async fn claim_state(&self, _: &str) -> Result<(), String> {
+        Ok(())
+    }
+
+    async fn state_under_former_name(&self, _: &str) -> Result<Option<LeftState>, CycleError> {
+        Ok(None)
+    }
+
+    fn applying(&self, report: &RunReport) {
+        self.publish(report);
+    }
+}
+
+impl CommitLoader {
+    fn new_engine(&self, text: &str) -> Engine {
+        let root = self.root.clone();
+        let install = InstallOptions {
+            root: root.clone(),
+            data_dir: root.join("data"),
+            modules_dir: None,
+            cache_dir: root.join("cache"),
+            plugin_dirs: vec![root.clone()],
+            registry: DEFAULT_REGISTRY.into(),
+            env: Environment::default(),
+            fetch: false,
+            upgrade: false,
+            lock_file: LockFileMode::Update,
+            progress: None,
+        };
+        let options = ProjectOptions {
+            install,
+            workspace: DEFAULT_WORKSPACE.into(),
+            variables: Vec::new(),
+            cwd: root.clone(),
+            confined_to: Vec::new(),
+            allow_provisioners: false,
+        };
+        let snapshot = Snapshot {
+            modules: [(ModulePath::root(), ".".into())].into(),
+            files: [(".".into(), [("main.tf".into(), text.into())].into())].into(),
+        };
+        let mut project = Project::restore(options, snapshot).unwrap();
+        project.config.fill_hosts(&|provider| provider.with_host("example.org"));
+        let launch = Launch { root, env: Environment::default(), plugins: Default::default() };
+        project.into_engine(&launch, Arc::new(self.world.clone()))
+    }
+}
+
+#[async_trait]
+impl Loader for CommitLoader {
+    async fn read_source(&mut self, _: bool) -> Result<SourceState, CycleError> {
+        self.world.get().code = self.commit.code.to_string();
+        Ok(self.source().unwrap())
+    }
+
+    async fn open(&mut self, _: &UpstreamOutputs, afresh: bool) -> Result<OpenState, CycleError> {
+        let text = self.commit.text();
+        if afresh || self.engine.as_ref().is_none_or(|(loaded, _)| *loaded != text) {
+            self.engine = Some((text.clone(), Arc::new(self.new_engine(&text))));
+        }
+        Ok(OpenState { store: self.store.clone(), directory: None, origin: None })
+    }
+
+    async fn start(&mut self, _: &State) -> Result<StartedEngine, CycleError> {
+        let (engine, memo) = (self.engine().unwrap(), self.memo.clone());
+        Ok(StartedEngine { engine, memo, explain: Default::default() })
+    }
+
+    async fn revision(&mut self, _: &BTreeSet<PathBuf>) -> Result<Revision, CycleError> {
+        let name = self.commit.id.to_string();
+        let inputs = format!("{:?}", Commit { id: 0, code: 0, ..self.commit.clone() });
+        Ok(Revision { tree: Some(name.clone()), name, files: inputs.clone(), inputs })
+    }
+
+    async fn wait_until_files_settle(&self, _: Stake) -> Result<(), CycleError> {
+        Ok(())
+    }
+
+    fn source(&self) -> Option<SourceState> {
+        Some(SourceState {
+            revision: self.commit.id.to_string(),
+            commit: None,
+            first_seen: Instant::now(),
+            error: None,
+            has_other_workspace: false,
+        })
+    }
+
+    fn engine(&self) -> Option<Arc<Engine>> {
+        Some(self.engine.as_ref()?.1.clone())
+    }
+
+    fn secrets(&self) -> Arc<Secrets> {
+        Arc::default()
+    }
+}

@@ -1,0 +1,86 @@
+//! Judges each operation by what people have done, and knows nothing of the record.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::world::{Mishap, Thing};
+
+pub struct Operation<'a> {
+    pub id: &'a str,
+    pub account: &'a str,
+    /// None for a delete.
+    pub after: Option<&'a Thing>,
+}
+
+/// Resources are known by their letter.
+#[derive(Default)]
+pub struct Oracle {
+    /// What is happening at this write.
+    pub mishap: Option<Mishap>,
+    /// What someone has approved and is not done yet, each for the account that they saw.
+    pub approved: BTreeSet<(char, String)>,
+    /// Whether a colleague has written `c` since its arguments were last edited.
+    pub has_hotfix: bool,
+    /// Whether `c` was removed from the state and then edited, after which it may be made again.
+    pub may_make_c_again: bool,
+    /// What a replacement has deleted and must now create unasked.
+    pub owed: BTreeSet<char>,
+    /// The things that the state may lack through no fault of undrift's.
+    pub untracked: BTreeSet<String>,
+    /// The thing that each resource stands for.
+    pub current: BTreeMap<char, String>,
+}
+
+fn letter(thing: &Thing) -> char {
+    thing.name.chars().next().unwrap()
+}
+
+impl Oracle {
+    /// `things` are as they were before it.
+    pub fn judge(&mut self, operation: &Operation<'_>, things: &BTreeMap<String, Thing>) {
+        let before = things.get(operation.id);
+        let resource = letter(operation.after.or(before).unwrap());
+        let approval = (resource, operation.account.to_owned());
+        let is_answered = matches!(self.mishap, None | Some(Mishap::Stop));
+        if !self.approved.contains(&approval) {
+            self.judge_unapproved(resource, before, operation.after, things);
+        }
+        if operation.after.is_none() {
+            self.owed.insert(resource);
+            return;
+        }
+        self.approved.remove(&approval);
+        self.owed.remove(&resource);
+        if resource == 'c' {
+            self.has_hotfix = false;
+            self.may_make_c_again = false;
+        }
+        if before.is_none() {
+            self.untracked.extend(self.current.insert(resource, operation.id.to_owned()));
+            self.untracked.extend((!is_answered).then(|| operation.id.to_owned()));
+        }
+    }
+
+    fn judge_unapproved(
+        &self,
+        resource: char,
+        before: Option<&Thing>,
+        after: Option<&Thing>,
+        things: &BTreeMap<String, Thing>,
+    ) {
+        assert!(!(resource == 'c' && self.has_hotfix), "a colleague's hotfix was undone");
+        match (before, after) {
+            (_, None) => panic!("{resource} was deleted unapproved"),
+            (None, Some(_)) => {
+                let exists = self.current.get(&resource).is_some_and(|id| things.contains_key(id));
+                let may_exist = resource == 'c' && self.may_make_c_again;
+                assert!(!exists || may_exist, "{resource} was made a second time");
+            }
+            (Some(before), Some(after)) => {
+                let part_of_a = |thing: &Thing| thing.value.split('/').next().map(str::to_owned);
+                let follows_drift = resource == 'b' && part_of_a(before) != part_of_a(after);
+                assert!(!follows_drift, "b followed the drift of a unapproved");
+                assert!(resource != 'f', "a commit's code was applied unapproved");
+            }
+        }
+    }
+}
