@@ -82,6 +82,12 @@ spec:
                 default: false
                 description: Destroys the stack's resources when the Stack is deleted. Kubernetes only.
                 type: boolean
+              driftGrace:
+                description: |-
+                  How long drift is only reported before it is corrected. By default 0s, or 15m in safe mode
+                  on a backend without a lock.
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                type: string
               env:
                 additionalProperties:
                   type: string

@@ -16,6 +16,10 @@ fn record() -> Record {
     Record::with_key("key".into())
 }
 
+fn old_revision() -> Revision {
+    Revision { inputs: "old".into(), ..Revision::default() }
+}
+
 fn seen(serial: u64) -> SeenState {
     SeenState { identity: "here".into(), lineage: "l".into(), serial, ..SeenState::default() }
 }
@@ -51,7 +55,7 @@ fn after<'a>(transitions: impl IntoIterator<Item = Transition<'a>>) -> Result<Re
 
 /// The record as an approved apply of [`findings`] begins.
 fn applying(approved: &Findings) -> Record {
-    let applied_before = Findings { revision: Revision::default(), ..Findings::default() };
+    let applied_before = Findings { revision: old_revision(), ..Findings::default() };
     let offer = [Transition::Finished(&applied_before), Transition::Finished(approved)];
     let begin = [Transition::ApprovalGiven { id: "a1" }, LOCK, apply(approved)];
     after(offer.into_iter().chain(begin)).unwrap()
@@ -79,7 +83,7 @@ fn an_apply_begins_only_under_its_own_lock_with_its_approval_and_unsuspended() {
 fn a_revision_that_is_partly_applied_is_neither_the_old_one_nor_the_new() {
     let approved = findings("a1", true);
     let record = applying(&approved);
-    assert!(record.is_behind(&Revision::default()) && record.is_behind(&approved.revision));
+    assert!(record.is_behind(&old_revision()) && record.is_behind(&approved.revision));
 }
 
 #[test]

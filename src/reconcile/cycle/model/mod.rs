@@ -7,7 +7,7 @@ mod daemon;
 mod oracle;
 mod world;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -78,8 +78,8 @@ struct Model {
     dir: TempDir,
     disks: u32,
     commit: Commit,
-    /// The commit of the plan that the status shows.
-    shown: Commit,
+    /// For each approval id, the account of the plan that first showed it.
+    offers: BTreeMap<String, u32>,
     now: Timestamp,
     suspended: bool,
     awaits_dependency: bool,
@@ -110,7 +110,7 @@ impl Model {
             dir,
             disks: 0,
             commit: Commit::default(),
-            shown: Commit::default(),
+            offers: BTreeMap::new(),
             now: Timestamp::UNIX_EPOCH,
             suspended: false,
             awaits_dependency: false,
@@ -192,7 +192,7 @@ impl Model {
         }
         for diff in view.plan.diffs.changes.iter().filter(|diff| diff.asked) {
             let resource = diff.change.address.chars().last().unwrap();
-            self.world.get().oracle.approved.insert((resource, self.shown.account.to_string()));
+            self.world.get().oracle.approved.insert((resource, self.offers[id].to_string()));
         }
     }
 
@@ -256,6 +256,9 @@ impl Model {
         let befell = mishap.filter(|_| self.world.get().mishap.take().is_none());
         let status = self.view().status;
         self.log.push(format!("  cycle, {befell:?}: {} {}", status.phase, status.message));
+        if let Some(id) = status.approval_id {
+            self.offers.entry(id).or_insert(self.commit.account);
+        }
 
         let events = std::mem::take(&mut *self.daemon.observer.events.lock().unwrap());
         let saw_foreign_write = events.iter().any(|event| event.reason == Reason::StateChanged);
@@ -272,7 +275,6 @@ impl Model {
                 if mishap != Mishap::CrashAfter || loses_disk {
                     self.world.get().oracle.owed.clear();
                 }
-                self.shown = self.commit.clone();
             }
         }
         if crashed.is_cancelled() {
@@ -298,7 +300,6 @@ impl Model {
         assert_ne!(view.reason, Some(Reason::PlanFailed), "{}", view.status.message);
         self.is_settled = true;
         self.may_see_foreign_write = false;
-        self.shown = self.commit.clone();
 
         let state = String::from_utf8(remotes.state.clone().unwrap()).unwrap();
         State::parse(state.as_bytes()).unwrap();
