@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::kubernetes::installation::Installation;
+use crate::support::daemon::Daemon;
 use crate::support::{Project, read_shipped, shipped};
 
 const WRITTEN_AT: &str = "/tmp/undrift-compat";
@@ -122,6 +123,65 @@ fn a_daemon_goes_on_from_its_data_directory() {
         assert_eq!(project.read("waiting/word.txt"), "new");
         daemon.post("/api/v1/stacks/suspended/resume", &Value::Null).is(200);
         assert_eq!(daemon.reconcile("suspended")["phase"], "InSync");
+    }
+}
+
+/// Runs a cycle of a stack in the part `held`, which must wait as it did then. Gives the id.
+#[track_caller]
+fn waits_as_before(project: &Project, daemon: &Daemon, stack: &str) -> String {
+    let statuses = project.read_json("status.json");
+    let then = statuses.as_array().unwrap().iter().find(|it| it["name"] == stack).unwrap();
+    let now = daemon.reconcile(stack);
+    assert_eq!(now["phase"], "AwaitingApproval", "{now}");
+    for field in ["approvalId", "changes"] {
+        assert_eq!(now[field], then[field], "{field} of {now}");
+    }
+    now["approvalId"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn a_hold_on_someone_elses_write_lasts_until_it_is_approved() {
+    for version in versions() {
+        let project = restored(version, "held");
+        let daemon = project.daemon(DAEMON);
+        let id = waits_as_before(&project, &daemon, "hotfixed");
+        assert_eq!(project.read("hotfixed/word.txt"), "hotfix");
+
+        daemon.approve("hotfixed", &id).is(200);
+        assert_eq!(daemon.reconcile("hotfixed")["phase"], "InSync");
+        assert_eq!(project.read("hotfixed/word.txt"), "old");
+    }
+}
+
+#[test]
+fn a_waiting_data_change_keeps_its_cause_through_an_edit() {
+    for version in versions() {
+        let project = restored(version, "held");
+        // With the edit, only the record can tell that the change is not part of it.
+        project.write("reading/added.tf", r#"resource "terraform_data" "added" {}"#);
+        let daemon = project.daemon(DAEMON);
+        let id = waits_as_before(&project, &daemon, "reading");
+        assert_eq!(project.read("reading/word.txt"), "old");
+        assert_eq!(daemon.status("reading")["resources"], 2);
+
+        daemon.approve("reading", &id).is(200);
+        assert_eq!(daemon.reconcile("reading")["phase"], "InSync");
+        assert_eq!(project.read("reading/word.txt"), "new");
+    }
+}
+
+#[test]
+fn an_approval_that_was_given_but_not_used_still_counts() {
+    for version in versions() {
+        let project = restored(version, "held");
+        let daemon = project.daemon(DAEMON);
+        daemon.wait_for_phase("approved", "Suspended");
+        assert_eq!(project.read("approved/word.txt"), "old");
+
+        daemon.post("/api/v1/stacks/approved/resume", &Value::Null).is(200);
+        let status = daemon.reconcile("approved");
+        assert_eq!(status["phase"], "InSync", "{status}");
+        assert_eq!(project.read("approved/word.txt"), "new");
     }
 }
 

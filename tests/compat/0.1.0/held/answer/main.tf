@@ -1,0 +1,2 @@
+variable "word" {}
+output "word" { value = var.word }
