@@ -15,7 +15,12 @@ pub fn call(service: &str, method: Method, path: &str) -> reqwest::RequestBuilde
         .header("authorization", format!("{credential}, SignedHeaders=host, Signature=0"))
 }
 
-fn ssm(action: &str, body: &Value) -> Value {
+pub fn create_bucket(name: &str) {
+    let region = "<CreateBucketConfiguration><LocationConstraint>us-west-2</LocationConstraint></CreateBucketConfiguration>";
+    send(call("s3", Method::PUT, name).header("content-type", "text/xml").body(region)).is(200);
+}
+
+pub fn ssm(action: &str, body: &Value) -> Value {
     let call = call("ssm", Method::POST, "").header("x-amz-target", format!("AmazonSSM.{action}"));
     let answer =
         send(call.header("content-type", "application/x-amz-json-1.1").body(body.to_string()));

@@ -1,7 +1,11 @@
 //! Stacks that depend on each other.
 
-use super::{ARGUMENTS, expect, file, local_file, says, text};
-use crate::support::{Project, wait_until};
+use serde_json::json;
+
+use super::{ARGUMENTS, expect, file, local_file, logged, says, text};
+use crate::daemon::git::Forge;
+use crate::support::daemon::Daemon;
+use crate::support::{Project, wait_for, wait_until};
 
 const STACKS: &str = "
 stacks:
@@ -63,4 +67,105 @@ fn a_state_stays_with_the_stack_that_had_it_first() {
     let ran = project.undrift("run another first --mode auto --once");
     ran.exits(1).says("the stack first has the same state");
     assert!(project.exists("first/mine"));
+}
+
+/// A configuration that adds `name` to the project's file `order` whenever `version` changes.
+fn versioned(project: &Project, name: &str, version: u32) -> String {
+    let order = project.path("order").display().to_string();
+    logged(name, &order, &format!("triggers_replace = {version}"))
+}
+
+/// Takes a while, the first time that it is read.
+const SLOW_READ: &str = r#"
+    data "external" "slow" {
+      program = ["sh", "-c", "[ -e ~/read ] || sleep 2; touch ~/read; echo {}"]
+    }"#;
+
+/// Applies stacks from one repository, each of which depends on the one before it, and of which the
+/// last polls at `last_interval`. Then makes one commit that changes the first and the last, and
+/// that the first is slower to plan.
+fn commit_to_both_ends(chain: &[&str], last_interval: &str) -> (Daemon, Forge) {
+    let forge = Forge::new();
+    let (first, last) = (chain[0], chain[chain.len() - 1]);
+    let main = |name: &str| format!("{name}/main.tf");
+    let mut stacks = Vec::new();
+    for (index, name) in chain.iter().enumerate() {
+        forge.commit("infra", &main(name), &versioned(&forge.0, name, 1));
+        let interval = if *name == last { last_interval } else { "1h" };
+        let git = json!({"url": forge.dir("infra"), "path": name, "interval": interval});
+        let needs = &chain[index.saturating_sub(1)..index];
+        stacks.push(json!({"name": name, "source": {"git": git}, "dependsOn": needs}));
+    }
+    forge.0.write("undrift.yaml", json!({"stacks": stacks}).to_string());
+    let daemon = forge.0.daemon(&format!("{ARGUMENTS} --mode auto"));
+    daemon.wait_for_phase(last, "InSync");
+    for name in chain {
+        expect(&daemon.reconcile(name), "InSync", &[]);
+    }
+
+    forge.0.remove("order");
+    forge.0.write(forge.dir("infra").join(main(first)), versioned(&forge.0, first, 2) + SLOW_READ);
+    forge.commit("infra", &main(last), &versioned(&forge.0, last, 2));
+    (daemon, forge)
+}
+
+#[track_caller]
+fn expect_network_then_app(project: &Project) {
+    let begun = wait_for("an apply", || project.try_read("order").filter(|it| !it.is_empty()));
+    assert!(begun.starts_with("network\n"), "the dependant went first: {begun:?}");
+    wait_until("app to follow", || project.read("order") == "network\napp\n");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_dependency_goes_first_when_its_dependant_is_reconciled_by_request() {
+    let (daemon, forge) = commit_to_both_ends(&["network", "app"], "1h");
+    daemon.reconcile("app");
+    expect_network_then_app(&forge.0);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_dependency_through_a_third_stack_goes_first_on_a_request() {
+    let (daemon, forge) = commit_to_both_ends(&["network", "cluster", "app"], "1h");
+    daemon.reconcile("app");
+    expect_network_then_app(&forge.0);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_dependency_through_a_third_stack_goes_first_when_the_dependant_finds_the_commit() {
+    let (_daemon, forge) = commit_to_both_ends(&["network", "cluster", "app"], "300ms");
+    expect_network_then_app(&forge.0);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_dependant_is_blocked_for_as_long_as_its_dependency_plans() {
+    let gate = r#"
+        data "external" "gate" {
+          program = ["sh", "-c", "while [ -e ../hold ]; do touch ../begun; sleep 0.05; done; echo {}"]
+        }"#;
+    let stacks = "
+        stacks:
+          - {name: app, source: {path: app}, dependsOn: [network]}
+          - {name: network, source: {path: network}}";
+    let project = Project::empty();
+    project.write("undrift.yaml", stacks).write("app/main.tf", versioned(&project, "app", 1));
+    project.write("network/main.tf", versioned(&project, "network", 1) + gate);
+    let daemon = project.daemon(&format!("{ARGUMENTS} --mode auto --concurrency 2"));
+    daemon.wait_for_phase("app", "InSync");
+    expect(&daemon.reconcile("app"), "InSync", &[]);
+
+    project.remove("order").write("hold", "");
+    project.write("network/main.tf", versioned(&project, "network", 2) + gate);
+    wait_until("the dependency's plan", || project.exists("begun"));
+    project.write("app/main.tf", versioned(&project, "app", 2));
+    let status = daemon.reconcile("app");
+    assert_eq!(status["phase"], "Blocked", "{status:#}");
+    says(&status, "network");
+    assert!(!project.exists("order"));
+
+    project.remove("hold");
+    expect_network_then_app(&project);
 }

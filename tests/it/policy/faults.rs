@@ -5,7 +5,7 @@ use std::io::Write;
 use reqwest::Method;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{ARGUMENTS, Stack, aws, describe, expect, file, local_file, says};
+use super::{ARGUMENTS, Stack, aws, describe, discard_disk, expect, file, local_file, says};
 use crate::support::daemon::send;
 use crate::support::state_server::StateServer;
 use crate::support::{Project, unique, wait_until};
@@ -39,11 +39,6 @@ fn survives_a_crash(backend: &str, meanwhile: impl FnOnce(&Project)) {
     assert_eq!(stack.daemon.status("web")["resources"], 2);
 }
 
-/// Leaves only the stack's record, which is all that a successor on another node has.
-fn discard_disk(project: &Project) {
-    project.remove(project.data_dir().join("journals")).remove(project.data_dir().join("id"));
-}
-
 #[test]
 #[ignore = "needs the lab"]
 fn after_a_crash_the_journal_is_replayed_and_the_unfinished_create_waits() {
@@ -54,9 +49,7 @@ fn after_a_crash_the_journal_is_replayed_and_the_unfinished_create_waits() {
 #[ignore = "needs the lab"]
 fn a_successor_without_the_journal_takes_over_the_lock() {
     let bucket = unique("successor");
-    let region = "<CreateBucketConfiguration><LocationConstraint>us-west-2</LocationConstraint></CreateBucketConfiguration>";
-    send(aws::call("s3", Method::PUT, &bucket).header("content-type", "text/xml").body(region))
-        .is(200);
+    aws::create_bucket(&bucket);
     let settings = format!("bucket = {bucket:?}\nkey = \"web\"\nuse_lockfile = true");
     survives_a_crash(&format!("terraform {{\nbackend \"s3\" {{\n{settings}\n}}\n}}"), |project| {
         send(aws::call("s3", Method::GET, &format!("{bucket}/web.tflock"))).is(200);

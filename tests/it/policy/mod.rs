@@ -2,16 +2,25 @@
 //!
 //! Stacks here are checked hourly, so a cycle runs only for an edit or because the test asks.
 
+mod approval_ids;
 mod approvals;
 mod aws;
+mod causes;
 mod checks;
+mod commits;
 mod dependencies;
+mod destinations;
+mod drift_grace;
 mod faults;
 mod fields;
+mod holds;
+mod locks;
+mod replacements;
+mod restored_states;
 mod secrets;
 mod state;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::daemon::Daemon;
 use crate::support::{Project, wait_until};
@@ -42,6 +51,35 @@ fn file(name: &str, content: &str) -> String {
 /// The same for a `local_file`, which reads as gone when its content differs.
 fn local_file(name: &str, content: &str) -> String {
     file(name, content).replace("undrift_file", "local_file").replace("path =", "filename =")
+}
+
+/// The block of a `terraform_data` that adds its name to the file `log` each time it is created.
+fn logged(name: &str, log: &str, arguments: &str) -> String {
+    let provisioner =
+        format!("provisioner \"local-exec\" {{ command = \"echo {name} >> {log}\" }}");
+    format!("resource \"terraform_data\" \"{name}\" {{\n{arguments}\n{provisioner}\n}}\n")
+}
+
+/// A data source outside the stack's directory, whose answer is `local.answer`. It needs no provider.
+const ANSWER: &str = r#"
+    data "terraform_remote_state" "outside" {
+      backend = "local"
+      config  = { path = "../outside.tfstate" }
+    }
+    locals { answer = data.terraform_remote_state.outside.outputs.answer }
+"#;
+
+/// Sets what the data source in [`ANSWER`] reads.
+fn set_answer(project: &Project, answer: &str) {
+    let outputs = json!({"answer": {"value": answer, "type": "string"}});
+    let state = json!({"version": 4, "terraform_version": "1.9.0", "serial": 1,
+        "lineage": "outside", "outputs": outputs, "resources": []});
+    project.write("../outside.tfstate", state.to_string());
+}
+
+/// Leaves only the stack's record, which is all that a successor on another node has.
+fn discard_disk(project: &Project) {
+    project.remove(project.data_dir().join("journals")).remove(project.data_dir().join("id"));
 }
 
 /// Asserts the phase, and each remaining change as `ADDRESS ACTION CAUSE`.
@@ -90,6 +128,24 @@ impl Stack {
     #[track_caller]
     fn awaits(&self, changes: &[&str]) -> String {
         text(&self.settles("AwaitingApproval", changes)["approvalId"]).to_owned()
+    }
+
+    /// The status after a cycle, or after two if the first has a finding to confirm.
+    #[track_caller]
+    fn confirmed(&self) -> Value {
+        let status = self.daemon.reconcile("web");
+        if status["phase"] == "Pending" { self.daemon.reconcile("web") } else { status }
+    }
+
+    /// As [`Self::awaits`], for changes given as `ADDRESS ACTION`, whatever their causes.
+    #[track_caller]
+    fn holds(&self, changes: &[&str]) -> String {
+        let status = self.confirmed();
+        let line = |change: &Value| ["address", "action"].map(|key| text(&change[key])).join(" ");
+        let found: Vec<_> = status["changes"].as_array().unwrap().iter().map(line).collect();
+        let is_held = status["phase"] == "AwaitingApproval" && found == changes;
+        assert!(is_held, "{changes:?} should wait for approval: {status:#}");
+        text(&status["approvalId"]).to_owned()
     }
 
     /// Approves what waits, after which nothing may remain.

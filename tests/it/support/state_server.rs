@@ -1,4 +1,4 @@
-//! The other end of the `http` backend. It counts what is asked of it, and can refuse writes.
+//! The other end of the `http` backend. It counts what is asked of it, and can misbehave.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -21,6 +21,11 @@ pub struct Kept {
     /// How many it has accepted.
     pub writes: usize,
     pub refuses_writes: bool,
+    pub refuses_unlocks: bool,
+    /// Ends the lock whoever asks, as some real servers do.
+    pub unlocks_for_any_id: bool,
+    /// The next request with this method is carried out, but answered with 503.
+    pub loses_answer_to: Option<&'static str>,
 }
 
 fn id_of(record: &str) -> String {
@@ -29,6 +34,12 @@ fn id_of(record: &str) -> String {
 
 impl Kept {
     fn respond(&mut self, request: &Request) -> Response {
+        let response = self.carry_out(request);
+        let lost = self.loses_answer_to.take_if(|method| *method == request.method);
+        if lost.is_some() { answer(503, "") } else { response }
+    }
+
+    fn carry_out(&mut self, request: &Request) -> Response {
         let body = request.body.clone();
         match (request.method.as_str(), self.lock.clone()) {
             ("GET", _) => return self.state.clone().map_or(answer(404, ""), |s| answer(200, s)),
@@ -39,6 +50,8 @@ impl Kept {
             ("POST", _) => (self.state, self.writes) = (Some(body), self.writes + 1),
             ("LOCK", Some(lock)) => return answer(423, lock),
             ("LOCK", None) => (self.lock, self.locks) = (Some(body), self.locks + 1),
+            ("UNLOCK", _) if self.refuses_unlocks => return answer(503, ""),
+            ("UNLOCK", _) if self.unlocks_for_any_id => self.lock = None,
             // Terraform's force-unlock sends no record.
             ("UNLOCK", Some(lock)) if !body.is_empty() && id_of(&body) != id_of(&lock) => {
                 return answer(409, lock);
@@ -63,6 +76,11 @@ impl StateServer {
         let addresses =
             ["", "lock_", "unlock_"].map(|kind| format!("{kind}address = \"{url}/\"\n"));
         format!("terraform {{\nbackend \"http\" {{\n{}retry_max = 0\n}}\n}}\n", addresses.concat())
+    }
+
+    /// The same without the addresses for locking.
+    pub fn block_without_lock(&self) -> String {
+        self.block().split_inclusive('\n').filter(|line| !line.contains("lock_address")).collect()
     }
 
     pub fn kept(&self) -> MutexGuard<'_, Kept> {

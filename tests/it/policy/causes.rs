@@ -1,0 +1,146 @@
+//! A rule that holds a cause goes on holding the change, whatever happens around it.
+
+use super::{ANSWER, Stack, file, set_answer};
+use crate::support::Project;
+
+/// Drift of `a` is accepted, and so calls for a change of `b`.
+const CHAIN: &str = r#"
+    resource "undrift_file" "a" {
+      path    = "a"
+      content = "1"
+      lifecycle { ignore_changes = [content] }
+    }
+    resource "undrift_file" "b" {
+      path    = "b"
+      content = undrift_file.a.content
+      mode    = "0644"
+    }
+"#;
+const HOLD_DRIFT: &str = "rules: [{match: undrift_file.b, cause: drift, then: approve}]";
+const HOLD_DATA: &str = "rules: [{match: undrift_file.b, cause: data, then: approve}]";
+const B_DRIFTED: [&str; 1] = ["undrift_file.b update drift"];
+const B: [&str; 1] = ["undrift_file.b update"];
+
+/// Edits an argument of `b` that has nothing to do with its content.
+fn edit_b(project: &Project) {
+    project.edit("main.tf", "0644", "0600");
+}
+
+fn drift_a(project: &Project) {
+    std::fs::write(project.path("a"), "tampered").unwrap();
+}
+
+/// Expects `b` to wait with its old content, and to get `content` once that is approved.
+#[track_caller]
+fn expect_b_held(stack: &Stack, content: &str) {
+    stack.holds(&B);
+    let id = stack.holds(&B);
+    stack.has("b", "1");
+    stack.approve(&id);
+    stack.has("b", content);
+}
+
+#[test]
+fn a_change_held_for_drift_keeps_its_cause_when_another_object_is_corrected() {
+    let stack = Stack::applied(&(file("c", "1") + CHAIN), HOLD_DRIFT);
+    drift_a(&stack.project);
+    let id = stack.awaits(&B_DRIFTED);
+
+    stack.tamper("c");
+    assert_eq!(stack.awaits(&B_DRIFTED), id);
+    stack.has("c", "1");
+    assert_eq!(stack.awaits(&B_DRIFTED), id);
+
+    let stack = stack.crash(|_| ());
+    assert_eq!(stack.awaits(&B_DRIFTED), id);
+    expect_b_held(&stack, "tampered");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_change_whose_cause_cannot_be_found_takes_the_strictest_rule() {
+    // The condition holds for the objects as they are, and fails for those in the state.
+    let condition = r#"mode = "0644"
+      lifecycle {
+        postcondition {
+          condition     = self.content == data.local_file.actual.content
+          error_message = "b must be a copy of a."
+        }
+      }"#;
+    let actual = r#"data "local_file" "actual" { filename = undrift_file.a.path }"#;
+    let main = CHAIN.replace(r#"mode    = "0644""#, condition) + actual;
+    let stack = Stack::applied(&main, HOLD_DRIFT);
+    drift_a(&stack.project);
+    expect_b_held(&stack, "tampered");
+}
+
+#[test]
+fn a_change_held_for_drift_stays_held_when_its_object_is_edited() {
+    let stack = Stack::applied(CHAIN, HOLD_DRIFT);
+    drift_a(&stack.project);
+    stack.awaits(&B_DRIFTED);
+    edit_b(&stack.project);
+    expect_b_held(&stack, "tampered");
+}
+
+#[test]
+fn drift_that_is_found_together_with_an_edit_takes_the_stricter_rule() {
+    let stack = Stack::applied(CHAIN, HOLD_DRIFT).crash(|project| {
+        drift_a(project);
+        edit_b(project);
+    });
+    expect_b_held(&stack, "tampered");
+}
+
+#[test]
+fn a_rule_on_drift_lets_an_edit_alone_go() {
+    let stack = Stack::applied(CHAIN, HOLD_DRIFT);
+    edit_b(&stack.project);
+    stack.settles("InSync", &[]);
+    assert_eq!(stack.project.mode("b"), 0o600);
+}
+
+/// An applied stack in which `b` has its content from a data source.
+fn reading_an_answer() -> Stack {
+    let main = CHAIN.replace("undrift_file.a.content", "local.answer") + ANSWER;
+    let project = Project::new(&main);
+    set_answer(&project, "1");
+    let stack = Stack::start(project, HOLD_DATA);
+    stack.settles("InSync", &[]);
+    stack
+}
+
+#[test]
+fn a_change_held_for_data_stays_held_when_its_object_is_edited() {
+    let stack = reading_an_answer();
+    set_answer(&stack.project, "2");
+    stack.awaits(&["undrift_file.b update data"]);
+    edit_b(&stack.project);
+    expect_b_held(&stack, "2");
+}
+
+#[test]
+fn a_new_answer_that_is_found_together_with_an_edit_takes_the_stricter_rule() {
+    let stack = reading_an_answer().crash(|project| {
+        set_answer(project, "2");
+        edit_b(project);
+    });
+    expect_b_held(&stack, "2");
+}
+
+#[test]
+fn a_new_answer_is_held_though_it_is_found_together_with_a_comment() {
+    let stack = reading_an_answer().crash(|project| {
+        set_answer(project, "2");
+        project.write("main.tf", project.read("main.tf") + "# A comment.\n");
+    });
+    expect_b_held(&stack, "2");
+}
+
+#[test]
+fn a_rule_on_data_lets_an_edit_alone_go() {
+    let stack = reading_an_answer();
+    edit_b(&stack.project);
+    stack.settles("InSync", &[]);
+    assert_eq!(stack.project.mode("b"), 0o600);
+}

@@ -1,0 +1,137 @@
+//! Without a lock, drift may be a colleague's running apply, so its correction waits for a while.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::{ARGUMENTS, Stack, aws, describe, expect, file, says, text};
+use crate::support::state_server::StateServer;
+use crate::support::{Project, unique, wait_until};
+
+const GRACE: Duration = Duration::from_secs(2);
+const WITH_GRACE: &str = "mode: safe, driftGrace: 2s";
+const DRIFT: [&str; 1] = ["undrift_file.a update drift"];
+
+/// A stack that keeps the file `a`, once its first plan has been approved.
+fn adopted(backend: &str, fields: &str) -> Stack {
+    let stack = Stack::start(Project::new(&(file("a", "1") + backend)), fields);
+    stack.approve(&stack.holds(&["undrift_file.a create"]));
+    stack
+}
+
+fn s3(settings: &str) -> String {
+    let bucket = unique("grace");
+    aws::create_bucket(&bucket);
+    format!(
+        "terraform {{\nbackend \"s3\" {{\nbucket = {bucket:?}\nkey = \"web\"\n{settings}\n}}\n}}"
+    )
+}
+
+#[track_caller]
+fn expect_drift_left_alone(stack: &Stack) {
+    stack.tamper("a");
+    for _ in 0..2 {
+        let status = stack.confirmed();
+        expect(&status, "Drifted", &DRIFT);
+        says(&status, "driftGrace");
+        says(&status, "no lock");
+    }
+    stack.event("DriftDetected");
+    stack.has("a", "tampered");
+}
+
+#[track_caller]
+fn expect_drift_corrected_at_once(stack: &Stack) -> Value {
+    stack.tamper("a");
+    let status = stack.settles("InSync", &[]);
+    stack.has("a", "1");
+    status
+}
+
+fn is_corrected(stack: &Stack) -> bool {
+    stack.project.read("a") == "1"
+}
+
+#[test]
+fn a_stack_without_a_lock_says_so_and_in_auto_mode_corrects_at_once() {
+    let server = StateServer::start();
+    let stack = Stack::applied(&(file("a", "1") + &server.block_without_lock()), "mode: auto");
+    says(&expect_drift_corrected_at_once(&stack), "no lock");
+}
+
+#[test]
+fn safe_mode_only_reports_drift_on_http_without_a_lock() {
+    let server = StateServer::start();
+    expect_drift_left_alone(&adopted(&server.block_without_lock(), "mode: safe"));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn safe_mode_only_reports_drift_on_s3_without_a_lock() {
+    let stack = adopted(&s3(""), "mode: safe");
+    let in_sync = stack.daemon.status("web");
+    expect_drift_left_alone(&stack);
+    says(&in_sync, "no lock");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn safe_mode_corrects_drift_at_once_where_there_is_a_lock() {
+    let server = StateServer::start();
+    for backend in [server.block(), s3("use_lockfile = true")] {
+        let status = expect_drift_corrected_at_once(&adopted(&backend, "mode: safe"));
+        assert!(!text(&status["message"]).contains("no lock"), "{status:#}");
+    }
+}
+
+#[test]
+fn a_grace_of_zero_is_accepted_and_corrects_at_once() {
+    let fields = "mode: safe, driftGrace: 0s";
+    let project = Project::new(&file("a", "1"));
+    describe(&project, fields, 0);
+    project.undrift(&format!("run {ARGUMENTS} --once")).ok();
+
+    let server = StateServer::start();
+    expect_drift_corrected_at_once(&adopted(&server.block_without_lock(), fields));
+}
+
+#[test]
+fn drift_is_corrected_unasked_when_the_grace_has_passed() {
+    let server = StateServer::start();
+    let stack = adopted(&server.block_without_lock(), WITH_GRACE);
+    let drifted_at = Instant::now();
+    stack.tamper("a");
+    stack.confirmed();
+    wait_until("the correction", || is_corrected(&stack));
+    assert!(drifted_at.elapsed() >= GRACE, "corrected after {:?}", drifted_at.elapsed());
+}
+
+#[test]
+fn someone_elses_write_starts_the_grace_again() {
+    let server = StateServer::start();
+    let stack = adopted(&server.block_without_lock(), WITH_GRACE);
+    let write_state = || {
+        let mut kept = server.kept();
+        let mut state: Value = serde_json::from_str(kept.state.as_ref().unwrap()).unwrap();
+        state["serial"] = (state["serial"].as_u64().unwrap() + 1).into();
+        kept.state = Some(state.to_string());
+    };
+    let drifted_at = Instant::now();
+    let mut written_at = drifted_at;
+    stack.tamper("a");
+    stack.confirmed();
+
+    // A colleague's apply goes on writing for longer than the grace.
+    wait_until("the correction", || {
+        if is_corrected(&stack) {
+            return true;
+        }
+        if drifted_at.elapsed() < 2 * GRACE {
+            written_at = Instant::now();
+            write_state();
+            stack.confirmed();
+        }
+        false
+    });
+    assert!(written_at.elapsed() >= GRACE, "corrected {:?} after a write", written_at.elapsed());
+}

@@ -1,0 +1,119 @@
+//! The hold on undoing someone else's write belongs to the object that they wrote.
+
+use super::{Stack, file, logged};
+use crate::support::Project;
+
+const HOTFIX: [&str; 1] = ["undrift_file.server update"];
+const REMOVED: [&str; 1] = ["terraform_data.network create"];
+
+fn applied() -> Stack {
+    let main = file("server", "${var.size}")
+        + &file("other", "before")
+        + &logged("network", "made", "input = \"narrow\"")
+        + "variable \"size\" { default = \"small\" }\n"
+        + "module \"part\" { source = \"./part\" }\n";
+    let project = Project::new(&main);
+    project.write("part/main.tf", "resource \"terraform_data\" \"part\" {}\n");
+    project.undrift("init").ok();
+    let stack = Stack::start(project, "mode: safe");
+    stack.settles("InSync", &[]);
+    stack
+}
+
+fn after_a_hotfix() -> Stack {
+    let stack = applied();
+    stack.project.undrift("apply -auto-approve -var size=large").ok();
+    stack.holds(&HOTFIX);
+    stack
+}
+
+fn after_state_rm() -> Stack {
+    let stack = applied();
+    stack.project.undrift("state rm terraform_data.network").ok();
+    stack.holds(&REMOVED);
+    stack
+}
+
+fn comment_in(stack: &Stack, path: &str) {
+    stack.project.write(path, format!("# A comment.\n{}", stack.project.read(path)));
+}
+
+#[test]
+fn a_hotfix_stays_held_through_a_comment_and_a_restart_until_it_is_approved() {
+    let stack = after_a_hotfix();
+    comment_in(&stack, "main.tf");
+    stack.holds(&HOTFIX);
+    let stack = stack.crash(|_| ());
+    let id = stack.holds(&HOTFIX);
+    stack.has("server", "large");
+    stack.approve(&id);
+    stack.has("server", "small");
+}
+
+#[test]
+fn a_hotfix_stays_held_through_a_comment_in_a_module() {
+    let stack = after_a_hotfix();
+    comment_in(&stack, "part/main.tf");
+    stack.holds(&HOTFIX);
+    stack.has("server", "large");
+}
+
+#[test]
+fn a_hotfix_stays_held_while_an_edit_of_another_object_goes() {
+    let stack = after_a_hotfix();
+    stack.project.edit("main.tf", "before", "after");
+    stack.holds(&HOTFIX);
+    stack.has("other", "after");
+    stack.has("server", "large");
+}
+
+#[test]
+fn the_hold_on_a_hotfix_ends_with_an_edit_of_its_own_arguments() {
+    for (from, to) in [("${var.size}", "medium"), ("small", "medium")] {
+        let stack = after_a_hotfix();
+        stack.project.edit("main.tf", from, to);
+        stack.settles("InSync", &[]);
+        stack.has("server", "medium");
+    }
+}
+
+#[test]
+fn the_hold_on_a_hotfix_ends_with_an_empty_plan() {
+    let stack = after_a_hotfix();
+    stack.project.undrift("apply -auto-approve").ok();
+    stack.settles("InSync", &[]);
+    stack.tamper("server");
+    stack.settles("InSync", &[]);
+    stack.has("server", "small");
+}
+
+#[test]
+fn an_object_removed_from_the_state_stays_held_through_comments_until_it_is_approved() {
+    let stack = after_state_rm();
+    for path in ["main.tf", "part/main.tf"] {
+        comment_in(&stack, path);
+        stack.holds(&REMOVED);
+    }
+    let stack = stack.crash(|_| ());
+    let id = stack.holds(&REMOVED);
+    stack.has("made", "network\n");
+    stack.approve(&id);
+    stack.has("made", "network\nnetwork\n");
+}
+
+#[test]
+fn an_object_removed_from_the_state_stays_held_while_an_edit_of_another_object_goes() {
+    let stack = after_state_rm();
+    stack.project.edit("main.tf", "before", "after");
+    stack.holds(&REMOVED);
+    stack.has("other", "after");
+    stack.has("made", "network\n");
+}
+
+#[test]
+fn the_hold_on_an_object_removed_from_the_state_ends_with_an_edit_of_its_own_arguments() {
+    let stack = after_state_rm();
+    stack.project.edit("main.tf", "narrow", "wide");
+    stack.settles("InSync", &[]);
+    stack.has("made", "network\nnetwork\n");
+}

@@ -1,0 +1,147 @@
+//! Once the delete of an approved replacement has begun, the create follows on the same approval.
+
+use rustix::process::Signal;
+
+use super::{Stack, logged};
+use crate::support::{Project, wait_until};
+
+/// Makes a delete last while the file `hold` exists, and fail if `refuse` does.
+const GATE: &str = r#"
+    provisioner "local-exec" {
+      when    = destroy
+      command = "touch begun; while [ -e hold ]; do sleep 0.05; done; test ! -e refuse"
+    }"#;
+const SERVER: [&str; 1] = ["terraform_data.server replace"];
+const BOTH: [&str; 2] = ["terraform_data.client replace", "terraform_data.server replace"];
+
+fn server(gate: &str) -> String {
+    logged("server", "made", &format!("triggers_replace = \"old\"\n{gate}"))
+}
+
+/// It is replaced with the server, and deleted before it.
+fn client(gate: &str) -> String {
+    logged("client", "made", &format!("triggers_replace = terraform_data.server.id\n{gate}"))
+}
+
+/// A stack in `manual` mode whose approved replacements have reached the gate. Also gives their id.
+fn in_the_delete(main: &str, replacements: &[&str]) -> (Stack, String) {
+    let stack = Stack::start(Project::new(main), "mode: manual");
+    stack.approve(super::text(&stack.confirmed()["approvalId"]));
+    stack.project.remove("made").write("hold", "").edit("main.tf", "\"old\"", "\"new\"");
+    let id = stack.holds(replacements);
+    stack.daemon.approve("web", &id).is(200);
+    wait_until("the delete", || stack.project.exists("begun"));
+    (stack, id)
+}
+
+fn suspend_and_resume(stack: &Stack) {
+    stack.project.undrift("suspend web").ok();
+    stack.project.remove("hold");
+    stack.daemon.wait_for_phase("web", "Suspended");
+    stack.project.undrift("resume web").ok();
+}
+
+fn terminate_and_restart(mut stack: Stack) -> Stack {
+    stack.daemon.process.signal(Signal::TERM);
+    stack.daemon.process.wait_until_it_says("stopping");
+    stack.project.remove("hold");
+    stack.daemon.process.wait().ok();
+    stack.crash(|_| ())
+}
+
+fn kill_and_restart(stack: Stack) -> Stack {
+    stack.crash(|project| _ = project.remove("hold"))
+}
+
+#[track_caller]
+fn expect_made(stack: &Stack, names: &str) {
+    let status = stack.settles("InSync", &[]);
+    assert_eq!(status["resources"], names.lines().count());
+    stack.has("made", names);
+}
+
+#[test]
+fn the_create_follows_a_delete_that_was_suspended() {
+    let (stack, _) = in_the_delete(&server(GATE), &SERVER);
+    suspend_and_resume(&stack);
+    expect_made(&stack, "server\n");
+}
+
+#[test]
+fn the_create_follows_a_delete_during_which_the_daemon_was_stopped() {
+    let (stack, _) = in_the_delete(&server(GATE), &SERVER);
+    expect_made(&terminate_and_restart(stack), "server\n");
+}
+
+#[test]
+fn the_create_follows_a_delete_during_which_the_daemon_was_killed() {
+    let (stack, _) = in_the_delete(&server(GATE), &SERVER);
+    expect_made(&kill_and_restart(stack), "server\n");
+}
+
+/// As [`in_the_delete`], but it is the provider that takes its time, so the object does go.
+fn in_the_providers_delete() -> Stack {
+    let main = r#"
+        resource "time_sleep" "server" {
+          destroy_duration = "2s"
+          triggers         = { version = "old" }
+          provisioner "local-exec" { command = "echo server >> made" }
+        }"#;
+    let stack = Stack::start(Project::new(main), "mode: manual");
+    stack.approve(&stack.holds(&["time_sleep.server create"]));
+    stack.project.remove("made").write("hold", "").edit("main.tf", "old", "new");
+    stack.daemon.approve("web", &stack.holds(&["time_sleep.server replace"])).is(200);
+    let applies = [("method", "ApplyResourceChange")];
+    wait_until("the delete", || stack.metric("undrift_provider_calls_total", &applies) >= 2.0);
+    stack
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_object_that_the_provider_deleted_during_a_suspend_is_made_again() {
+    let stack = in_the_providers_delete();
+    suspend_and_resume(&stack);
+    expect_made(&stack, "server\n");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_object_that_the_provider_deleted_while_the_daemon_was_stopping_is_made_again() {
+    expect_made(&terminate_and_restart(in_the_providers_delete()), "server\n");
+}
+
+#[test]
+fn both_are_replaced_after_a_suspend_during_the_dependants_delete() {
+    let (stack, _) = in_the_delete(&(server("") + &client(GATE)), &BOTH);
+    suspend_and_resume(&stack);
+    expect_made(&stack, "server\nclient\n");
+}
+
+#[test]
+fn a_dependant_that_was_deleted_first_is_made_again_after_a_suspend() {
+    let (stack, _) = in_the_delete(&(server(GATE) + &client("")), &BOTH);
+    suspend_and_resume(&stack);
+    expect_made(&stack, "server\nclient\n");
+}
+
+#[test]
+fn a_dependant_that_was_deleted_first_is_made_again_after_a_kill() {
+    let (stack, _) = in_the_delete(&(server(GATE) + &client("")), &BOTH);
+    expect_made(&kill_and_restart(stack), "server\nclient\n");
+}
+
+#[test]
+fn a_replacement_whose_delete_fails_waits_for_approval_again() {
+    let (stack, used) = in_the_delete(&server(GATE), &SERVER);
+    stack.project.write("refuse", "").remove("hold");
+    stack.daemon.wait_for_event("web", "ApplyFailed");
+    stack.project.remove("refuse");
+    stack.holds(&SERVER);
+
+    let stack = stack.crash(|_| ());
+    let id = stack.holds(&SERVER);
+    stack.daemon.approve("web", &used).is(409);
+    assert!(!stack.project.exists("made"));
+    stack.approve(&id);
+    stack.has("made", "server\n");
+}
