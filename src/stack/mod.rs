@@ -30,9 +30,7 @@ pub use findings::{Applied, Circumstances, Findings, Revision, assess};
 pub use origin::{branch_digest, origin_digest};
 pub use pattern::{AttributePath, Pattern};
 pub use period::{Delay, Period};
-pub use policy::{
-    ApprovalReason, Decision, Offer, PartRefused, Policy, RuleCoverage, Wait, rule_name,
-};
+pub use policy::{ApprovalReason, Decision, Offer, Policy, RuleCoverage, Wait, rule_name};
 pub use proposal::{Proposal, Subject, Subjects, to_hold};
 pub use record::{ApprovalEnd, ApprovalSummary, GivenApproval, TOKEN_HOLDER};
 use record::{Hold, HoldKind, PendingChange, UnfinishedChange};

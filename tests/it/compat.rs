@@ -43,6 +43,15 @@ fn restored(version: impl AsRef<Path>, part: &str) -> Project {
     project
 }
 
+/// A field of a status without the keys that have since been added to each of its `changes`.
+fn as_first_released(field: &Value) -> Value {
+    let mut field = field.clone();
+    for change in field.as_array_mut().into_iter().flatten() {
+        change.as_object_mut().unwrap().retain(|key, _| key != "decision" && key != "rule");
+    }
+    field
+}
+
 fn journal(project: &Project) -> PathBuf {
     fs::read_dir(project.path(JOURNALS)).unwrap().next().unwrap().unwrap().path()
 }
@@ -95,7 +104,7 @@ fn a_daemon_goes_on_from_its_data_directory() {
         for name in ["source", "inline", "waiting"] {
             let (then, now) = (before(name), daemon.reconcile(name));
             for field in ["phase", "resources", "approvalId", "changes", "appliedRevision"] {
-                assert_eq!(now[field], then[field], "{field} of {now}");
+                assert_eq!(as_first_released(&now[field]), then[field], "{field} of {now}");
             }
         }
         daemon.wait_for_phase("suspended", "Suspended");
@@ -134,7 +143,7 @@ fn waits_as_before(project: &Project, daemon: &Daemon, stack: &str) -> String {
     let now = daemon.reconcile(stack);
     assert_eq!(now["phase"], "AwaitingApproval", "{now}");
     for field in ["approvalId", "changes"] {
-        assert_eq!(now[field], then[field], "{field} of {now}");
+        assert_eq!(as_first_released(&now[field]), then[field], "{field} of {now}");
     }
     now["approvalId"].as_str().unwrap().to_owned()
 }
@@ -201,7 +210,7 @@ fn a_controller_goes_on_from_a_stack_and_its_secrets() {
         let then = &objects.iter().find(|it| it["kind"] == "Stack").unwrap()["status"];
         let now = it.wait_for_phase("waiting", "AwaitingApproval");
         for field in ["resources", "approvalId", "changes", "appliedRevision"] {
-            assert_eq!(now[field], then[field], "{field} of {now}");
+            assert_eq!(as_first_released(&now[field]), then[field], "{field} of {now}");
         }
         it.patch("waiting", &json!({"approve": then["approvalId"]}));
         it.wait_for_phase("waiting", "InSync");

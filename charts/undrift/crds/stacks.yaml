@@ -61,9 +61,37 @@ spec:
           spec:
             description: One root module with one workspace, kept equal to its configuration.
             properties:
+              approvals:
+                description: How many people must approve, for how long that lasts, and what waits together.
+                properties:
+                  count:
+                    default: 1
+                    description: How many different people must approve.
+                    minimum: 1
+                    type: integer
+                  expiry:
+                    default: 24h
+                    description: How long an approval may wait to be used.
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                  scope:
+                    default: commit
+                    description: |-
+                      With commit, all changes of the cause config go or wait together. With change, only what
+                      depends on a waiting change waits.
+                    enum:
+                    - commit
+                    - change
+                    type: string
+                type: object
               approve:
                 description: Approves the waiting changes if it is the approvalId in the status.
                 type: string
+              approveOnly:
+                description: If any, approve is only for the changes whose addresses fit these patterns.
+                items:
+                  type: string
+                type: array
               backendConfig:
                 description: Settings that complete or override the backend block, as -backend-config does.
                 type: object
@@ -204,6 +232,13 @@ spec:
                         - forget
                         type: string
                       type: array
+                    attributes:
+                      description: |-
+                        Paths such as instance_type or tags.Owner, of which one must change. With then: apply,
+                        nothing else may change.
+                      items:
+                        type: string
+                      type: array
                     cause:
                       description: The cause.
                       enum:
@@ -215,10 +250,16 @@ spec:
                       description: A pattern for the address, in which only * is special.
                       type: string
                     then:
-                      description: Whether the change is applied, or waits for approval.
+                      description: Whether the change is applied, waits for approval, or is never applied.
                       enum:
                       - apply
                       - approve
+                      - deny
+                      type: string
+                    when:
+                      description: |-
+                        An HCL condition over address, action, cause, before and after. If it is unknown or fails,
+                        the change waits for approval.
                       type: string
                   required:
                   - then
@@ -386,6 +427,39 @@ spec:
               approvalId:
                 description: Stands for the changes that wait for approval.
                 type: string
+              approved:
+                description: The approval that has been given, until it is used.
+                properties:
+                  by:
+                    description: Who gave it. Several names are separated by commas.
+                    type: string
+                  expires:
+                    description: When it is dropped if it has not been used.
+                    format: date-time
+                    type: string
+                  id:
+                    description: The approval id that was given.
+                    type: string
+                  missing:
+                    description: How many more people must give it.
+                    minimum: 0
+                    type: integer
+                  only:
+                    description: The patterns that it was limited to, if any.
+                    items:
+                      type: string
+                    type: array
+                  time:
+                    description: When it was last given.
+                    format: date-time
+                    type: string
+                required:
+                - id
+                - time
+                - by
+                - expires
+                - missing
+                type: object
               changes:
                 description: The changes that remain to be made.
                 items:
@@ -417,9 +491,20 @@ spec:
                       - config
                       - data
                       type: string
+                    decision:
+                      description: What the policy makes of it. In observe mode, only a denial is given.
+                      enum:
+                      - apply
+                      - approve
+                      - deny
+                      - wait
+                      type: string
                     drifted:
                       description: Whether the object was changed or removed behind the state's back.
                       type: boolean
+                    rule:
+                      description: The rule that decided, such as rules[0], if one did.
+                      type: string
                   required:
                   - address
                   - action
@@ -467,6 +552,29 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              lastApproval:
+                description: How the last approval ended.
+                properties:
+                  id:
+                    description: The approval id that was given.
+                    type: string
+                  result:
+                    description: What came of it.
+                    enum:
+                    - applied
+                    - failed
+                    - stale
+                    - withdrawn
+                    type: string
+                  time:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                required:
+                - id
+                - result
+                - time
+                type: object
               lastCheck:
                 description: When the last cycle ended.
                 format: date-time

@@ -113,3 +113,26 @@ fn checks_that_find_nothing_write_nothing_and_a_status_starts_no_cycle() {
     assert!(versions.len() <= 2, "{versions:?}");
     assert_eq!(cycles("idle"), before);
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_stack_approves_a_part_and_stalls_on_a_denial() {
+    let it = Installation::new("");
+    let _replica = it.replica("one");
+    let main = ["a", "b", "c"].map(|name| format!("resource \"terraform_data\" \"{name}\" {{}}\n"));
+    let fields = r#"mode: manual, approvals: {scope: change},
+        rules: [{when: 'endswith(address, ".c")', then: deny}]"#;
+    it.apply(&[stack("part", &inline(&main.concat(), fields))]).ok();
+    let id = it.wait_for_phase("part", "AwaitingApproval")["approvalId"].clone();
+    it.patch("part", &json!({"approve": "a00000000000"}));
+    it.wait_for_event("part", "ApprovalStale");
+
+    it.patch("part", &json!({"approve": id, "approveOnly": ["*.a"]}));
+    let has_new_id =
+        |it: &serde_json::Value| it["approvalId"].is_string() && it["approvalId"] != id;
+    let status = it.wait_for_status("part", has_new_id);
+    assert!(status["resources"] == 1 && status["lastApproval"]["result"] == "applied", "{status}");
+    it.patch("part", &json!({"approve": status["approvalId"], "approveOnly": null}));
+    assert_eq!(it.wait_for_phase("part", "Blocked")["changes"][0]["rule"], "rules[0]");
+    it.kubectl("wait stack/part --for=condition=Stalled").ok();
+}

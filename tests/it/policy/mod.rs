@@ -3,6 +3,7 @@
 //! Stacks here are checked hourly, so a cycle runs only for an edit or because the test asks.
 
 mod approval_ids;
+mod approval_life;
 mod approvals;
 mod aws;
 mod causes;
@@ -17,6 +18,7 @@ mod holds;
 mod locks;
 mod replacements;
 mod restored_states;
+mod rules;
 mod secrets;
 mod state;
 

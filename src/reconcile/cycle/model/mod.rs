@@ -21,7 +21,7 @@ use self::daemon::{Commit, Daemon};
 use self::world::{Mishap, World};
 use crate::backend::LockInfo;
 use crate::reconcile::View;
-use crate::stack::{Phase, Reason, Transition};
+use crate::stack::{GivenApproval, Phase, Reason, TOKEN_HOLDER, Transition};
 use crate::state::State;
 
 const SEQUENCES: u64 = 1000;
@@ -187,7 +187,8 @@ impl Model {
     async fn approve(&mut self) {
         let view = self.view();
         let Some(id) = &view.status.approval_id else { return };
-        if self.daemon.record.advance(Transition::ApprovalGiven { id }).await.is_err() {
+        let given = GivenApproval { by: TOKEN_HOLDER.into(), time: self.now, only: Vec::new() };
+        if self.daemon.record.advance(Transition::ApprovalGiven { id, given }).await.is_err() {
             return;
         }
         for diff in view.plan.diffs.changes.iter().filter(|diff| diff.asked) {
