@@ -205,6 +205,53 @@ tests:
               description: "See what holds it up with: undrift status web"
               dashboard: https://undrift.example.com/stacks/web
 
+  - name: a failed apply, a source that is down and a long suspension alert in any phase
+    interval: 1m
+    input_series:
+      - series: 'undrift_info{url="https://undrift.example.com"}'
+        values: 1x1500
+      - series: 'undrift_stack_info{stack="web"}'
+        values: 1x1500
+      - series: 'undrift_apply_failed{stack="web"}'
+        values: 1 0x3 1x9 0x9
+      - series: 'undrift_source_up{stack="web"}'
+        values: 0x3 1x3 0x19 1x9
+      - series: 'undrift_stack_phase{stack="web", phase="Suspended"}'
+        values: 1x1500
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: UndriftApplyFailed
+      - eval_time: 9m
+        alertname: UndriftApplyFailed
+        exp_alerts:
+          - exp_labels: {severity: critical, stack: web}
+            exp_annotations:
+              summary: "An apply of web has failed, and may be half done"
+              description: "See what was done with: undrift events web"
+              dashboard: https://undrift.example.com/stacks/web
+      - eval_time: 12m
+        alertname: UndriftSourceDown
+      - eval_time: 20m
+        alertname: UndriftSourceDown
+        exp_alerts:
+          - exp_labels: {severity: warning, stack: web}
+            exp_annotations:
+              summary: "The source of web cannot be fetched, so merges are not deployed"
+              description: "See why with: undrift status web"
+              dashboard: https://undrift.example.com/stacks/web
+      - eval_time: 30m
+        alertname: UndriftSourceDown
+      - eval_time: 23h
+        alertname: UndriftSuspended
+      - eval_time: 24h10m
+        alertname: UndriftSuspended
+        exp_alerts:
+          - exp_labels: {severity: warning, stack: web}
+            exp_annotations:
+              summary: "web has been suspended for a day, so its drift goes unseen"
+              description: "See since when with: undrift events web"
+              dashboard: https://undrift.example.com/stacks/web
+
   - name: a bad undrift.yaml
     interval: 1m
     input_series:

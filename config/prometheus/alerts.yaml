@@ -58,6 +58,41 @@ groups:
           description: "See why with: undrift status {{ $labels.stack }}"
           dashboard: *dashboard
 
+      # An approved apply that fails leaves its stack waiting for approval again, and not Failed.
+      - alert: UndriftApplyFailed
+        expr: |
+          undrift_stack_info and on (job, instance, stack) undrift_apply_failed == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "An apply of {{ $labels.stack }} has failed, and may be half done"
+          description: "See what was done with: undrift events {{ $labels.stack }}"
+          dashboard: *dashboard
+
+      - alert: UndriftSourceDown
+        expr: |
+          undrift_stack_info and on (job, instance, stack) undrift_source_up == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The source of {{ $labels.stack }} cannot be fetched, so merges are not deployed"
+          description: "See why with: undrift status {{ $labels.stack }}"
+          dashboard: *dashboard
+
+      - alert: UndriftSuspended
+        expr: |
+          undrift_stack_info and on (job, instance, stack)
+            undrift_stack_phase{phase="Suspended"} == 1
+        for: 24h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.stack }} has been suspended for a day, so its drift goes unseen"
+          description: "See since when with: undrift events {{ $labels.stack }}"
+          dashboard: *dashboard
+
       - alert: UndriftNotConverging
         expr: |
           undrift_stack_info * on (job, instance, stack) group_left ()

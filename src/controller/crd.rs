@@ -31,6 +31,7 @@ pub fn crd() -> Result<String, serde_yaml::Error> {
     let column = |name: &str, kind: &str, path: &str, priority: u8| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority});
     let columns = [
         column("Phase", "string", ".status.phase", 0),
+        column("Ready", "string", ".status.conditions[?(@.type==\"Ready\")].status", 0),
         column("Mode", "string", ".status.mode", 0),
         column("Resources", "integer", ".status.resources", 0),
         column("Changes", "integer", ".status.pendingChanges", 0),

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::names::shorten;
 use crate::reconcile::View;
-use crate::stack::{Phase, Status};
+use crate::stack::{Phase, Reason, Status};
 
 /// An object may have 1.5 MiB in all, and every watcher receives all of it at each write.
 const MOST_LISTED: usize = 100;
@@ -80,7 +80,12 @@ impl ObjectStatus {
     pub fn next(&self, view: &View, replica: &str, now: Timestamp) -> Self {
         let mut stack = view.status.clone();
         stack.message = shorten(&stack.message, MESSAGE_BYTES);
-        let reason = view.reason.map_or(stack.phase.to_string(), |reason| reason.to_string());
+        stack.source_error = stack.source_error.map(|error| shorten(&error, MESSAGE_BYTES));
+        let source_failed = stack.source_error.as_ref().map(|_| Reason::SourceFailed);
+        let reason = view
+            .reason
+            .or(source_failed)
+            .map_or(stack.phase.to_string(), |reason| reason.to_string());
         let condition = |(kind, status): (&str, Truth)| {
             let mut before = self.object.conditions.iter();
             let unchanged = before.find(|it| it.kind == kind && it.status == status);
@@ -118,14 +123,14 @@ impl ObjectStatus {
 fn truths(status: &Status) -> [(&'static str, Truth); 4] {
     use Phase::*;
     let ready = match status.phase {
-        InSync => Truth::True,
+        InSync => status.source_error.is_none().into(),
         Pending | Applying | Suspended => Truth::Unknown,
         Drifted | AwaitingApproval | Blocked | Failed => Truth::False,
     };
     let drifted = match status.phase {
         _ if status.changes.iter().any(|change| change.drifted) => Truth::True,
-        Pending | Blocked | Failed | Suspended => Truth::Unknown,
-        InSync | Drifted | AwaitingApproval | Applying => Truth::False,
+        _ if !status.checked || !status.unknown.is_empty() => Truth::Unknown,
+        _ => Truth::False,
     };
     [
         ("Ready", ready),

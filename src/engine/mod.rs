@@ -29,8 +29,8 @@ pub use graph::Node;
 pub use inspect::{Console, Decoded, ProviderSchemas, Schemas};
 pub use observer::{Activity, Event, Observer};
 pub use plan::{
-    Action, Change, ChangeDetails, Drift, ExplainOptions, Influences, Memo, OutputChange, Plan,
-    PlanMode, PlanOptions, Reason, Step, Task,
+    Action, ByInstance, Change, ChangeDetails, Drift, ExplainOptions, IgnoredValue, Impurity,
+    Influences, Memo, OutputChange, Plan, PlanMode, PlanOptions, Reason, Step, Task,
 };
 pub use project::{Project, ProjectOptions};
 pub use run::Destination;

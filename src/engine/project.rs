@@ -51,13 +51,18 @@ struct Sources {
 
 impl Sources {
     fn new(options: &ProjectOptions) -> Result<Self, Diagnostics> {
+        let sources = Self::without_inputs(options)?;
+        let inputs = Inputs::collect(&sources.files, &options.install.env, &options.variables)?;
+        Ok(Self { inputs, ..sources })
+    }
+
+    fn without_inputs(options: &ProjectOptions) -> Result<Self, Diagnostics> {
         let InstallOptions { root, env, .. } = &options.install;
         let files = Files::new(root, env, &options.confined_to);
-        let inputs = Inputs::collect(&files, env, &options.variables)?;
         let installer = Installer::new(options.install.clone())?;
         let installer =
             if options.confined_to.is_empty() { installer } else { installer.confined() };
-        Ok(Self { files, inputs, installer })
+        Ok(Self { files, inputs: Inputs::default(), installer })
     }
 
     fn loader<'a>(&'a self, options: &'a ProjectOptions) -> Loader<'a> {
@@ -90,6 +95,17 @@ impl Project {
     /// Takes the configuration from a saved plan, or from nowhere for commands on state alone.
     pub fn restore(options: ProjectOptions, snapshot: Snapshot) -> Result<Self, Diagnostics> {
         Sources::new(&options)?.into_project(Config::from_snapshot(snapshot)?, options)
+    }
+
+    /// As [`Project::restore`], with these variables in place of those that the files would give.
+    pub fn restore_with(
+        options: ProjectOptions,
+        snapshot: Snapshot,
+        variables: Entries,
+    ) -> Result<Self, Diagnostics> {
+        let sources = Sources::without_inputs(&options)?;
+        let project = sources.into_project(Config::from_snapshot(snapshot)?, options)?;
+        Ok(Self { variables, ..project })
     }
 
     /// Only the root module's backend block.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Reconciler;
 use super::entry::Entry;
 use super::records::RecordFailure;
-use super::report::Trigger;
+use super::report::{Trigger, messages};
 use crate::stack::{Phase, Status, Transition};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -64,20 +64,31 @@ impl Reconciler {
     /// replacement whose delete has begun.
     pub async fn suspend(&self, name: &str) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
+        let was_suspended = entry.record.get().await?.is_suspended();
         entry.record.advance(Transition::Suspended).await?;
         entry.interrupt();
-        if entry.status().phase != Phase::Applying {
-            command_span(name).in_scope(|| self.0.publish(&entry, |view| view.suspend()));
+        if !was_suspended && !entry.definition().spec.suspend {
+            self.0.announce_suspension(name, true);
         }
+        command_span(name).in_scope(|| {
+            self.0.publish(&entry, |view| match view.status.phase {
+                Phase::Applying => view.status.message = messages::SUSPENDING.into(),
+                _ => view.suspend(),
+            });
+        });
         entry.wake(Trigger::Timer);
         Ok(entry.status())
     }
 
     pub async fn resume(&self, name: &str) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
+        let was_suspended = entry.record.get().await?.is_suspended();
         entry.record.advance(Transition::Resumed).await?;
         if entry.definition().spec.suspend {
             return Err(Refusal::SuspendedBySpec);
+        }
+        if was_suspended {
+            self.0.announce_suspension(name, false);
         }
         command_span(name).in_scope(|| self.0.publish(&entry, |view| view.resume()));
         entry.wake(Trigger::Request);

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use super::Notice;
 use super::reconciler::Shared;
 use crate::disk::write_private;
-use crate::stack::{Event, EventType};
+use crate::stack::{Event, EventType, Reason};
 use crate::sync::lock;
 
 const VERSION: u64 = 1;
@@ -94,6 +94,22 @@ impl Log {
 }
 
 impl Shared {
+    pub fn announce_suspension(&self, stack: &str, suspended: bool) {
+        let (reason, message) = match suspended {
+            true => (Reason::Suspended, "nothing is checked or changed until it is resumed"),
+            false => (Reason::Resumed, "it is checked and changed again"),
+        };
+        let event = Event {
+            time: jiff::Timestamp::now(),
+            stack: stack.to_owned(),
+            kind: reason.kind(),
+            reason,
+            message: message.to_owned(),
+            address: None,
+        };
+        tracing::error_span!("command", stack).in_scope(|| self.announce(event));
+    }
+
     pub fn announce(&self, event: Event) {
         let Event { reason, address, message, .. } = &event;
         match event.kind {
@@ -108,7 +124,6 @@ impl Shared {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stack::Reason;
 
     #[test]
     fn a_noisy_stack_crowds_out_only_its_own_events_and_a_torn_line_loses_no_others() {

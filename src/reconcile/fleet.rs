@@ -36,6 +36,11 @@ impl Fleet for RunInFleet<'_> {
         self.shared.dependency_cycle(&self.stack.name)
     }
 
+    fn has_dependants(&self) -> bool {
+        let entries = self.shared.entries();
+        entries.iter().any(|entry| entry.definition().dependencies().contains(&self.stack.name))
+    }
+
     fn upstreams(&self, source: &SourceState) -> Result<Upstreams, String> {
         self.shared.upstreams(self.stack, source, self.started)
     }

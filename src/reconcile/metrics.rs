@@ -36,6 +36,10 @@ const APPLIED: Family = ("undrift_changes_applied_total", "Changes made to resou
 const CYCLES: Family = ("undrift_reconciles_total", "Cycles that have ended.");
 const SUCCESS: Family = ("undrift_last_success_timestamp_seconds", "When a cycle last succeeded.");
 const INTERVAL: Family = ("undrift_interval_seconds", "The time between the stack's checks.");
+const CHECKED: Family = ("undrift_checked", "1 if the last cycle read the stack's resources.");
+const SOURCE_UP: Family = ("undrift_source_up", "0 while the stack's source cannot be fetched.");
+const APPLY_FAILED: Family =
+    ("undrift_apply_failed", "1 if the last apply failed, and changes remain.");
 
 /// What is counted of one stack.
 #[derive(Default)]
@@ -56,12 +60,15 @@ impl Counts {
         for proposal in completed.filter(|proposal| proposal.subject.object().is_some()) {
             *self.applied.entry((proposal.action, proposal.cause)).or_default() += 1;
         }
+        for (proposal, action) in report.apply.iter().flat_map(|apply| apply.partial()) {
+            *self.applied.entry((action, proposal.cause)).or_default() += 1;
+        }
         if let Ending::Checked(remaining) = &report.ending {
             self.not_converging = remaining.stuck.len();
         }
         match next_run(report, stack) {
             NextRun::Within(_) => self.successes += 1,
-            NextRun::BackOff => self.errors += 1,
+            NextRun::BackOff | NextRun::BackOffWithinInterval => self.errors += 1,
             NextRun::AsIfSkipped => {}
         }
     }
@@ -153,6 +160,9 @@ impl Series<'_> {
         self.add(DRIFTED, &[], drifted.clone().count() as f64);
         self.add(PENDING, &[], status.changes.len() as f64);
         self.add(UNKNOWN, &[], status.unknown.len() as f64);
+        self.add(CHECKED, &[], f64::from(status.checked));
+        self.add(SOURCE_UP, &[], f64::from(status.source_error.is_none()));
+        self.add(APPLY_FAILED, &[], f64::from(status.has_failed_apply()));
         for change in drifted.take(DRIFTED_SERIES) {
             self.add(RESOURCE, &[("address", change.address.clone())], 1.0);
         }

@@ -121,6 +121,9 @@ impl Reconciler {
         let mut stacks = lock(&self.0.stacks);
         for definition in definitions {
             if let Some(entry) = stacks.get(&definition.name) {
+                if entry.definition().spec.suspend != definition.spec.suspend {
+                    self.0.announce_suspension(&entry.name, definition.spec.suspend);
+                }
                 entry.redefine(definition);
                 continue;
             }

@@ -77,6 +77,7 @@ impl View {
     pub(super) fn suspend(&mut self) {
         // It may miss a commit that its dependants see.
         self.upstream.ready = false;
+        self.status.checked = false;
         self.set(
             Phase::Suspended,
             None,

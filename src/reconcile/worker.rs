@@ -110,6 +110,10 @@ impl Worker {
             NextRun::Within(sooner) => self.schedule.succeeded(interval, sooner),
             NextRun::AsIfSkipped => self.schedule.succeeded(interval, None),
             NextRun::BackOff => self.schedule.failed(interval),
+            NextRun::BackOffWithinInterval => {
+                self.schedule.failed(interval);
+                self.schedule.due = self.schedule.due.min(Instant::now() + interval);
+            }
         }
         self.shared.metrics.duration.observe(started.elapsed().as_secs_f64());
         self.cache.rest(self.schedule.due);

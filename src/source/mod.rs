@@ -187,8 +187,16 @@ pub struct Source {
 impl Source {
     /// Cheap when nothing has changed: it reads no file and starts no process.
     pub async fn snapshot(&self) -> Result<Snapshot, SourceError> {
+        self.snapshot_at(None).await
+    }
+
+    /// With `earlier`, a repository's files are those of that commit, until the next snapshot.
+    pub async fn snapshot_at(&self, earlier: Option<&str>) -> Result<Snapshot, SourceError> {
         let mut written = self.written.lock().await;
-        self.files.bell().silence();
+        // News that has come since the newest commit was tried must still start a cycle.
+        if earlier.is_none() {
+            self.files.bell().silence();
+        }
         let mut taken = SystemTime::now();
         let mut reading = self.files.read().await?;
         // A file lost from a working directory must be put back, not taken for an edit.
@@ -203,7 +211,10 @@ impl Source {
             }
             Kind::Inline(..) => {}
             Kind::Git(tracking) => {
-                let update = tracking.update(verify).await?;
+                let update = match earlier {
+                    Some(commit) => tracking.go_back_to(commit).await?,
+                    None => tracking.update(verify).await?,
+                };
                 (commit, stale, wrote) = (Some(update.commit), update.stale, update.wrote);
             }
         }

@@ -28,6 +28,9 @@ pub type Tree = BTreeMap<PathBuf, (String, Content)>;
 pub struct Label {
     pub origin: String,
     pub commit: String,
+    /// The newest commit, if the directory holds an earlier one in its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub newest: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -6,9 +6,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Action, Cause, Findings, Proposal, Revision, Subject, Subjects};
+use crate::engine::Impurity;
 
 /// How many times running a correction is made before it counts as not converging.
 const STRIKES: u32 = 3;
+/// The same for drift that comes back after checks without it, and how many of those end the count.
+const RECURRENCES: u32 = 5;
+const QUIET_CHECKS: u32 = 12;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
@@ -17,12 +21,22 @@ pub struct Convergence {
     /// The [`Revision::inputs`] that the streaks are about. An edit ends them all.
     inputs: String,
     streaks: BTreeMap<Subject, Streak>,
+    recurrences: BTreeMap<Subject, Recurrence>,
+}
+
+/// Drift that is corrected and comes back, if not at once. Its corrections are not spaced out.
+#[derive(Clone)]
+struct Recurrence {
+    correction: Stuck,
+    count: u32,
+    quiet_checks: u32,
+    /// Whether the drift is there now.
+    is_uncorrected: bool,
 }
 
 #[derive(Clone)]
 struct Streak {
-    action: Action,
-    attributes: Vec<String>,
+    correction: Stuck,
     count: u32,
     next_try: Timestamp,
 }
@@ -33,10 +47,23 @@ pub struct Stuck {
     pub subject: Subject,
     pub action: Action,
     pub attributes: Vec<String>,
+    pub impurity: Option<Impurity>,
+    /// Whether it is needed in every cycle, and so is retried after pauses.
+    pub is_constant: bool,
 }
 
-impl Streak {
-    fn continues_with(&self, proposal: &Proposal) -> bool {
+impl Stuck {
+    fn of(proposal: &Proposal, is_constant: bool) -> Self {
+        Self {
+            subject: proposal.subject.clone(),
+            action: proposal.action,
+            attributes: proposal.attributes.clone(),
+            impurity: proposal.impurity.clone(),
+            is_constant,
+        }
+    }
+
+    fn is_same_as(&self, proposal: &Proposal) -> bool {
         self.action == proposal.action && self.attributes == proposal.attributes
     }
 }
@@ -46,13 +73,24 @@ impl Convergence {
     /// whatever reverts a correction may not have come round yet.
     pub fn found(&mut self, findings: &Findings) {
         if self.inputs != findings.revision.inputs {
-            *self = Self { inputs: findings.revision.inputs.clone(), streaks: BTreeMap::new() };
+            *self = Self { inputs: findings.revision.inputs.clone(), ..Self::default() };
         }
         let needed: BTreeMap<_, _> =
             findings.proposals.iter().map(|it| (&it.subject, it)).collect();
         self.streaks.retain(|subject, streak| match needed.get(subject) {
-            Some(again) => streak.continues_with(again),
+            Some(again) => streak.correction.is_same_as(again),
             None => findings.is_unread(subject),
+        });
+        self.recurrences.retain(|subject, recurrence| match needed.get(subject) {
+            Some(again) => {
+                recurrence.is_uncorrected = true;
+                recurrence.correction.is_same_as(again)
+            }
+            // If someone else has put it right, the fight is over.
+            None => {
+                recurrence.quiet_checks += 1;
+                recurrence.quiet_checks <= QUIET_CHECKS && !recurrence.is_uncorrected
+            }
         });
     }
 
@@ -66,12 +104,18 @@ impl Convergence {
             first.saturating_mul(1 << beyond.min(20)).min(LONGEST_PAUSE.max(4 * first))
         });
         let streak = Streak {
-            action: proposal.action,
-            attributes: proposal.attributes.clone(),
+            correction: Stuck::of(proposal, true),
             count,
             next_try: now.checked_add(pause).unwrap_or(Timestamp::MAX),
         };
         self.streaks.insert(proposal.subject.clone(), streak);
+        if proposal.drifted {
+            let count = self.recurrences.get(&proposal.subject).map_or(0, |it| it.count) + 1;
+            let correction = Stuck::of(proposal, false);
+            let recurrence =
+                Recurrence { correction, count, quiet_checks: 0, is_uncorrected: false };
+            self.recurrences.insert(proposal.subject.clone(), recurrence);
+        }
     }
 
     /// Those of `proposals` that are not due again yet.
@@ -82,20 +126,18 @@ impl Convergence {
         let is_paused = |proposal: &&Proposal| {
             let streak = self.streaks.get(&proposal.subject);
             streak.is_some_and(|it| {
-                it.count >= STRIKES && it.continues_with(proposal) && now < it.next_try
+                it.count >= STRIKES && it.correction.is_same_as(proposal) && now < it.next_try
             })
         };
         proposals.iter().filter(is_paused).map(|proposal| proposal.subject.clone()).collect()
     }
 
     pub fn stuck(&self) -> Vec<Stuck> {
-        let stuck = self.streaks.iter().filter(|(_, streak)| streak.count >= STRIKES);
-        let describe = |(subject, streak): (&Subject, &Streak)| Stuck {
-            subject: subject.clone(),
-            action: streak.action,
-            attributes: streak.attributes.clone(),
-        };
-        stuck.map(describe).collect()
+        let recurring = self.recurrences.iter().filter(|(_, it)| it.count >= RECURRENCES);
+        let mut stuck: BTreeMap<_, _> = recurring.map(|(at, it)| (at, &it.correction)).collect();
+        let constant = self.streaks.iter().filter(|(_, streak)| streak.count >= STRIKES);
+        stuck.extend(constant.map(|(subject, streak)| (subject, &streak.correction)));
+        stuck.into_values().cloned().collect()
     }
 }
 
@@ -109,7 +151,12 @@ mod tests {
     fn correction(attribute: &str) -> Proposal {
         let address = "a.b".parse::<crate::address::InstanceAddress>().unwrap().current();
         let update = Proposal::new(Subject::Object(address), Action::Update, &Record::fresh());
-        Proposal { cause: Cause::Drift, attributes: vec![attribute.into()], ..update }
+        Proposal {
+            cause: Cause::Drift,
+            drifted: true,
+            attributes: vec![attribute.into()],
+            ..update
+        }
     }
 
     /// A cycle a minute, each finding drift in the attribute given. Tells when it was corrected.
@@ -144,5 +191,15 @@ mod tests {
         let (minutes, convergence) = corrected_at(&[size, size, None, size, size, tags, tags]);
         assert_eq!(minutes, [0, 1, 3, 4, 5, 6]);
         assert!(convergence.stuck().is_empty());
+    }
+
+    #[test]
+    fn drift_that_keeps_coming_back_is_named_until_it_stays_away() {
+        let fight = [Some("size"), None, None].repeat(5);
+        let (minutes, convergence) = corrected_at(&fight);
+        assert_eq!(minutes, [0, 3, 6, 9, 12]);
+        assert!(!convergence.stuck()[0].is_constant);
+        assert!(corrected_at(&fight[..12]).1.stuck().is_empty());
+        assert!(corrected_at(&[fight, vec![None; 11]].concat()).1.stuck().is_empty());
     }
 }

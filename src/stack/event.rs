@@ -39,7 +39,10 @@ pub enum Reason {
     StateLocked,
     StateChanged,
     StateLost,
+    Suspended,
+    Resumed,
     SourceFailed,
+    SourceRecovered,
     PlanFailed,
     ApplyFailed,
 }
@@ -48,6 +51,7 @@ impl Reason {
     pub fn kind(self) -> EventType {
         use Reason::*;
         match self {
+            Suspended | Resumed | SourceRecovered => EventType::Normal,
             DriftCorrected | Created | Updated | Replaced | Deleted | Approved | StateLocked => {
                 EventType::Normal
             }

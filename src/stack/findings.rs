@@ -6,14 +6,15 @@ use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use super::destination::{destinations, doubt};
+use super::ignored::{self, IgnoredEdit, IgnoredValues, carries_out};
 use super::policy::{Situation, decide};
 use super::proposal::Reader;
 use super::rename::suspected_renames;
 use super::{
-    Cause, Convergence, Decision, Doubt, KnownDestination, Mode, Policy, Proposal, Record, Subject,
-    Subjects,
+    Action, Cause, Convergence, Decision, Doubt, KnownDestination, LastFailure, Mode, Policy,
+    Proposal, Record, Subject, Subjects,
 };
-use crate::address::{InstanceAddress, ObjectAddress};
+use crate::address::{self, InstanceAddress, ObjectAddress};
 use crate::engine::Plan;
 
 /// What a plan was made from.
@@ -27,6 +28,16 @@ pub struct Revision {
     pub tree: Option<String>,
     /// A keyed digest of the files that people write, and of `vars`.
     pub files: String,
+    /// Set if this is the revision last applied, in place of a newer one that does not work.
+    pub fallback: Option<Fallback>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fallback {
+    /// Drift is corrected, and nothing else goes.
+    Corrects,
+    /// The source is a directory that someone may be editing, so nothing goes.
+    OnlyReports,
 }
 
 impl Revision {
@@ -50,6 +61,8 @@ pub struct Circumstances<'a> {
     pub convergence: &'a Convergence,
     /// Changes that were planned for an earlier time, and would be otherwise now.
     pub outdated: &'a Subjects,
+    /// The attributes under `ignoreDrift` that this plan has not ignored, since they were edited.
+    pub ignored_edits: &'a [IgnoredEdit],
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,6 +82,10 @@ pub struct Findings {
     pub needs_state_write: bool,
     /// The value of `plantimestamp()`, if the plan used it.
     pub plan_time: Option<Timestamp>,
+    /// The managed instances in the state.
+    pub resources: usize,
+    /// What counts as applied of the attributes under `ignoreDrift`.
+    pub ignored_values: IgnoredValues,
 }
 
 /// What came of an apply.
@@ -81,6 +98,10 @@ pub struct Applied {
     pub unknown: Vec<ObjectAddress>,
     /// It was told to stop.
     pub interrupted: bool,
+    /// What was done for changes that were not completed, such as the delete of a replacement.
+    pub partial: Vec<(Subject, Action)>,
+    /// Its errors, unless they come from being told to stop.
+    pub failure: Option<LastFailure>,
 }
 
 /// Reads a plan, and splits it into what may be applied now and what must wait.
@@ -101,7 +122,16 @@ pub fn assess(
         destinations: &destinations,
         grace_clock: (!grace.is_zero()).then_some(now),
     };
-    let proposals = reader.proposals();
+    let mut proposals = reader.proposals();
+    let mut ignored_values = ignored::ignored_values(plan, record);
+    for edit in circumstances.ignored_edits {
+        if let Some(proposal) = proposals.iter_mut().find(|it| carries_out(it, edit)) {
+            proposal.edits_ignored = true;
+            // The old value stays the applied one for as long as this change waits.
+            let key = ignored::key(&edit.0, &edit.1, record);
+            ignored_values.extend(record.ignored_values().get(&key).map(|old| (key, old.clone())));
+        }
+    }
     let is_unknown = |address: &&ObjectAddress| {
         record.unknown_outcomes().contains(address)
             || circumstances.unsettled_creates.binary_search(address).is_ok()
@@ -122,6 +152,7 @@ pub fn assess(
         paused: circumstances.convergence.paused(&revision, &proposals, now),
         outdated: circumstances.outdated.clone(),
         files: revision.files.clone(),
+        fallback: revision.fallback,
     };
     let mut findings = Findings {
         decision: decide(&proposals, plan, policy, record, &situation),
@@ -134,6 +165,8 @@ pub fn assess(
         suspected_renames: suspected_renames(plan),
         needs_state_write: false,
         plan_time: plan.explanation.uses_plan_time.then_some(plan.timestamp),
+        resources: managed_instances(plan),
+        ignored_values,
     };
     let may_write = policy.mode != Mode::Observe
         && policy.is_open(now)
@@ -145,6 +178,12 @@ pub fn assess(
     findings.needs_state_write =
         may_write && is_later_edit && findings.is_applied() && is_state_outdated(plan, record);
     findings
+}
+
+fn managed_instances(plan: &Plan) -> usize {
+    let resources = plan.stored.resources.iter();
+    let managed = resources.filter(|(at, _)| at.resource.mode == address::Mode::Managed);
+    managed.map(|(_, stored)| stored.instances.len()).sum()
 }
 
 /// Whether an edit that changes no object has still left the state behind: it has altered
@@ -169,9 +208,14 @@ impl Findings {
         self.needs_state_write || self.going().next().is_some()
     }
 
+    /// Whether this plan has seen every change that the newest revision calls for.
+    pub fn is_complete(&self) -> bool {
+        self.unread.is_empty() && self.revision.fallback.is_none()
+    }
+
     /// Whether nothing of the configuration is left to apply.
     pub fn is_applied(&self) -> bool {
-        self.unread.is_empty() && self.proposals.iter().all(|it| it.cause != Cause::Config)
+        self.is_complete() && self.proposals.iter().all(|it| it.cause != Cause::Config)
     }
 
     pub fn is_unread(&self, subject: &Subject) -> bool {

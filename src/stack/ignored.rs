@@ -1,8 +1,13 @@
-//! Catches a slip in `ignoreDrift`, which would undo just what was meant to be left alone.
+//! Catches slips with `ignoreDrift`: a misspelt attribute, which would undo just what was meant to
+//! be left alone, and an edit of an ignored attribute, which would be lost without a word.
+
+use std::collections::BTreeMap;
 
 use super::spec::IgnoreDrift;
-use crate::engine::{Change, Plan};
-use crate::value::PathStep;
+use super::{Proposal, Record, Revision};
+use crate::address::{InstanceAddress, Name};
+use crate::engine::{Change, IgnoredValue, Plan};
+use crate::value::{Path, PathStep};
 
 impl IgnoreDrift {
     /// A pattern that spells a resource's type out may list only attributes of that type. A wider
@@ -25,4 +30,45 @@ impl IgnoreDrift {
         });
         lacking.map_or(Ok(()), |name| Err(format!("ignoreDrift: {kind} has no attribute {name:?}")))
     }
+}
+
+/// An attribute under `ignoreDrift` whose configured value a revision has changed.
+pub type IgnoredEdit = (InstanceAddress, Path);
+
+/// By a digest of each instance and path: digests of its value, and of its argument as written.
+pub type IgnoredValues = BTreeMap<String, (String, String)>;
+
+pub(super) fn ignored_values(plan: &Plan, record: &Record) -> IgnoredValues {
+    let entry = |it: &IgnoredValue| (key(&it.address, &it.path, record), digests(it, record));
+    plan.explanation.ignored.iter().map(entry).collect()
+}
+
+pub(super) fn key(address: &InstanceAddress, path: &Path, record: &Record) -> String {
+    record.short_digest(&(address, path))
+}
+
+fn digests(ignored: &IgnoredValue, record: &Record) -> (String, String) {
+    (record.short_digest(&ignored.value), record.short_digest(&ignored.argument))
+}
+
+/// What `plan` has ignored although `revision` asks for it. A value that a data source has moved is
+/// no edit, and stays ignored.
+pub fn ignored_edits(plan: &Plan, record: &Record, revision: &Revision) -> Vec<IgnoredEdit> {
+    if revision.fallback.is_some() || !record.is_behind(revision) {
+        return Vec::new();
+    }
+    let is_edited = |ignored: &&IgnoredValue| {
+        let (value, argument) = digests(ignored, record);
+        let applied = record.ignored_values().get(&key(&ignored.address, &ignored.path, record));
+        applied.is_some_and(|applied| applied.0 != value && applied.1 != argument)
+    };
+    let edited = plan.explanation.ignored.iter().filter(is_edited);
+    edited.map(|ignored| (ignored.address.clone(), ignored.path.clone())).collect()
+}
+
+/// Whether the change carries out that edit.
+pub(super) fn carries_out(proposal: &Proposal, (address, path): &IgnoredEdit) -> bool {
+    let is_changed = |name: &Name| proposal.attributes.iter().any(|it| **it == **name);
+    proposal.subject.object().is_some_and(|object| object.instance == *address)
+        && matches!(path.0.first(), Some(PathStep::Attribute(name)) if is_changed(name))
 }

@@ -26,16 +26,19 @@ pub use continuity::{Continuity, continuity, differing_instances};
 pub use convergence::{Convergence, Stuck};
 pub use destination::{Doubt, KnownDestination};
 pub use event::{Event, EventType, Reason};
-pub use findings::{Applied, Circumstances, Findings, Revision, assess};
+pub use findings::{Applied, Circumstances, Fallback, Findings, Revision, assess};
+pub use ignored::{IgnoredEdit, ignored_edits};
 pub use origin::{branch_digest, origin_digest};
 pub use pattern::{AttributePath, Pattern};
 pub use period::{Delay, Period};
 pub use policy::{ApprovalReason, Decision, Policy, Wait};
 pub use proposal::{Proposal, Subject, Subjects, to_hold};
 use record::{Hold, HoldKind, PendingChange, UnfinishedChange};
-pub use record::{Instances, OpenRun, Record, Refused, SeenState, StateChange, Transition};
+pub use record::{
+    Instances, LastKnown, OpenRun, Record, Refused, SeenState, StateChange, Transition,
+};
 pub use spec::{GitSource, Mode, Reference, Rule, Source, StackSpec, Then};
-pub use status::{Action, Cause, Change, Output, Outputs, Phase, Status};
+pub use status::{Action, Cause, Change, LastFailure, Output, Outputs, Phase, Status};
 pub use validate::{Platform, SpecError, metric_label, validate_name};
 pub use window::Window;
 

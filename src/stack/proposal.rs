@@ -11,7 +11,7 @@ use super::{
     Revision, UnfinishedChange,
 };
 use crate::address::{InstanceAddress, Mode, Name, ObjectAddress};
-use crate::engine::{self, ChangeDetails, OutputChange, Plan};
+use crate::engine::{self, ChangeDetails, Impurity, OutputChange, Plan};
 use crate::value::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +38,12 @@ pub struct Proposal {
     pub only_drift: bool,
     pub drifted: bool,
     pub attributes: Vec<String>,
+    /// Those of `attributes` that were changed outside.
+    pub drifted_attributes: Vec<String>,
+    /// Whether it carries out an edit of an attribute under `ignoreDrift`.
+    pub edits_ignored: bool,
+    /// What will call for it again in every plan, if anything.
+    pub impurity: Option<Impurity>,
     /// Of the change itself, whatever its cause and the noise around it.
     pub fingerprint: String,
     /// Of all that an approval of it stands for: the change, what else it does, and where.
@@ -97,6 +103,9 @@ impl Proposal {
             only_drift: false,
             drifted: false,
             attributes: Vec::new(),
+            drifted_attributes: Vec::new(),
+            edits_ignored: false,
+            impurity: None,
             fingerprint: String::new(),
             covers: String::new(),
             planned: PlannedObject::default(),
@@ -178,6 +187,13 @@ impl Reader<'_> {
         if !before.is_null() && !after.is_null() {
             proposal.attributes = change.attributes().iter().map(ToString::to_string).collect();
         }
+        proposal.impurity = self.plan.explanation.impure.get(address).cloned();
+        if let Ok(at) = self.plan.drift.binary_search_by(|it| it.address.cmp(&address.instance)) {
+            let changed = self.plan.drift[at].changed_attributes();
+            let changed = changed.iter().map(ToString::to_string);
+            proposal.drifted_attributes =
+                changed.filter(|it| proposal.attributes.contains(it)).collect();
+        }
 
         let provider = change.provider.to_string();
         let destination = self.destinations.get(&provider).map(KnownDestination::lasting_part);
@@ -232,7 +248,7 @@ impl Reader<'_> {
         let evidence = Evidence {
             only_drift: proposal.only_drift,
             influences: details.influences,
-            revised: self.record.is_behind(self.revision)
+            revised: (self.record.is_behind(self.revision) || self.revision.fallback.is_some())
                 && !self.record.was_caused_by_data(&proposal.fingerprint),
             edited_in_place: self.revision.tree.is_none(),
             earlier,
@@ -243,8 +259,12 @@ impl Reader<'_> {
             proposal.drift_since = earlier.and_then(|it| it.drift_since).or(self.grace_clock);
         }
 
-        let arguments = self.record.short_digest(&details.arguments);
         let mut earlier_hold = earlier.and_then(|earlier| earlier.hold.as_ref());
+        let arguments = match earlier_hold {
+            // Going back to the applied revision is nobody's edit.
+            Some(hold) if self.revision.fallback.is_some() => hold.arguments.clone(),
+            _ => self.record.short_digest(&details.arguments),
+        };
         if proposal.action == Action::Create {
             earlier_hold = earlier_hold.or(orphaned.get(arguments.as_str()).copied());
         }

@@ -27,6 +27,17 @@ pub struct Status {
     /// The last revision whose changes were all made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied_revision: Option<String>,
+    /// Whether the last cycle read the resources. If not, the changes are the last that were known.
+    pub checked: bool,
+    /// The revision that the resources were last checked against.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checked_revision: Option<String>,
+    /// Why the source cannot be fetched, so that new commits are not seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_error: Option<String>,
+    /// The last apply that failed, until a later one succeeds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_failure: Option<LastFailure>,
     /// When the last cycle ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
@@ -44,6 +55,15 @@ pub struct Status {
     pub changes: Vec<Change>,
     /// The addresses whose read failed.
     pub unknown: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LastFailure {
+    /// When the apply ended.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub time: Timestamp,
+    /// Its errors.
+    pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -107,6 +127,13 @@ pub struct Output {
     /// Without marks: mind `sensitive` before showing it.
     pub value: Value,
     pub sensitive: bool,
+}
+
+impl Status {
+    /// Whether the last apply failed, and has left something to do.
+    pub fn has_failed_apply(&self) -> bool {
+        self.last_failure.is_some() && self.phase != Phase::InSync
+    }
 }
 
 impl Phase {

@@ -17,6 +17,10 @@ spec:
       name: Phase
       priority: 0
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 0
+      type: string
     - jsonPath: .status.mode
       name: Mode
       priority: 0
@@ -428,6 +432,12 @@ spec:
                   - attributes
                   type: object
                 type: array
+              checked:
+                description: Whether the last cycle read the resources. If not, the changes are the last that were known.
+                type: boolean
+              checkedRevision:
+                description: The revision that the resources were last checked against.
+                type: string
               conditions:
                 description: Ready, Reconciling, Stalled and Drifted.
                 items:
@@ -471,6 +481,20 @@ spec:
                 description: When the last cycle ended.
                 format: date-time
                 type: string
+              lastFailure:
+                description: The last apply that failed, until a later one succeeds.
+                properties:
+                  message:
+                    description: Its errors.
+                    type: string
+                  time:
+                    description: When the apply ended.
+                    format: date-time
+                    type: string
+                required:
+                - time
+                - message
+                type: object
               lastSuccess:
                 description: When the last cycle without an error ended.
                 format: date-time
@@ -517,6 +541,9 @@ spec:
                 type: integer
               revision:
                 description: The commit, or the digest of the files, that was last read.
+                type: string
+              sourceError:
+                description: Why the source cannot be fetched, so that new commits are not seen.
                 type: string
               unknown:
                 description: The addresses whose read failed.

@@ -36,7 +36,7 @@ pub fn stack(status: &Status, now: Timestamp, colour: bool) -> String {
     let revision = |revision: &Option<String>| revision.clone().unwrap_or_else(|| "-".into());
     let facts = [
         ("Stack", plain(&status.name)),
-        ("Phase", (tone(status.phase), status.phase.to_string())),
+        ("Phase", phase(status)),
         ("Mode", plain(status.mode)),
         ("Resources", plain(status.resources)),
         ("Revision", plain(revision(&status.revision))),
@@ -44,7 +44,16 @@ pub fn stack(status: &Status, now: Timestamp, colour: bool) -> String {
         ("Checked", plain(ago(status.last_check, now))),
         ("Succeeded", plain(ago(status.last_success, now))),
     ];
-    let facts = facts.map(|(name, value)| vec![(Tone::Strong, format!("{name}:")), value]);
+    let mut facts = facts.to_vec();
+    if let Some(failure) = &status.last_failure {
+        let first_line = failure.message.lines().next().unwrap_or_default();
+        facts.push((
+            "Failed",
+            (Tone::Removed, format!("{}: {first_line}", ago(Some(failure.time), now))),
+        ));
+    }
+    let fact = |(name, value)| vec![(Tone::Strong, format!("{name}:")), value];
+    let facts: Vec<_> = facts.into_iter().map(fact).collect();
     let (facts, trouble) = (table(&facts, "", colour), trouble(status, usize::MAX, colour));
     if trouble.is_empty() { facts } else { format!("{facts}\n{trouble}") }
 }
@@ -82,11 +91,15 @@ pub fn event(event: &Event, colour: bool) -> String {
 }
 
 fn row(status: &Status, now: Timestamp) -> Vec<Cell> {
-    let count =
-        |count: usize| (if count > 0 { Tone::Changed } else { Tone::Plain }, count.to_string());
+    // Without a check, what was last known is worth showing, but a zero would be a claim.
+    let count = |count: usize| match count {
+        0 if !status.checked => (Tone::Faint, "?".to_owned()),
+        0 => plain(0),
+        _ => (Tone::Changed, count.to_string()),
+    };
     vec![
         plain(&status.name),
-        (tone(status.phase), status.phase.to_string()),
+        phase(status),
         plain(status.mode),
         plain(status.resources),
         count(status.changes.iter().filter(|change| change.drifted).count()),
@@ -94,6 +107,13 @@ fn row(status: &Status, now: Timestamp) -> Vec<Cell> {
         plain(format_args!("{:.8}", status.revision.as_deref().unwrap_or("-"))),
         plain(ago(status.last_check, now)),
     ]
+}
+
+fn phase(status: &Status) -> Cell {
+    match &status.source_error {
+        Some(_) => (Tone::Removed, format!("{}, source down", status.phase)),
+        None => (tone(status.phase), status.phase.to_string()),
+    }
 }
 
 /// The message, the changes and the way on, with at most `most` lines of each.
@@ -131,6 +151,7 @@ fn next_steps(status: &Status) -> Option<Vec<(&'static str, String)>> {
     let name = quoted_name(status);
     let command = |verb| format!("undrift {verb} {name}");
     let mut steps = match status.phase {
+        Phase::InSync if status.source_error.is_some() => Vec::new(),
         Phase::InSync | Phase::Applying | Phase::Pending => return None,
         Phase::Failed => vec![("Once mended:", command("reconcile") + " --wait")],
         Phase::Suspended => return Some(vec![("To go on:", command("resume"))]),
@@ -195,9 +216,10 @@ mod tests {
     fn the_overview_puts_trouble_first_and_says_what_to_do() {
         let statuses: Vec<Status> = serde_yaml::from_str(
             r#"
-            - {name: app, phase: InSync, resources: 12, revision: 3f9a1c07be42, lastCheck: "2030-01-01T00:09:55Z"}
+            - {name: app, phase: InSync, checked: true, resources: 12, revision: 3f9a1c07be42, lastCheck: "2030-01-01T00:09:55Z"}
             - name: my db
               phase: AwaitingApproval
+              checked: true
               message: a replacement waits
               approvalId: abc
               lastCheck: "2030-01-01T00:00:00Z"
@@ -209,7 +231,7 @@ mod tests {
         .unwrap();
         let expected = "\
 STACK  PHASE             MODE  RESOURCES  DRIFTED  WAITING  REVISION  CHECKED
-web    Failed            auto  0          0        0        -         never
+web    Failed            auto  0          ?        ?        -         never
 my db  AwaitingApproval  safe  0          1        2        -         10m ago
 app    InSync            safe  12         0        0        3f9a1c07  5s ago
 

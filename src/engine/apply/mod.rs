@@ -16,7 +16,7 @@ use super::run::{Expansion, Phase, Run, decode, store_output};
 use super::walk::walk;
 use super::{Action, Change, Control, Engine, Node, Plan, PlanMode, Task};
 use crate::address::{DeposedKey, InstanceAddress, Mode, ObjectAddress, ResourceAddress};
-use crate::backend::Locked;
+use crate::backend::{Intent, Locked};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::state::State;
 use crate::sync::lock;
@@ -28,6 +28,8 @@ pub struct Outcome {
     pub completed: Vec<ObjectAddress>,
     /// The replacements whose delete has begun, and that were not completed.
     pub begun: Vec<ObjectAddress>,
+    /// The operations that providers carried out for changes that were not completed.
+    pub partial: Vec<Intent>,
     pub diagnostics: Diagnostics,
     /// Whether the run was told to stop.
     pub interrupted: bool,
@@ -50,6 +52,8 @@ struct Progress {
     deposed: HashMap<InstanceAddress, DeposedKey>,
     /// The replacements whose delete has begun, and whose create comes after it.
     begun: HashSet<ObjectAddress>,
+    /// The operations that providers have carried out.
+    done: Vec<Intent>,
 }
 
 impl Engine {
@@ -127,6 +131,11 @@ impl Engine {
                 outcome.begun.push(change.address.clone());
             }
         }
+        outcome.partial = std::mem::take(&mut applier.progress().done);
+        outcome.partial.retain(|Intent { address, .. }| {
+            let is_completed = |address| outcome.completed.binary_search(address).is_ok();
+            !is_completed(address) && !is_completed(&address.instance.current())
+        });
         Ok(outcome)
     }
 }

@@ -68,6 +68,10 @@ impl Applier<'_> {
                 errors.keep(subject.blame("the provider's result contradicts its plan", broken));
             }
         }
+        // A create that fails may still leave its object.
+        if errors.is_empty() || (intent.operation == Operation::Create && !object.value.is_null()) {
+            self.progress().done.push(intent.clone());
+        }
         object.value = with_marks(block, &object.value.unknown_as_null(), &marks);
         self.run.engine.secrets.learn(&object.value);
         Ok(Answer { object: Some(object).filter(|object| !object.value.is_null()), errors })

@@ -135,6 +135,11 @@ impl Form {
         all
     }
 
+    pub fn expressions_of(&self, name: &str) -> Vec<&Expr> {
+        let named = self.expressions_by_name().into_iter().find(|(other, _)| &***other == name);
+        named.map(|(_, expressions)| expressions).unwrap_or_default()
+    }
+
     pub fn expressions(&self) -> Vec<&Expr> {
         self.expressions_by_name().into_iter().flat_map(|(_, expressions)| expressions).collect()
     }

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use super::{Action, Change, OutputChange, Planner};
-use crate::address::{ModuleInstance, Name, ObjectAddress, ProviderConfigAddress};
+use crate::address::{InstanceAddress, ModuleInstance, Name, ObjectAddress, ProviderConfigAddress};
 use crate::engine::graph::{BoundProvisioner, BoundResource};
-use crate::engine::run::{Destination, Digest, Digester, Each, Place};
+use crate::engine::run::{Destination, Digest, Digester, Each, Place, fit};
 use crate::syntax::Expr;
-use crate::value::Value;
+use crate::value::{Path, PathStep, Value};
 
 #[derive(Clone, Default)]
 pub struct ExplainOptions {
@@ -27,6 +27,10 @@ pub struct Explanation {
     pub outputs: HashMap<Name, ChangeDetails>,
     /// Of the plugins' configurations. Empty in a check that found nothing.
     pub destinations: BTreeMap<ProviderConfigAddress, Destination>,
+    /// What the configuration says at each path of [`PlanOptions::ignore`](super::PlanOptions).
+    pub ignored: Vec<IgnoredValue>,
+    /// The changes that an impure function will call for again in every plan.
+    pub impure: HashMap<ObjectAddress, Impurity>,
     /// Whether `plantimestamp()` was called.
     pub uses_plan_time: bool,
     /// The providers' configurations that can be used again after the plan has ended.
@@ -43,6 +47,21 @@ pub struct ChangeDetails {
     pub effects_of_put: Option<Digest>,
     /// Of the provisioners that a delete runs.
     pub effects_of_delete: Option<Digest>,
+}
+
+#[derive(Clone, Debug)]
+pub struct IgnoredValue {
+    pub address: InstanceAddress,
+    pub path: Path,
+    pub value: Value,
+    /// Of the top-level argument that holds it, as written.
+    pub argument: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Impurity {
+    pub attribute: Name,
+    pub function: &'static str,
 }
 
 /// What has had a part in a change. Several may have.
@@ -83,7 +102,10 @@ impl Planner<'_> {
         let environment = self.run.environment_digest(&options.own_variables);
         let mut digester = Digester::new(&self.run, environment);
         let draft = self.draft();
-        for (change, _) in draft.changes.values().filter(|(change, _)| change.is_effective()) {
+        for (change, _) in draft.changes.values() {
+            if !change.is_effective() && change.ignored.is_empty() {
+                continue;
+            }
             let instance = &change.address.instance;
             let expansion = draft.expansions.get(&instance.resource_address());
             let each = match expansion.filter(|all| all.contains(&instance.key)) {
@@ -91,8 +113,13 @@ impl Planner<'_> {
                 None => Each::of_key(&instance.key),
             };
             let place = self.run.place(&instance.module).with_each(each);
-            let details = self.describe_change(change, &place, &mut digester);
-            explanation.objects.insert(change.address.clone(), details);
+            explanation.ignored.extend(self.ignored_values(change, &place, &mut digester));
+            if change.is_effective() {
+                let details = self.describe_change(change, &place, &mut digester);
+                explanation.objects.insert(change.address.clone(), details);
+                let impurity = self.impurity(change, &mut digester);
+                explanation.impure.extend(impurity.map(|it| (change.address.clone(), it)));
+            }
         }
         let root = self.run.place(&ModuleInstance::root());
         for (name, _) in outputs.iter().filter(|(_, output)| output.action != Action::NoOp) {
@@ -102,6 +129,61 @@ impl Planner<'_> {
             explanation.outputs.insert(name.clone(), details);
         }
         explanation
+    }
+
+    fn ignored_values(
+        &self,
+        change: &Change,
+        place: &Place<'_>,
+        digester: &mut Digester<'_>,
+    ) -> Vec<IgnoredValue> {
+        let address = &change.address.instance;
+        let (Some(resource), Some(config)) = (
+            self.run.graph.resources.get(&address.config()),
+            self.options.memo.last_config(&change.address),
+        ) else {
+            return Vec::new();
+        };
+        let mut values = Vec::new();
+        for path in &change.ignored {
+            let Some(PathStep::Attribute(name)) = path.0.first() else { continue };
+            // What is not known yet cannot be said to have changed.
+            let is_known = |depth| {
+                let start = fit(&Path(path.0[..depth].to_vec()), &config);
+                start.find(&config).is_none_or(Value::is_known)
+            };
+            let value = fit(path, &config).find(&config).cloned();
+            let value = value.filter(|value| !value.is_null()).unwrap_or_else(Value::empty_object);
+            if value.is_wholly_known() && (1..path.0.len()).all(is_known) {
+                let argument = digester.arguments(resource.form.expressions_of(name), place);
+                let (address, path) = (address.clone(), path.clone());
+                values.push(IgnoredValue { address, path, value: value.unmarked_deep(), argument });
+            }
+        }
+        values
+    }
+
+    fn impurity(&self, change: &Change, digester: &mut Digester<'_>) -> Option<Impurity> {
+        let block = change.address.instance.config();
+        let resource = self.run.graph.resources.get(&block)?;
+        if change.before.is_null() || change.after.is_null() {
+            return None;
+        }
+        change.attributes().into_iter().find_map(|attribute| {
+            let mut function =
+                digester.impure_call(&resource.form.expressions_of(&attribute), &block.module);
+            if &*attribute == "tags_all" && function.is_none() {
+                let default_tags = self
+                    .run
+                    .graph
+                    .providers
+                    .get(&change.provider)?
+                    .form
+                    .expressions_of("default_tags");
+                function = digester.impure_call(&default_tags, &change.provider.module);
+            }
+            Some(Impurity { attribute, function: function? })
+        })
     }
 
     fn describe_change(

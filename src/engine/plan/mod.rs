@@ -18,10 +18,12 @@ mod removal;
 mod selection;
 mod triggers;
 
-pub use explanation::{ChangeDetails, ExplainOptions, Explanation, Influences};
+pub use explanation::{
+    ChangeDetails, ExplainOptions, Explanation, IgnoredValue, Impurity, Influences,
+};
 pub use memo::Memo;
 pub use model::{Action, Change, Drift, OutputChange, Plan, PlanMode, Reason, Step, Task};
-pub use options::PlanOptions;
+pub use options::{ByInstance, PlanOptions};
 pub(super) use planner::{Planner, Purpose};
 
 use super::{Control, Engine};

@@ -25,6 +25,7 @@ use crate::value::Value;
 pub type Digest = [u8; 32];
 
 const SCRIPT_EXTENSIONS: [&str; 7] = ["sh", "bash", "py", "rb", "js", "pl", "ps1"];
+const IMPURE_FUNCTIONS: [&str; 4] = ["timestamp", "plantimestamp", "uuid", "bcrypt"];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Purpose {
@@ -38,12 +39,19 @@ pub struct Digester<'a> {
     /// Of the environment that provisioners run in.
     environment: Digest,
     volatile: HashMap<(ModulePath, Reference), bool>,
+    impure: HashMap<(ModulePath, Reference), Option<&'static str>>,
     digests: HashMap<(ModuleInstance, Reference, Purpose), Digest>,
 }
 
 impl<'a> Digester<'a> {
     pub fn new(run: &'a Run<'a>, environment: Digest) -> Self {
-        Self { run, environment, volatile: HashMap::new(), digests: HashMap::new() }
+        Self {
+            run,
+            environment,
+            volatile: HashMap::new(),
+            impure: HashMap::new(),
+            digests: HashMap::new(),
+        }
     }
 
     pub fn arguments<'e>(
@@ -80,6 +88,38 @@ impl<'a> Digester<'a> {
             }
         }
         Some(hash.finalize().into())
+    }
+
+    /// A function that one of these calls, however indirectly, and whose result is new every time.
+    pub fn impure_call(
+        &mut self,
+        expressions: &[&Expr],
+        module: &ModulePath,
+    ) -> Option<&'static str> {
+        expressions.iter().find_map(|expr| {
+            if let ExprKind::Call { name, .. } = &expr.kind
+                && let Some(function) = IMPURE_FUNCTIONS.into_iter().find(|it| **it == **name)
+            {
+                return Some(function);
+            }
+            with_room(|| {
+                let in_definition =
+                    reference_of(expr).and_then(|name| self.impure_name(name, module));
+                in_definition.or_else(|| self.impure_call(&expr.parts(), module))
+            })
+        })
+    }
+
+    fn impure_name(&mut self, name: Reference, module: &ModulePath) -> Option<&'static str> {
+        let key = (module.clone(), name);
+        if let Some(function) = self.impure.get(&key) {
+            return *function;
+        }
+        self.impure.insert(key.clone(), None);
+        let (defining_module, expressions) = definitions(self.run, &key.1, module);
+        let function = self.impure_call(&expressions, &defining_module);
+        self.impure.insert(key, function);
+        function
     }
 
     fn add(&mut self, expr: &Expr, place: &Place<'_>, purpose: Purpose, hash: &mut Sha256) {

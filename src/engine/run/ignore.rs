@@ -46,7 +46,7 @@ impl Ignore {
 }
 
 /// `path` with each name as a key or an attribute, as `value` has it.
-fn fit(path: &Path, value: &Value) -> Path {
+pub fn fit(path: &Path, value: &Value) -> Path {
     let mut fitted = Path::default();
     for step in &path.0 {
         let step = match (step, fitted.find(value).map(Value::outer_ty)) {

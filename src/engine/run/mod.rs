@@ -25,7 +25,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 pub use destination::Destination;
 pub use digest::{Digest, Digester};
 pub use expansion::{Each, Expansion, instance_key, literal_key};
-pub use ignore::Ignore;
+pub use ignore::{Ignore, fit};
 use object::shown_id;
 pub use object::{Kept, as_stored, decode, store_output};
 pub use propose::{Question, same, with_marks};

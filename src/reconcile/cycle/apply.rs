@@ -5,9 +5,15 @@ use std::sync::Arc;
 use super::load::LoadedStack;
 use super::lock::HeldLock;
 use super::{Context, CycleError};
+use crate::backend::{Intent, Operation};
 use crate::engine::{Activity, Control, Event, Observer, Plan};
-use crate::reconcile::report::{ApplyReport, Scrubber};
-use crate::stack::{Applied, Findings, Subject, Subjects, Transition, to_hold};
+use crate::reconcile::report::{ApplyReport, Failure, Scrubber};
+use crate::stack::{
+    Action, Applied, Findings, LastFailure, Subject, Subjects, Transition, to_hold,
+};
+
+/// Of a failure's message, what the record keeps.
+const FAILURE_CHARACTERS: usize = 2000;
 
 /// Notes in the record what is about to happen, which uses up the approval.
 pub async fn begin(
@@ -44,14 +50,29 @@ pub async fn apply(
         let outputs = findings.going().filter(|proposal| proposal.subject.object().is_none());
         completed.extend(outputs.map(|proposal| proposal.subject.clone()));
     }
+    let failure = scrubber.failure_if_any(&outcome.diagnostics);
+    let last_failure = |failure: &Failure| LastFailure {
+        time: context.now(),
+        message: failure.message.chars().take(FAILURE_CHARACTERS).collect(),
+    };
     let applied = Applied {
+        partial: outcome.partial.into_iter().map(operation).collect(),
+        failure: if outcome.interrupted { None } else { failure.as_ref().map(last_failure) },
         completed,
         begun: outcome.begun.into_iter().map(Subject::Object).collect(),
         unknown: lock.guard.unknown_outcomes(),
         interrupted: outcome.interrupted,
     };
-    let failure = scrubber.failure_if_any(&outcome.diagnostics);
     ApplyReport { applied, failure, warnings: outcome.diagnostics, ..begun }
+}
+
+fn operation(intent: Intent) -> (Subject, Action) {
+    let action = match intent.operation {
+        Operation::Create => Action::Create,
+        Operation::Update => Action::Update,
+        Operation::Delete => Action::Delete,
+    };
+    (Subject::Object(intent.address.instance.current()), action)
 }
 
 struct LogProgress;

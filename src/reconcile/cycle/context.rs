@@ -58,6 +58,9 @@ pub trait Fleet: Sync {
     /// A way from the stack back to itself.
     fn dependency_cycle(&self) -> Option<Vec<String>>;
 
+    /// Whether a stack that runs here depends on this one.
+    fn has_dependants(&self) -> bool;
+
     /// Where the stacks that this one depends on stand. The error says what it cannot plan without.
     fn upstreams(&self, source: &SourceState) -> Result<Upstreams, String>;
 
@@ -96,7 +99,14 @@ pub trait Loader: Send + Sync {
     /// Fails if the files are not those that were planned, or are still being written.
     async fn wait_until_files_settle(&self, stake: Stake) -> Result<(), CycleError>;
 
-    /// As this cycle has last read it.
+    /// Makes the first four methods work on the revision last applied, for the rest of this cycle.
+    /// False if that is not at hand, or is the one that has just failed.
+    async fn fall_back(&mut self) -> Result<bool, CycleError>;
+
+    /// Told when nothing is left to apply of the revision that was read.
+    fn note_applied(&mut self);
+
+    /// The newest that this cycle has read.
     fn source(&self) -> Option<SourceState>;
 
     /// The one that was last started, in this cycle or before.

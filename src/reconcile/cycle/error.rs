@@ -57,6 +57,9 @@ pub enum CycleError {
     /// It waits for another stack.
     #[error("{0}")]
     Blocked(String),
+    /// The configuration is valid, and may need outputs that a dependency has yet to store.
+    #[error("{0}")]
+    FailsUntilDependency(String),
     #[error("the state has changed since it was read")]
     StateMoved,
     #[error("confirming that what was found is not someone's run in progress")]
@@ -77,7 +80,9 @@ impl CycleError {
                 return Ending::Interrupted;
             }
             Self::StateLost { message, id } => return Ending::StateLost { message, id },
-            Self::Blocked(message) => return Ending::Blocked(message),
+            Self::Blocked(message) | Self::FailsUntilDependency(message) => {
+                return Ending::Blocked(message);
+            }
             Self::Backend(BackendError::Locked(holder)) => return Ending::Locked(holder),
             Self::StateMoved => return Ending::StateKeepsMoving,
             Self::Unconfirmed | Self::FilesUnsettled(_) | Self::EnvFileUnsettled(_) => {

@@ -26,16 +26,22 @@ pub async fn admit(context: &Context<'_>) -> Result<(), CycleError> {
     if stack.spec.suspend || context.record.get().await?.is_suspended() {
         return Err(CycleError::Suspended);
     }
-    stack.spec.validate(stack.resolved.platform)?;
-    if let Some(Problem::Failed(message)) = &stack.resolved.problem {
-        return Err(CycleError::Inputs(message.clone()));
-    }
+    validate(context)?;
     if !stack.resolved.destroying
         && let Some(cycle) = context.fleet.dependency_cycle()
     {
         return Err(CycleError::DependencyCycle(cycle));
     }
     Ok(())
+}
+
+pub fn validate(context: &Context<'_>) -> Result<(), CycleError> {
+    let stack = context.stack;
+    stack.spec.validate(stack.resolved.platform)?;
+    match &stack.resolved.problem {
+        Some(Problem::Failed(message)) => Err(CycleError::Inputs(message.clone())),
+        _ => Ok(()),
+    }
 }
 
 /// One commit may change a stack and those that it depends on, so those are checked first.
@@ -61,8 +67,7 @@ pub async fn open(
     memory: &mut Memory,
 ) -> Result<OpenState, CycleError> {
     let afresh = memory.is_full_plan_due(context.interval);
-    let opened = loader.open(&upstreams.outputs, afresh).await;
-    opened.map_err(|error| blame_dependency(error, upstreams.summary.wait.as_deref()))
+    loader.open(&upstreams.outputs, afresh).await
 }
 
 /// False if the stack is to be destroyed and its state is empty. The state is read before this, so
@@ -99,12 +104,4 @@ pub async fn start(
         has_other_workspace: source.has_other_workspace,
         dependency_wait: upstreams.summary.wait.clone(),
     })
-}
-
-/// A configuration may well fail until its dependency has been applied and has the outputs for it.
-pub fn blame_dependency(error: CycleError, wait: Option<&str>) -> CycleError {
-    match (error, wait) {
-        (CycleError::Configuration(_), Some(wait)) => CycleError::Blocked(wait.to_owned()),
-        (error, _) => error,
-    }
 }

@@ -28,6 +28,8 @@ pub struct Memory {
     pub(super) unrecorded_write: Option<String>,
     /// What the last cycle found, where the backend cannot say whether it was locked.
     pub(super) last_suspicion: Option<String>,
+    /// Whether a report has told of the state since the daemon started.
+    pub(super) has_published_state: bool,
     pub(super) convergence: Convergence,
     warnings: BTreeSet<String>,
 }
@@ -44,6 +46,7 @@ impl Memory {
 
     /// Gives the addresses of its managed instances.
     pub(super) fn remember_state(&mut self, state: &State) -> Arc<[String]> {
+        self.has_published_state = true;
         if let Some((known, addresses)) = &self.state
             && known == state
         {

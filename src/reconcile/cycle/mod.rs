@@ -10,6 +10,7 @@
 mod apply;
 mod context;
 mod error;
+mod fallback;
 mod load;
 mod lock;
 mod memory;
@@ -28,7 +29,9 @@ pub(super) use memory::Memory;
 
 use self::load::LoadedStack;
 use self::plan::{PlanPhase, Planned};
-use super::report::{Ending, Remaining, RunReport, Scrubber, StateSummary, plan_view};
+use super::report::{
+    Ending, RecordSummary, Remaining, RunReport, Scrubber, StateSummary, plan_view,
+};
 use crate::backend::Locked;
 use crate::stack::Transition;
 use crate::state::State;
@@ -42,14 +45,41 @@ pub(super) async fn run(
     memory: &mut Memory,
 ) -> RunReport {
     let mut report = RunReport::new(context.run_id, context.trigger, context.now());
-    let mut result = Err(CycleError::StateMoved);
-    for _ in 0..ATTEMPTS {
-        if matches!(result, Err(CycleError::StateMoved)) && report.apply.is_none() {
-            result = Box::pin(attempt(context, loader, memory, &mut report)).await;
+    let mut result = attempts(context, loader, memory, &mut report).await;
+    match &result {
+        Err(CycleError::Suspended) => {
+            report.state = fallback::peek_at_state(context, loader, memory).await.ok().flatten();
         }
+        Err(CycleError::Source(error)) => {
+            report.source_error = Some(scrubber(loader).scrub(&error.to_string()));
+        }
+        // Trouble with the newest revision does not stop the check for drift.
+        Err(error) if report.apply.is_none() => {
+            let scrubber = scrubber(loader);
+            report.problem = fallback::revision_problem(context, loader, error, &scrubber).await;
+            if report.problem.is_some() && loader.fall_back().await.unwrap_or(false) {
+                result = attempts(context, loader, memory, &mut report).await;
+            }
+        }
+        _ => {}
     }
     let ending = result.unwrap_or_else(|error| error.into_ending(&scrubber(loader)));
     finish(context, loader, report, ending).await
+}
+
+async fn attempts(
+    context: &Context<'_>,
+    loader: &mut dyn Loader,
+    memory: &mut Memory,
+    report: &mut RunReport,
+) -> Result<Ending, CycleError> {
+    let mut result = Err(CycleError::StateMoved);
+    for _ in 0..ATTEMPTS {
+        if matches!(result, Err(CycleError::StateMoved)) && report.apply.is_none() {
+            result = Box::pin(attempt(context, loader, memory, report)).await;
+        }
+    }
+    result
 }
 
 async fn attempt(
@@ -90,6 +120,9 @@ async fn attempt(
     }
 
     context.record.advance(Transition::Finished(&planned.findings)).await?;
+    if planned.findings.is_applied() {
+        loader.note_applied();
+    }
     report.state = Some(StateSummary::of_plan(&planned.plan, &stack.engine, report.state.take()));
     Ok(Ending::Checked(Box::new(remaining(loader, &stack, planned, memory).await)))
 }
@@ -165,19 +198,20 @@ async fn finish(
     ending: Ending,
 ) -> RunReport {
     let mut report = with_source(report, loader);
-    if let Ok(record) = context.record.get().await {
-        report.applied_revision = Some(record.applied_revision().map(str::to_owned));
-        report.suspended = record.is_suspended();
-    }
+    report.record = context.record.get().await.ok().map(|record| RecordSummary::of(&record));
     report.finished = context.now();
-    report.ending = ending;
+    report.ending = match &report.problem {
+        Some(problem) if !fallback::adds_something(&ending) => problem.to_ending(),
+        _ => ending,
+    };
     report
 }
 
 fn with_source(mut report: RunReport, loader: &dyn Loader) -> RunReport {
     if let Some(source) = loader.source() {
         report.revision = Some(source.revision);
-        report.source_error = source.error.map(|error| scrubber(loader).scrub(&error));
+        let stale = source.error.map(|error| scrubber(loader).scrub(&error));
+        report.source_error = report.source_error.or(stale);
     }
     report
 }

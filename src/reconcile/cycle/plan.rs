@@ -1,23 +1,25 @@
 //! Makes a plan, and puts it to the policy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::load::{LoadedStack, blame_dependency};
+use super::load::LoadedStack;
 use super::state::{await_agreement, recheck, version};
 use super::{Context, CycleError, Loader, Memory};
 use crate::address::InstanceAddress;
-use crate::engine::{Action as EngineAction, Control, Plan, PlanMode, PlanOptions};
+use crate::engine::{Action as EngineAction, ByInstance, Control, Plan, PlanMode, PlanOptions};
 use crate::reconcile::report::ApplyReport;
 use crate::source::Stake;
 use crate::stack::{
-    Action, Circumstances, Findings, Proposal, Revision, Subject, Subjects, assess, to_hold,
+    Action, Circumstances, Findings, IgnoredEdit, Proposal, Revision, Subject, Subjects, assess,
+    ignored_edits, to_hold,
 };
 use crate::state::State;
+use crate::value::Path;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum PlanPhase<'a> {
@@ -48,7 +50,12 @@ pub async fn check(
         Err(error @ CycleError::Configuration(_)) => {
             // Someone's apply in progress can make a plan fail too.
             recheck(context, store, state).await?;
-            return Err(blame_dependency(error, stack.dependency_wait.as_deref()));
+            if let Some(wait) = &stack.dependency_wait
+                && !stack.engine.validate(&context.control).await.has_errors()
+            {
+                return Err(CycleError::FailsUntilDependency(wait.clone()));
+            }
+            return Err(error);
         }
         planned => planned?,
     };
@@ -94,7 +101,7 @@ pub async fn plan(
         PlanPhase::Locked => true,
         PlanPhase::Verify(_) => false,
     };
-    let options = plan_options(context, stack, phase, is_full);
+    let mut options = plan_options(context, stack, phase, is_full);
     let started = Instant::now();
     let plan = run_engine(context, stack, state, &options).await;
     if is_full && phase == PlanPhase::Unlocked {
@@ -104,9 +111,14 @@ pub async fn plan(
             memory.log_warnings(&plan.diagnostics);
         }
     }
-    let plan = plan?;
+    let mut plan = plan?;
     let revision = loader.revision(&plan.files_read).await?;
-    let judge = Judge { context, stack, revision, memory };
+    let ignored_edits = ignored_edits(&plan, &*context.record.get().await?, &revision);
+    if !ignored_edits.is_empty() {
+        options.ignore = Some(ignored_paths(context, ignored_edits.clone()));
+        plan = run_engine(context, stack, state, &options).await?;
+    }
+    let judge = Judge { context, stack, revision, ignored_edits, memory };
     let findings = judge.decide(&plan, &Subjects::new()).await?;
     let (plan, findings) = match offered_plan_time(context, &findings).await? {
         Some(time) => Box::pin(judge.keep_offer(plan, findings, time, &options)).await?,
@@ -139,11 +151,6 @@ fn plan_options(
     phase: PlanPhase<'_>,
     is_full: bool,
 ) -> PlanOptions {
-    let rules = context.stack.spec.ignore_drift.clone();
-    let ignore = move |address: &InstanceAddress| {
-        let rules = rules.iter().filter(|rule| rule.pattern.matches(address));
-        rules.flat_map(|rule| &rule.attributes).map(|path| path.0.clone()).collect()
-    };
     let patterns = context.stack.spec.skip_check.clone();
     let just_changed = match phase {
         PlanPhase::Verify(changed) => changed.clone(),
@@ -155,7 +162,7 @@ fn plan_options(
     };
     PlanOptions {
         mode: if context.policy.destroying { PlanMode::Destroy } else { PlanMode::Normal },
-        ignore: Some(Arc::new(ignore)),
+        ignore: Some(ignored_paths(context, Vec::new())),
         tolerate_failed_reads: true,
         memo: stack.memo.clone(),
         check: !is_full,
@@ -164,6 +171,17 @@ fn plan_options(
         time: Some(context.now()),
         ..PlanOptions::default()
     }
+}
+
+/// The paths of `ignoreDrift` for each instance, but for those that a revision has edited.
+fn ignored_paths(context: &Context<'_>, edits: Vec<IgnoredEdit>) -> ByInstance<Vec<Path>> {
+    let rules = context.stack.spec.ignore_drift.clone();
+    let edits: BTreeSet<_> = edits.into_iter().collect();
+    Arc::new(move |address: &InstanceAddress| {
+        let rules = rules.iter().filter(|rule| rule.pattern.matches(address));
+        let paths = rules.flat_map(|rule| &rule.attributes).map(|path| path.0.clone());
+        paths.filter(|path| !edits.contains(&(address.clone(), path.clone()))).collect()
+    })
 }
 
 /// The time of the plan that the id on offer was made for, if the clock may be all that has given
@@ -187,6 +205,7 @@ struct Judge<'a> {
     context: &'a Context<'a>,
     stack: &'a LoadedStack,
     revision: Revision,
+    ignored_edits: Vec<IgnoredEdit>,
     memory: &'a Memory,
 }
 
@@ -209,6 +228,7 @@ impl Judge<'_> {
             unsettled_creates: &unsettled_creates,
             convergence: &self.memory.convergence,
             outdated,
+            ignored_edits: &self.ignored_edits,
         };
         let record = context.record.get().await?;
         Ok(assess(plan, self.revision.clone(), &record, &context.policy, &circumstances))

@@ -1,12 +1,13 @@
 //! The way from a stack's definition to an engine, taken again only when something has changed.
 
+mod applied;
 mod inputs;
 mod pins;
 mod project;
 mod source;
 mod store;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -16,17 +17,18 @@ use futures::future::{pending, select_all};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use self::applied::AppliedCopy;
 use self::inputs::Inputs;
 use super::cycle::{CycleError, Loader, OpenState, SourceState, StartedEngine};
 use super::dependencies::UpstreamOutputs;
 use super::reconciler::Shared;
 use super::records::{RecordCell, home};
 use super::{Confinement, Definition};
-use crate::backend::Store;
+use crate::backend::{Settings, Store};
 use crate::engine::{Engine, ExplainOptions, Memo, Project, Secrets};
 use crate::provider::StackProviders;
 use crate::source::{Follower, Snapshot, Source, SourceOptions, Stake};
-use crate::stack::{Mode, Revision};
+use crate::stack::{Fallback, Mode, Revision};
 use crate::state::State;
 
 /// What one cycle's loading leaves for the next. All of it can be lost.
@@ -40,6 +42,7 @@ pub(super) struct LoadCache {
     /// The definition and the files that the stack last had, and since when.
     last_seen: Option<(Arc<Definition>, String, Instant)>,
     loaded: Option<LoadedEngine>,
+    applied: Option<AppliedCopy>,
     store: Option<(store::StoreKey, Store)>,
     providers: Option<(Arc<StackProviders>, Option<Confinement>)>,
     memo: Arc<Memo>,
@@ -53,6 +56,7 @@ struct LoadedEngine {
     fingerprint: String,
     /// Of the text and the variables as they were really read.
     digest: String,
+    is_newest: bool,
 }
 
 impl LoadCache {
@@ -87,6 +91,20 @@ pub(super) struct SourceLoader<'a> {
     files: Option<ReadFiles>,
     /// A configuration that has been loaded anew, and has yet to get its providers.
     project: Option<Box<Project>>,
+    /// Whether this cycle has got as far as an engine.
+    has_started: bool,
+    used: UsedRevision,
+    /// The newest files, while an earlier revision is used.
+    newest: Option<SourceState>,
+}
+
+enum UsedRevision {
+    Newest,
+    /// The rest are ways to have the revision last applied.
+    Commit(String),
+    InlineFiles(BTreeMap<String, Vec<u8>>),
+    /// Only the configuration is the applied one. Any other file is as it is now.
+    Copy(Box<AppliedCopy>),
 }
 
 struct ReadFiles {
@@ -103,8 +121,19 @@ impl<'a> SourceLoader<'a> {
         cache: &'a mut LoadCache,
         stop: CancellationToken,
     ) -> Self {
-        let secrets = Arc::default();
-        Self { shared, stack, record, cache, stop, secrets, files: None, project: None }
+        Self {
+            shared,
+            stack,
+            record,
+            cache,
+            stop,
+            secrets: Arc::default(),
+            files: None,
+            project: None,
+            has_started: false,
+            used: UsedRevision::Newest,
+            newest: None,
+        }
     }
 
     fn home(&self) -> PathBuf {
@@ -124,9 +153,25 @@ impl<'a> SourceLoader<'a> {
         self.stop.run_until_cancelled(work).await.ok_or(CycleError::Interrupted)
     }
 
+    fn uses_newest(&self) -> bool {
+        matches!(self.used, UsedRevision::Newest)
+    }
+
+    /// What the configuration's backend block says, if it has one.
+    fn backend_block(&self) -> Option<Settings> {
+        let block = match (&self.used, &self.project, &self.cache.loaded) {
+            (UsedRevision::Copy(copy), ..) => return copy.backend(),
+            (_, Some(project), _) => project.config.backend.as_ref(),
+            (_, None, loaded) => loaded.as_ref()?.engine.config().backend.as_ref(),
+        };
+        block.map(|block| Settings { kind: block.kind.clone(), values: block.values.clone() })
+    }
+
     fn can_keep_engine(&self) -> bool {
         let (Some(loaded), Some(files)) = (&self.cache.loaded, &self.files) else { return false };
-        Arc::ptr_eq(&loaded.stack, &self.stack)
+        loaded.is_newest
+            && self.uses_newest()
+            && Arc::ptr_eq(&loaded.stack, &self.stack)
             && loaded.inputs == files.inputs
             && loaded.fingerprint == files.snapshot.fingerprint()
     }
@@ -149,11 +194,7 @@ impl Loader for SourceLoader<'_> {
         if afresh || !self.can_keep_engine() {
             self.project = Some(Box::new(self.load_project().await?));
         }
-        let backend = match (&self.project, &self.cache.loaded) {
-            (Some(project), _) => project.config.backend.clone(),
-            (None, loaded) => loaded.as_ref().and_then(|it| it.engine.config().backend.clone()),
-        };
-        self.open_state(backend.as_ref()).await
+        self.open_state(self.backend_block()).await
     }
 
     async fn start(&mut self, state: &State) -> Result<StartedEngine, CycleError> {
@@ -166,6 +207,7 @@ impl Loader for SourceLoader<'_> {
                 self.start_engine(project, state).await?
             }
         };
+        self.has_started = true;
         let files = self.files()?;
         let explain = ExplainOptions {
             source_dir: source::top(&files.snapshot),
@@ -175,9 +217,22 @@ impl Loader for SourceLoader<'_> {
     }
 
     async fn revision(&mut self, files_read: &BTreeSet<PathBuf>) -> Result<Revision, CycleError> {
+        let record = self.record.get().await?;
+        if !self.uses_newest() {
+            let name = record.applied_revision().unwrap_or_default().to_owned();
+            let tree = self.files()?.snapshot.tree.clone();
+            let fallback = if tree.is_some() { Fallback::Corrects } else { Fallback::OnlyReports };
+            let inputs = name.clone();
+            return Ok(Revision {
+                name,
+                inputs,
+                tree,
+                fallback: Some(fallback),
+                ..Revision::default()
+            });
+        }
         self.cache.evaluated.clone_from(files_read);
         self.track().await?;
-        let record = self.record.get().await?;
         let snapshot = &self.files.as_ref().ok_or(CycleError::Internal)?.snapshot;
         let loaded = self.cache.loaded.as_mut().ok_or(CycleError::Internal)?;
         loaded.fingerprint = snapshot.fingerprint();
@@ -186,6 +241,7 @@ impl Loader for SourceLoader<'_> {
             inputs: record.digest(&(&loaded.fingerprint, &loaded.digest)),
             tree: snapshot.tree.clone(),
             files: record.digest(&(snapshot.authored_fingerprint(), &self.stack.spec.vars)),
+            fallback: None,
         })
     }
 
@@ -194,7 +250,21 @@ impl Loader for SourceLoader<'_> {
         settled.map_err(CycleError::FilesUnsettled)
     }
 
+    async fn fall_back(&mut self) -> Result<bool, CycleError> {
+        let Some(applied) = self.applied_revision().await? else { return Ok(false) };
+        self.newest = self.source();
+        self.used = applied;
+        Ok(true)
+    }
+
+    fn note_applied(&mut self) {
+        self.keep_applied_copy();
+    }
+
     fn source(&self) -> Option<SourceState> {
+        if self.newest.is_some() {
+            return self.newest.clone();
+        }
         Some(self.source_state(self.files.as_ref()?))
     }
 

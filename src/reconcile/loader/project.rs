@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{LoadedEngine, ReadFiles, SourceLoader, pins};
+use super::{LoadedEngine, ReadFiles, SourceLoader, UsedRevision, pins};
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Engine, Project, ProjectOptions};
 use crate::install::{Download, InstallOptions, LockFileMode, Progress};
@@ -21,8 +21,18 @@ impl SourceLoader<'_> {
         }
         let options = self.project_options(self.files()?)?;
         let root = options.install.root.clone();
-        let loaded = self.unless_stopped(Box::pin(Project::load(options))).await?;
+        let loaded = match &self.used {
+            UsedRevision::Copy(copy) => match copy.variables.clone() {
+                Some(variables) => {
+                    Project::restore_with(options, copy.configuration.clone(), variables)
+                }
+                None => Project::restore(options, copy.configuration.clone()),
+            },
+            _ => self.unless_stopped(Box::pin(Project::load(options))).await?,
+        };
         match &loaded {
+            // The files to follow are those whose mending would make the newest revision work.
+            _ if !self.uses_newest() => {}
             Ok(project) => self.cache.opened = project.files.opened(),
             // Mending one of these must start a cycle too.
             Err(_) if self.stack.resolved.confinement.is_none() => {
@@ -107,6 +117,7 @@ impl SourceLoader<'_> {
             inputs: inputs.clone(),
             fingerprint: snapshot.fingerprint(),
             digest: self.record.get().await?.digest(&content),
+            is_newest: self.uses_newest(),
         });
         Ok(engine)
     }

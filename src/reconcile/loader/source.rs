@@ -7,11 +7,11 @@ use futures::future::{try_join, try_join_all};
 use tokio::time::Instant;
 
 use super::inputs::{self, Inputs};
-use super::{ReadFiles, SourceLoader};
+use super::{ReadFiles, SourceLoader, UsedRevision};
 use crate::disk::create_private_dir;
 use crate::reconcile::Commit;
 use crate::reconcile::cycle::{CycleError, SourceState};
-use crate::source::{Snapshot, Source, SourceError, SourceOptions, Stake, Unsettled};
+use crate::source::{Origin, Snapshot, Source, SourceError, SourceOptions, Stake, Unsettled};
 
 impl SourceLoader<'_> {
     pub(super) async fn read_files(&mut self, fetch: bool) -> Result<ReadFiles, CycleError> {
@@ -22,11 +22,19 @@ impl SourceLoader<'_> {
             file.closed().map_err(CycleError::EnvFileUnsettled)?;
         }
         let source = self.open_source(&inputs)?;
-        if fetch {
+        if fetch && self.uses_newest() {
             self.unless_stopped(source.refresh()).await?;
         }
-        let snapshot = self.unless_stopped(source.snapshot()).await??;
-        let first_seen = self.first_seen(&snapshot);
+        let snapshot = match &self.used {
+            UsedRevision::Commit(commit) => {
+                self.unless_stopped(source.snapshot_at(Some(commit))).await??
+            }
+            _ => self.unless_stopped(source.snapshot()).await??,
+        };
+        let first_seen = match &self.newest {
+            Some(newest) => newest.first_seen,
+            None => self.first_seen(&snapshot),
+        };
         Ok(ReadFiles { inputs, snapshot, first_seen })
     }
 
@@ -45,7 +53,10 @@ impl SourceLoader<'_> {
 
     fn open_source(&mut self, inputs: &Inputs) -> Result<Arc<Source>, SourceError> {
         let options = SourceOptions {
-            origin: inputs::origin(&self.stack),
+            origin: match &self.used {
+                UsedRevision::InlineFiles(files) => Origin::Inline(files.clone()),
+                _ => inputs::origin(&self.stack),
+            },
             home: self.home(),
             env: inputs.environment(&self.shared.options.env),
             confined: self.stack.resolved.confinement.is_some(),

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use super::SourceLoader;
 use crate::backend::{Settings, Store, Surroundings};
-use crate::config::BackendSettings;
 use crate::environment::Environment;
 use crate::paths::shortest;
 use crate::reconcile::cycle::{CycleError, OpenState};
@@ -25,8 +24,9 @@ pub struct StoreKey {
 impl SourceLoader<'_> {
     pub(super) async fn open_state(
         &mut self,
-        block: Option<&BackendSettings>,
+        block: Option<Settings>,
     ) -> Result<OpenState, CycleError> {
+        let has_block = block.is_some();
         let files = self.files()?;
         let root = files.snapshot.root.clone();
         let key = StoreKey {
@@ -36,14 +36,19 @@ impl SourceLoader<'_> {
             env: files.inputs.environment(&self.shared.options.env),
         };
         let path = key.settings.values.get("path").and_then(Value::as_str);
-        let goes_by_name = (block.is_none() && self.stack.resolved.default_backend.is_some())
+        let goes_by_name = (!has_block && self.stack.resolved.default_backend.is_some())
             || path.is_some_and(|path| Path::new(path).starts_with(self.home()));
         // Any directory of that name makes such a stack, so another is no sign of a loss.
         let is_named_after_directory = self.stack.spec.source.path.is_some()
             && root.ends_with(&self.stack.name)
             && self.mode() == Mode::Auto;
+        let store = self.open_store(key).await?;
+        // A newer revision may have moved the state, and left a copy where the applied one has it.
+        if !self.uses_newest() && !self.record.has_seen(store.identity()).await {
+            return Err(CycleError::Settings("the applied revision names another state".into()));
+        }
         Ok(OpenState {
-            store: self.open_store(key).await?,
+            store,
             directory: is_named_after_directory.then(|| root.display().to_string()),
             origin: goes_by_name.then(|| origin_digest(&self.stack.spec)).flatten(),
         })
@@ -75,16 +80,10 @@ impl SourceLoader<'_> {
         Ok(store)
     }
 
-    fn settings(
-        &self,
-        block: Option<&BackendSettings>,
-        snapshot: &Snapshot,
-    ) -> Result<Settings, String> {
+    fn settings(&self, block: Option<Settings>, snapshot: &Snapshot) -> Result<Settings, String> {
         let local = || Settings { kind: "local".into(), values: Entries::new() };
-        let mut settings = match block {
-            Some(block) => Settings { kind: block.kind.clone(), values: block.values.clone() },
-            None => self.stack.resolved.default_backend.clone().unwrap_or_else(local),
-        };
+        let default = || self.stack.resolved.default_backend.clone();
+        let mut settings = block.or_else(default).unwrap_or_else(local);
         settings.values.values().for_each(|value| self.secrets.learn(value));
         for (name, json) in &self.stack.spec.backend_config {
             let value =

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{ApplyReport, Ending, Failure, Remaining, RunReport, StateNews, messages};
+use super::{
+    ApplyReport, Ending, Failure, Remaining, RevisionProblem, RunReport, StateNews, messages,
+};
 use crate::address::ObjectAddress;
 use crate::backend::BackendError;
 use crate::reconcile::Definition;
@@ -14,6 +16,7 @@ pub struct Announced {
     /// Each with a key that tells it from others of its reason.
     conditions: BTreeSet<(Reason, String)>,
     drifted: Subjects,
+    source_is_down: bool,
 }
 
 impl Announced {
@@ -29,6 +32,18 @@ impl Announced {
             events: Vec::new(),
         };
         collector.of_source_and_state();
+        let source_is_down = match (&report.source_error, &report.revision) {
+            (Some(_), _) => true,
+            (None, Some(_)) => false,
+            (None, None) => self.source_is_down,
+        };
+        if self.source_is_down && !source_is_down {
+            collector.announce(
+                Reason::SourceRecovered,
+                None,
+                "the source can be read again".into(),
+            );
+        }
         if let Some(found) = &report.found {
             collector.of_findings(found);
         }
@@ -39,7 +54,7 @@ impl Announced {
 
         let Collector { mut raised, drifted, events, .. } = collector;
         raised.extend(self.conditions.iter().filter(|it| may_last(it.0, &report.ending)).cloned());
-        (Self { conditions: raised, drifted }, events)
+        (Self { conditions: raised, drifted, source_is_down }, events)
     }
 }
 
@@ -48,7 +63,7 @@ fn may_last(reason: Reason, ending: &Ending) -> bool {
     use Reason::*;
     match ending {
         Ending::Applying | Ending::Suspended | Ending::Interrupted => true,
-        Ending::Checked(remaining) if remaining.findings.unread.is_empty() => false,
+        Ending::Checked(remaining) if remaining.findings.is_complete() => false,
         // Only a whole plan tells that one of these is over.
         _ => matches!(reason, ApprovalRequired | RenameSuspected | NotConverging | OutcomeUnknown),
     }
@@ -73,6 +88,9 @@ impl Collector<'_> {
         let report = self.report;
         if let Some(error) = &report.source_error {
             self.raise_error(Reason::SourceFailed, None, error);
+        }
+        if let Some(RevisionProblem::Failed(failure)) = &report.problem {
+            self.raise_error(Reason::PlanFailed, None, &failure.message);
         }
         for address in &report.unknown_outcomes {
             self.raise_unknown(address);
@@ -123,6 +141,10 @@ impl Collector<'_> {
                     self.announce(reason, Some(address.to_string()), message);
                 }
             }
+        }
+        for (proposal, action) in apply.partial() {
+            let (reason, message) = messages::partly_applied(proposal, action);
+            self.announce(reason, Some(proposal.subject.to_string()), message);
         }
         if let Some(failure) = &apply.failure {
             self.raise_errors(Reason::ApplyFailed, failure);

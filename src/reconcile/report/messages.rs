@@ -3,17 +3,19 @@
 use jiff::Timestamp;
 
 use crate::address::{InstanceAddress, ObjectAddress};
+use crate::engine::Impurity;
 use crate::reconcile::{Definition, LeftState};
 use crate::stack::{
-    Action, ApprovalReason, Cause, Continuity, Doubt, Findings, Mode, Proposal, Reason, SeenState,
-    Stuck, Wait,
+    Action, ApprovalReason, Cause, Continuity, Doubt, Fallback, Findings, Mode, Proposal, Reason,
+    SeenState, Stuck, Subject, Wait,
 };
 
 pub const DESTROYED: &str = "all of its resources are destroyed";
 pub const INTERRUPTED: &str = "its apply was interrupted; all that was done is saved";
+pub const SUSPENDING: &str = "suspending: what is running may finish, and nothing more starts";
 pub const VERIFYING: &str = "its apply has ended; the next cycle checks the result";
 pub const NO_LOCK: &str =
-    "; the backend has no lock, so someone else's apply cannot be told from drift while it runs";
+    "the backend has no lock, so someone else's apply cannot be told from drift while it runs";
 
 pub fn changes(count: usize) -> String {
     format!("{count} change{}", if count == 1 { "" } else { "s" })
@@ -78,6 +80,11 @@ pub fn approval(stack: &Definition, mode: Mode, findings: &Findings) -> Option<(
         }
         ApprovalReason::Overwritten => {
             format!("changing {subject} would undo what someone else's apply wrote")
+        }
+        ApprovalReason::IgnoredEdit => {
+            format!(
+                "an attribute of {subject} that is under ignoreDrift has been edited, and applying that would overwrite its present value"
+            )
         }
         ApprovalReason::TooMany => {
             format!("the plan is larger than maxChanges ({})", stack.spec.max_changes?)
@@ -144,6 +151,14 @@ pub fn state_written(from: u64, to: u64, went_back: bool) -> String {
     format!("someone else has written the state (serial {from} to {to})")
 }
 
+pub fn fallback(fallback: Fallback, revision: &str) -> String {
+    let what = match fallback {
+        Fallback::Corrects => "checked and corrected",
+        Fallback::OnlyReports => "reported, but not corrected,",
+    };
+    format!("meanwhile drift is {what} against the applied revision {revision:.12}")
+}
+
 pub fn grace(count: usize, end: Timestamp) -> String {
     format!("{} for driftGrace to end, at {end:.0}", waits(count))
 }
@@ -158,11 +173,29 @@ pub fn window(count: usize, opening: Option<Timestamp>) -> String {
     format!("{} for the next window{when}", waits(count))
 }
 
-pub fn drift(Proposal { subject, action, attributes, .. }: &Proposal) -> String {
+pub fn drift(Proposal { subject, action, drifted_attributes, .. }: &Proposal) -> String {
     match action {
         Action::Create => format!("{subject} is gone"),
-        _ => format!("{subject} was changed outside of undrift{}", naming(attributes)),
+        _ => format!("{subject} was changed outside of undrift{}", naming(drifted_attributes)),
     }
+}
+
+/// One operation of a change that was not completed.
+pub fn partly_applied(proposal: &Proposal, operation: Action) -> (Reason, String) {
+    let Proposal { subject, action, cause, .. } = proposal;
+    let (reason, verb) = match operation {
+        Action::Create => (Reason::Created, "created"),
+        Action::Delete => (Reason::Deleted, "deleted"),
+        _ => (Reason::Updated, "updated"),
+    };
+    (reason, format!("{subject} was {verb}, but its {action} was not completed; cause: {cause}"))
+}
+
+pub fn impure(subject: &Subject, Impurity { attribute, function }: &Impurity) -> String {
+    format!(
+        "{attribute} of {subject} holds {function}(), which differs in every plan; use a fixed value, \
+         or list the attribute under ignore_changes or ignoreDrift"
+    )
 }
 
 /// A change that both follows an edit and undoes drift is two events.
@@ -184,10 +217,15 @@ pub fn applied(proposal: &Proposal) -> Vec<(Reason, String)> {
     plain.into_iter().chain(corrected).collect()
 }
 
-pub fn stuck(Stuck { subject, action, attributes }: &Stuck) -> String {
+pub fn stuck(stuck: &Stuck) -> String {
+    let Stuck { subject, action, attributes, impurity, is_constant } = stuck;
+    let pace = if *is_constant { ", and is now retried with growing pauses" } else { "" };
+    let advice = match impurity {
+        Some(impurity) => impure(subject, impurity),
+        None => "stop whatever reverts it, or list the attribute under ignoreDrift".to_owned(),
+    };
     format!(
-        "{subject} needs the same {action}{} again and again, and is now retried with growing pauses; \
-         stop whatever reverts it, or list the attribute under ignoreDrift",
+        "{subject} needs the same {action}{} again and again{pace}; {advice}",
         naming(attributes)
     )
 }

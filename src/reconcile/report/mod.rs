@@ -26,7 +26,9 @@ use crate::address::ObjectAddress;
 use crate::backend::LockInfo;
 use crate::diagnostic::Diagnostics;
 use crate::engine::{Engine, Plan, Secrets};
-use crate::stack::{Applied, Findings, Outputs, Proposal, Reason, Stuck};
+use crate::stack::{
+    Action, Applied, Findings, LastFailure, LastKnown, Outputs, Proposal, Reason, Record, Stuck,
+};
 use crate::state::State;
 
 /// What started a run. Of several, the last here counts.
@@ -63,10 +65,27 @@ pub struct RunReport {
     pub found: Option<Arc<Findings>>,
     pub apply: Option<ApplyReport>,
     pub ending: Ending,
-    /// As the record has it after the run, if the record could be read.
-    pub applied_revision: Option<Option<String>>,
-    /// Whether the stack was suspended while it ran.
-    pub suspended: bool,
+    /// What is wrong with the newest revision. The rest of the report is then about the revision
+    /// last applied, if that could be checked in its place.
+    pub problem: Option<RevisionProblem>,
+    /// After the run, if the record could be read.
+    pub record: Option<RecordSummary>,
+}
+
+#[derive(Clone)]
+pub enum RevisionProblem {
+    Failed(Failure),
+    /// It is valid, and fails while it waits for this.
+    AwaitsDependency(String),
+}
+
+/// What the status takes from the record.
+#[derive(Clone)]
+pub struct RecordSummary {
+    pub applied_revision: Option<String>,
+    pub is_suspended: bool,
+    pub last_known: Option<LastKnown>,
+    pub last_failure: Option<LastFailure>,
 }
 
 #[derive(Clone, Debug)]
@@ -145,8 +164,8 @@ impl RunReport {
             found: None,
             apply: None,
             ending: Ending::Applying,
-            applied_revision: None,
-            suspended: false,
+            problem: None,
+            record: None,
         }
     }
 
@@ -160,6 +179,27 @@ impl RunReport {
     }
 }
 
+impl RevisionProblem {
+    /// How a run ends that has found nothing else.
+    pub fn to_ending(&self) -> Ending {
+        match self {
+            Self::Failed(failure) => Ending::Failed(Reason::PlanFailed, failure.clone()),
+            Self::AwaitsDependency(wait) => Ending::Blocked(wait.clone()),
+        }
+    }
+}
+
+impl RecordSummary {
+    pub fn of(record: &Record) -> Self {
+        Self {
+            applied_revision: record.applied_revision().map(str::to_owned),
+            is_suspended: record.is_suspended(),
+            last_known: record.last_known().cloned(),
+            last_failure: record.last_failure().cloned(),
+        }
+    }
+}
+
 impl ApplyReport {
     pub fn new(findings: Arc<Findings>) -> Self {
         Self { findings, applied: Applied::default(), failure: None, warnings: Diagnostics::new() }
@@ -167,6 +207,13 @@ impl ApplyReport {
 
     pub fn completed(&self) -> impl Iterator<Item = &Proposal> {
         self.findings.proposals.iter().filter(|it| self.applied.completed.contains(&it.subject))
+    }
+
+    /// The operations that were carried out for changes that were not completed.
+    pub fn partial(&self) -> impl Iterator<Item = (&Proposal, Action)> {
+        self.applied.partial.iter().filter_map(|(subject, action)| {
+            Some((self.findings.proposals.iter().find(|it| it.subject == *subject)?, *action))
+        })
     }
 
     pub fn left(&self) -> impl Iterator<Item = &Proposal> {

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{ApplyReport, Ending, Failure, Remaining, RunReport, messages};
+use super::{
+    ApplyReport, Ending, Failure, RecordSummary, Remaining, RevisionProblem, RunReport, messages,
+};
 use crate::backend::BackendError;
 use crate::reconcile::{Definition, PlanView, View};
-use crate::stack::{Mode, Phase, Proposal, Reason, Wait};
+use crate::stack::{Cause, Mode, Phase, Proposal, Reason, Wait};
 
 /// For what is likely to pass by itself, such as someone's lock.
 const SOON: Duration = Duration::from_secs(5);
@@ -18,6 +20,8 @@ pub enum NextRun {
     Within(Option<Duration>),
     /// After a pause that grows with each failure.
     BackOff,
+    /// The same, but no later than the next check for drift, which still works.
+    BackOffWithinInterval,
     /// As `Within(None)`, after a run that was suspended or interrupted and counts for nothing.
     AsIfSkipped,
 }
@@ -48,6 +52,13 @@ impl Standing {
 pub fn next_run(report: &RunReport, stack: &Definition) -> NextRun {
     let remaining = match &report.ending {
         Ending::Applying | Ending::Suspended | Ending::Interrupted => return NextRun::AsIfSkipped,
+        Ending::Checked(_)
+            if has_failed(report)
+                && report.problem.is_some()
+                && report.apply_failure().is_none() =>
+        {
+            return NextRun::BackOffWithinInterval;
+        }
         _ if has_failed(report) => return NextRun::BackOff,
         Ending::Checked(remaining) => remaining,
         Ending::Blocked(_) if !report.upstreams.is_unchecked => return NextRun::Within(None),
@@ -75,6 +86,7 @@ pub fn next_run(report: &RunReport, stack: &Definition) -> NextRun {
 /// A correction that does not last is no failure in this sense, so the rest are still made on time.
 fn has_failed(report: &RunReport) -> bool {
     report.apply_failure().is_some()
+        || matches!(report.problem, Some(RevisionProblem::Failed(_)))
         || report.remaining().is_some_and(|remaining| remaining.read_failure.is_some())
         || matches!(report.ending, Ending::Failed(..) | Ending::StateLost { .. })
 }
@@ -90,9 +102,14 @@ pub fn next_view(previous: &View, report: &RunReport, stack: &Definition, mode: 
     if report.revision.is_some() {
         view.status.revision.clone_from(&report.revision);
     }
-    if let Some(applied_revision) = &report.applied_revision {
-        view.status.applied_revision.clone_from(applied_revision);
+    if report.revision.is_some() || report.source_error.is_some() {
+        view.status.source_error.clone_from(&report.source_error);
     }
+    if let Some(record) = &report.record {
+        show_record(&mut view, record);
+    }
+    view.status.checked = report.apply.is_some()
+        || matches!(report.ending, Ending::Checked(_) | Ending::NothingToDestroy);
     if let Some(state) = &report.state {
         view.status.resources = state.resources.len();
         view.resources = state.resources.clone();
@@ -110,13 +127,59 @@ pub fn next_view(previous: &View, report: &RunReport, stack: &Definition, mode: 
         Ending::Applying | Ending::Interrupted => {}
         _ => show_ending(&mut view, report, stack, mode),
     }
-    if report.suspended {
+    if report.record.as_ref().is_some_and(|record| record.is_suspended) {
         view.suspend();
     }
     if view.status.phase != Phase::Pending {
         view.generation = stack.resolved.generation;
     }
     view
+}
+
+fn show_record(view: &mut View, record: &RecordSummary) {
+    let status = &mut view.status;
+    status.applied_revision.clone_from(&record.applied_revision);
+    status.last_failure.clone_from(&record.last_failure);
+    // Until its first check, a process knows only what its predecessor found.
+    if let Some(known) = &record.last_known
+        && status.checked_revision.is_none()
+    {
+        status.checked_revision = Some(known.revision.clone());
+        status.revision.get_or_insert_with(|| known.revision.clone());
+        status.resources = known.resources;
+        status.changes.clone_from(&known.changes);
+    }
+}
+
+/// What else the message must say, whatever the phase.
+fn caveats(view: &View, report: &RunReport, standing: &Standing) -> Vec<String> {
+    let mut caveats = Vec::new();
+    if let Some(remaining) = report.remaining() {
+        let findings = &remaining.findings;
+        caveats.extend(
+            findings.revision.fallback.map(|it| messages::fallback(it, &findings.revision.name)),
+        );
+        if standing.reason != Some(Reason::NotConverging) {
+            caveats.extend(remaining.stuck.first().map(messages::stuck));
+        }
+        let mut recurring = findings.proposals.iter().filter(|it| it.cause != Cause::Config);
+        let impure = |it: &Proposal| Some(messages::impure(&it.subject, it.impurity.as_ref()?));
+        if remaining.stuck.is_empty() {
+            caveats.extend(recurring.find_map(impure));
+        }
+        if !remaining.has_lock {
+            caveats.push(messages::NO_LOCK.to_owned());
+        }
+    }
+    if let Some(failure) = &view.status.last_failure
+        && !matches!(standing.phase, Phase::Failed | Phase::InSync)
+    {
+        caveats.push(format!("the last apply failed: {}", failure.message));
+    }
+    if let (Some(error), Some(_)) = (&report.source_error, &report.revision) {
+        caveats.push(format!("using the last good commit, since {error}"));
+    }
+    caveats
 }
 
 fn show_apply(view: &mut View, apply: &ApplyReport) {
@@ -162,6 +225,15 @@ fn show_ending(view: &mut View, report: &RunReport, stack: &Definition, mode: Mo
         _ if report.apply.is_some() => Standing::new(Phase::Pending, messages::VERIFYING),
         _ => Standing::new(Phase::Blocked, "someone else keeps writing the state"),
     };
+    match &report.problem {
+        Some(RevisionProblem::Failed(failure)) if standing.reason != Some(Reason::StateLost) => {
+            standing = Standing::failed(Reason::PlanFailed, failure);
+        }
+        Some(RevisionProblem::AwaitsDependency(wait)) if standing.phase != Phase::Failed => {
+            standing = Standing::new(Phase::Blocked, wait);
+        }
+        _ => {}
+    }
     let is_unsaved = standing.reason == Some(Reason::ApplyFailed);
     if let Some(failure) = report.apply_failure()
         && !is_unsaved
@@ -177,11 +249,8 @@ fn show_ending(view: &mut View, report: &RunReport, stack: &Definition, mode: Mo
         view.status.last_success = Some(report.finished);
         view.destroyed = stack.resolved.destroying && standing.phase == Phase::InSync;
     }
-    if report.remaining().is_some_and(|remaining| !remaining.has_lock) {
-        standing.message += messages::NO_LOCK;
-    }
-    if let Some(error) = &report.source_error {
-        standing.message += &format!("; using the last good commit, since {error}");
+    for caveat in caveats(view, report, &standing) {
+        standing.message += &format!("; {caveat}");
     }
     view.set(standing.phase, standing.reason, standing.message);
     view.errors = standing.errors.into();
@@ -191,6 +260,7 @@ fn show_remaining(view: &mut View, report: &RunReport, remaining: &Remaining, st
     let findings = &remaining.findings;
     let upstreams = &report.upstreams;
     view.show(remaining.plan.clone());
+    view.status.checked_revision = Some(findings.revision.name.clone());
     view.status.unknown = findings.unread.iter().map(ToString::to_string).collect();
     view.upstream.ready =
         findings.is_applied() && upstreams.wait.is_none() && !stack.resolved.destroying;
@@ -222,10 +292,14 @@ fn standing_of(
     if let Some((_, message)) = messages::approval(stack, mode, findings) {
         return Standing::new(Phase::AwaitingApproval, message).because(Reason::ApprovalRequired);
     }
-    if let Some(stuck) = remaining.stuck.first()
-        && decision.has_wait(Wait::Paused)
-    {
-        return Standing::new(Phase::Failed, messages::stuck(stuck)).because(Reason::NotConverging);
+    // An impure function is the configuration's own wish, so a fight comes first.
+    let paused = remaining
+        .stuck
+        .iter()
+        .filter(|it| decision.waiting.get(&it.subject) == Some(&Wait::Paused));
+    if let Some(stuck) = paused.min_by_key(|stuck| stuck.impurity.is_some()) {
+        let phase = if stuck.impurity.is_some() { Phase::Drifted } else { Phase::Failed };
+        return Standing::new(phase, messages::stuck(stuck)).because(Reason::NotConverging);
     }
     if decision.has_wait(Wait::Window) {
         let message = messages::window(count, next_opening(stack, report.finished));

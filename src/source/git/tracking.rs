@@ -135,8 +135,9 @@ impl Tracking {
             let workdir = self.workdir.clone();
             let found = blocking(move || workdir.holds()).await?;
             let found = found.filter(|(label, _)| label.origin == self.identity());
-            intact = found.as_ref().is_some_and(|(_, intact)| *intact);
-            held.commit = found.map(|(label, _)| label.commit);
+            intact =
+                found.as_ref().is_some_and(|(label, intact)| *intact && label.newest.is_none());
+            held.commit = found.map(|(label, _)| label.newest.unwrap_or(label.commit));
         }
         let Head { asked, commit: newest } = self.head(&mut held).await;
         let failed = held.failed.take().filter(|(when, _)| *when == asked);
@@ -163,6 +164,23 @@ impl Tracking {
         Ok(Update { commit, stale: Some(problem), wrote: !intact })
     }
 
+    /// Puts an earlier commit in the working directory. The next update undoes that.
+    pub async fn go_back_to(&self, commit: &str) -> Result<Update, SourceError> {
+        let mut held = self.held.lock().await;
+        if !is_hexadecimal(commit) {
+            return Err(SourceError::Refused(format!("{commit:?} is not a commit")));
+        }
+        if held.commit.is_none() {
+            // This cycle has gone back already, and is starting again.
+            return Ok(Update { commit: commit.to_owned(), stale: None, wrote: false });
+        }
+        let commit = self.repository.find(commit).await?;
+        // With no commit held, the next update reads the label, and finds the newest there.
+        let newest = held.commit.clone();
+        self.fill(&commit, newest, &mut held).await?;
+        Ok(Update { commit, stale: None, wrote: true })
+    }
+
     /// Waits for the first answer: once and briefly, if there is a commit to go on with.
     async fn head(&self, held: &mut Held) -> Head {
         let patience = match (&held.commit, std::mem::replace(&mut held.waited, true)) {
@@ -184,14 +202,23 @@ impl Tracking {
     }
 
     async fn place(&self, commit: &str, held: &mut Held) -> Result<(), SourceError> {
+        self.fill(commit, None, held).await?;
+        held.commit = Some(commit.to_owned());
+        Ok(())
+    }
+
+    async fn fill(
+        &self,
+        commit: &str,
+        newest: Option<String>,
+        held: &mut Held,
+    ) -> Result<(), SourceError> {
         let checkout = self.repository.check_out(commit).await?;
         self.examine(&checkout)?;
         let workdir = self.workdir.clone();
-        let label = Label { origin: self.identity(), commit: commit.to_owned() };
+        let label = Label { origin: self.identity(), commit: commit.to_owned(), newest };
         held.commit = None;
-        blocking(move || workdir.fill(checkout.tree(), Some(label))).await??;
-        held.commit = Some(commit.to_owned());
-        Ok(())
+        blocking(move || workdir.fill(checkout.tree(), Some(label))).await?
     }
 
     fn examine(&self, checkout: &Checkout) -> Result<(), SourceError> {

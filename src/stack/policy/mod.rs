@@ -12,7 +12,7 @@ use jiff::Timestamp;
 pub use reasons::ApprovalReason;
 
 use super::proposal::{Leftover, Order};
-use super::{Cause, Doubt, Mode, Proposal, Record, StackSpec, Subject, Subjects};
+use super::{Cause, Doubt, Fallback, Mode, Proposal, Record, StackSpec, Subject, Subjects};
 use crate::address::ObjectAddress;
 
 /// Long enough for most applies, which a backend without a lock gives no other sign of.
@@ -48,6 +48,7 @@ pub(super) struct Situation {
     pub outdated: Subjects,
     /// [`Revision::files`](super::Revision::files).
     pub files: String,
+    pub fallback: Option<Fallback>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +56,8 @@ pub enum Wait {
     Observed,
     Approval(ApprovalReason),
     Unread,
+    /// The newest revision does not work.
+    Revision,
     Dependency,
     Window,
     Grace,
@@ -134,8 +137,10 @@ pub(super) fn decide(
         return Decision { waiting, resumed, ..Decision::default() };
     }
     let edit = &select(proposals, |it| it.cause == Cause::Config) - &resumed;
-    let reasons = reasons::approval_reasons(proposals, &resumed, policy, situation);
-    let asked = close(reasons.keys().cloned().collect(), &[&edit], order);
+    let frozen = close(frozen(proposals, situation), &[], order);
+    let mut reasons = reasons::approval_reasons(proposals, &resumed, policy, situation);
+    reasons.retain(|subject, _| !frozen.contains(subject));
+    let asked = &close(reasons.keys().cloned().collect(), &[&edit], order) - &frozen;
     let mut approval = None;
     if !asked.is_empty() && !situation.has_unread {
         approval = Some(approval_of(proposals, asked.clone(), policy, record, situation));
@@ -155,6 +160,7 @@ pub(super) fn decide(
             waiting.entry(subject).or_insert(wait);
         }
     };
+    hold(frozen, Wait::Revision);
     let new_changes = select(proposals, |it| !it.only_drift);
     if situation.has_unread {
         hold(&new_changes | &order.blocked_dependents(&Subjects::new()), Wait::Unread);
@@ -187,6 +193,15 @@ pub(super) fn decide(
 
 fn select(proposals: &[Proposal], test: impl Fn(&Proposal) -> bool) -> Subjects {
     proposals.iter().filter(|it| test(it)).map(|it| it.subject.clone()).collect()
+}
+
+/// What may not go, and cannot be approved, while the applied revision stands in for the newest.
+fn frozen(proposals: &[Proposal], situation: &Situation) -> Subjects {
+    match situation.fallback {
+        None => Subjects::new(),
+        Some(Fallback::Corrects) => select(proposals, |it| !it.only_drift),
+        Some(Fallback::OnlyReports) => select(proposals, |_| true),
+    }
 }
 
 /// The replacements that have begun, and those approved with them that they cannot do without.

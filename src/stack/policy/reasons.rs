@@ -14,6 +14,7 @@ pub enum ApprovalReason {
     Forgotten,
     FirstPlan,
     Overwritten,
+    IgnoredEdit,
     TooMany,
     Rule,
     MaxMode,
@@ -36,6 +37,7 @@ pub(super) fn approval_reasons(
         let mut found = vec![reason_from_doubt(proposal, situation)];
         if !resumed.contains(&proposal.subject) {
             found.extend([for_whole_plan, reason_from_hold(proposal, policy)]);
+            found.push(proposal.edits_ignored.then_some(ApprovalReason::IgnoredEdit));
             // Outputs share the fate of the resources that they come with.
             let follows = proposal.subject.object().is_none()
                 && (proposal.cause == Cause::Drift || object_causes.contains(&proposal.cause));

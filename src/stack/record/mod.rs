@@ -17,7 +17,8 @@ use sha2::Sha256;
 pub use pending::{Hold, HoldKind, PendingChange, UnfinishedChange};
 pub use transition::{Refused, StateChange, Transition};
 
-use super::{KnownDestination, Revision, Subject};
+use super::ignored::IgnoredValues;
+use super::{Change, KnownDestination, LastFailure, Revision, Subject};
 use crate::address::{InstanceAddress, ObjectAddress};
 use crate::state::State;
 
@@ -63,6 +64,17 @@ pub struct Record {
     /// Where each provider configuration last found its objects.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     destinations: BTreeMap<String, KnownDestination>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    ignored_values: IgnoredValues,
+
+    /// What the status shows until the resources have been checked again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_known: Option<LastKnown>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_failure: Option<LastFailure>,
+    /// Some of the changes that the last failure left undone, by [`Record::key_of`].
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    failed_changes: BTreeSet<String>,
 
     /// Moves on whenever an approval id is used or withdrawn, so that none comes back.
     nonce: u64,
@@ -102,6 +114,15 @@ pub struct SeenState {
     /// For a state that is found by the stack's name: a digest of the source that it was made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
+}
+
+/// What the last plan found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastKnown {
+    pub revision: String,
+    pub resources: usize,
+    /// Only the first of them, if there are hundreds.
+    pub changes: Vec<Change>,
 }
 
 /// Some of a state's instances.
@@ -183,6 +204,10 @@ impl Record {
             caused_by_data: BTreeSet::new(),
             unfinished: BTreeMap::new(),
             destinations: BTreeMap::new(),
+            ignored_values: IgnoredValues::new(),
+            last_known: None,
+            last_failure: None,
+            failed_changes: BTreeSet::new(),
             nonce: 0,
             approval_id: None,
             approved: false,
@@ -248,6 +273,18 @@ impl Record {
 
     pub fn approval_plan_time(&self) -> Option<Timestamp> {
         self.approval_plan_time
+    }
+
+    pub fn last_known(&self) -> Option<&LastKnown> {
+        self.last_known.as_ref()
+    }
+
+    pub fn last_failure(&self) -> Option<&LastFailure> {
+        self.last_failure.as_ref()
+    }
+
+    pub(super) fn ignored_values(&self) -> &IgnoredValues {
+        &self.ignored_values
     }
 
     pub(super) fn overwritten(&self) -> &Instances {

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Instances, OpenRun, PendingChange, Record, SeenState, UnfinishedChange};
+use super::{Instances, LastKnown, OpenRun, PendingChange, Record, SeenState, UnfinishedChange};
 use crate::address::ObjectAddress;
-use crate::stack::{Action, Applied, Cause, Findings, Revision, Subject};
+use crate::stack::{Action, Applied, Cause, Findings, Proposal, Revision, Subject};
+
+/// Of the changes that remain, those that a record lists.
+const MOST_LISTED: usize = 200;
 
 /// In the order in which a run meets them, after those that people ask for.
 #[derive(Clone)]
@@ -225,28 +228,43 @@ impl Record {
             self.unfinished.clear();
         }
         self.unknown.extend(applied.unknown.iter().cloned());
+        self.note_failure(findings, applied);
         // Until the results are stored, a successor without the journal must doubt every create.
         let Some(stored) = stored else { return Ok(()) };
         self.own_run(lock)?.creating = None;
         self.state = Some(stored);
         let mut edits = findings.proposals.iter().filter(|it| it.cause == Cause::Config);
-        if findings.unread.is_empty() && edits.all(|it| applied.completed.contains(&it.subject)) {
+        if findings.is_complete() && edits.all(|it| applied.completed.contains(&it.subject)) {
             self.revision_applied(&findings.revision);
         }
         Ok(())
     }
 
+    /// A correction of something else is no sign that what failed would now succeed.
+    fn note_failure(&mut self, findings: &Findings, applied: &Applied) {
+        let is_left = |proposal: &&Proposal| !applied.completed.contains(&proposal.subject);
+        let mut left = findings.proposals.iter().filter(is_left);
+        if applied.failure.is_some() {
+            let failed = findings.going().filter(is_left).take(MOST_LISTED);
+            self.last_failure.clone_from(&applied.failure);
+            self.failed_changes = failed.map(|proposal| proposal.key.clone()).collect();
+        } else if !applied.interrupted && !left.any(|it| self.failed_changes.contains(&it.key)) {
+            self.last_failure = None;
+            self.failed_changes.clear();
+        }
+    }
+
     fn finished(&mut self, findings: &Findings) {
         self.planned(findings);
-        if !findings.unread.is_empty() {
+        self.last_known = Some(LastKnown {
+            revision: findings.revision.name.clone(),
+            resources: findings.resources,
+            changes: findings.proposals.iter().take(MOST_LISTED).map(Proposal::to_change).collect(),
+        });
+        if findings.is_complete() {
+            self.conclude(findings);
+        } else if findings.decision.approval.is_none() {
             return;
-        }
-        if findings.doubt.is_none() {
-            self.trust_destinations(findings);
-            self.adopted |= findings.proposals.is_empty();
-        }
-        if findings.is_applied() {
-            self.revision_applied(&findings.revision);
         }
         let approval = findings.decision.approval.as_ref();
         let is_new = approval.map(|it| it.id.as_str()) != self.approval_id();
@@ -256,8 +274,19 @@ impl Record {
         }
     }
 
-    /// Keeps what later plans must know of this one. After a failed read some changes are unseen, so
-    /// nothing is dropped.
+    /// What follows only from a plan that has seen every change.
+    fn conclude(&mut self, findings: &Findings) {
+        if findings.doubt.is_none() {
+            self.trust_destinations(findings);
+            self.adopted |= findings.proposals.is_empty();
+        }
+        if findings.is_applied() {
+            self.revision_applied(&findings.revision);
+        }
+    }
+
+    /// Keeps what later plans must know of this one. If it has not seen every change, nothing is
+    /// dropped.
     fn planned(&mut self, findings: &Findings) {
         let decision = &findings.decision;
         let mut pending = BTreeMap::new();
@@ -267,13 +296,14 @@ impl Record {
                 pending.insert(proposal.key.clone(), change);
             }
         }
-        if !findings.unread.is_empty() {
+        if !findings.is_complete() {
             self.pending.append(&mut pending);
             self.unknown.extend(findings.unknown.iter().cloned());
             return;
         }
         self.pending = pending;
         self.unknown.clone_from(&findings.unknown);
+        self.ignored_values.clone_from(&findings.ignored_values);
         self.caused_by_data.clear();
         self.overwritten = Instances::Nothing;
         self.forgotten = Instances::Nothing;

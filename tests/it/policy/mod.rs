@@ -14,11 +14,13 @@ mod drift_grace;
 mod faults;
 mod fields;
 mod holds;
+mod keeps_looking;
 mod locks;
 mod replacements;
 mod restored_states;
 mod secrets;
 mod state;
+mod truthful_status;
 
 use serde_json::{Value, json};
 

@@ -26,7 +26,7 @@ use crate::reconcile::records::RecordCell;
 use crate::reconcile::report::{Announced, RunReport, Trigger, next_view};
 use crate::reconcile::{Definition, LeftState, View};
 use crate::source::Stake;
-use crate::stack::{Event, Mode, Policy, Revision};
+use crate::stack::{Event, Fallback, Mode, Policy, Revision};
 use crate::state::State;
 
 const SPEC: &str = "
@@ -46,6 +46,7 @@ pub struct Commit {
     pub comment: u32,
     /// Of a file that only the data source reads.
     pub code: u32,
+    pub has_typo: bool,
 }
 
 impl Commit {
@@ -65,6 +66,7 @@ impl Commit {
             thing("c", "c", &c.to_string(), ""),
             thing("d", &format!("d{d}"), "", ""),
             thing("e", "e${m_thing.d.id}", "", ""),
+            (if self.has_typo { "locals { typo = nothing }\n" } else { "" }).to_owned(),
             thing("f", "f", "${data.m_code.code.value}", ""),
         ]
         .concat()
@@ -99,6 +101,9 @@ struct CommitLoader {
     root: PathBuf,
     store: Store,
     commit: Commit,
+    applied: Option<Commit>,
+    /// Set while the applied commit stands in for it.
+    newest: Option<Commit>,
     engine: Option<(String, Arc<Engine>)>,
     memo: Arc<Memo>,
 }
@@ -116,6 +121,8 @@ impl Daemon {
                 root: root.to_owned(),
                 store: Store::over(Box::new(world.clone()), DEFAULT_WORKSPACE, &around),
                 commit: Commit::default(),
+                applied: None,
+                newest: None,
                 engine: None,
                 memo: Arc::default(),
             },
@@ -124,10 +131,15 @@ impl Daemon {
         }
     }
 
-    pub async fn cycle(&mut self, commit: &Commit, awaits_dependency: bool, now: Timestamp) {
+    /// `commits` are in order, each at the position of its id.
+    pub async fn cycle(&mut self, commits: &[Commit], awaits_dependency: bool, now: Timestamp) {
         let stop = CancellationToken::new();
         self.loader.world.get().stop = stop.clone();
-        self.loader.commit = commit.clone();
+        let record = self.record.get().await.unwrap();
+        let applied = record.applied_revision().map(|id| id.parse::<usize>().unwrap());
+        self.loader.applied = applied.map(|id| commits[id].clone());
+        self.loader.commit = commits.last().unwrap().clone();
+        self.loader.newest = None;
         let Self { record, stack, disk, loader, memory, observer } = self;
         let fleet = ModelFleet { observer, stack, awaits_dependency };
         let context = Context {
@@ -173,6 +185,10 @@ impl ModelFleet<'_> {
 impl Fleet for ModelFleet<'_> {
     fn dependency_cycle(&self) -> Option<Vec<String>> {
         None
+    }
+
+    fn has_dependants(&self) -> bool {
+        false
     }
 
     fn upstreams(&self, _: &SourceState) -> Result<Upstreams, String> {
@@ -254,16 +270,25 @@ impl Loader for CommitLoader {
     async fn revision(&mut self, _: &BTreeSet<PathBuf>) -> Result<Revision, CycleError> {
         let name = self.commit.id.to_string();
         let inputs = format!("{:?}", Commit { id: 0, code: 0, ..self.commit.clone() });
-        Ok(Revision { tree: Some(name.clone()), name, files: inputs.clone(), inputs })
+        let fallback = self.newest.as_ref().map(|_| Fallback::Corrects);
+        Ok(Revision { tree: Some(name.clone()), name, files: inputs.clone(), inputs, fallback })
     }
 
     async fn wait_until_files_settle(&self, _: Stake) -> Result<(), CycleError> {
         Ok(())
     }
 
+    async fn fall_back(&mut self) -> Result<bool, CycleError> {
+        let applied = self.applied.take_if(|applied| *applied != self.commit);
+        self.newest = applied.map(|applied| std::mem::replace(&mut self.commit, applied));
+        Ok(self.newest.is_some())
+    }
+
+    fn note_applied(&mut self) {}
+
     fn source(&self) -> Option<SourceState> {
         Some(SourceState {
-            revision: self.commit.id.to_string(),
+            revision: self.newest.as_ref().unwrap_or(&self.commit).id.to_string(),
             commit: None,
             first_seen: Instant::now(),
             error: None,

@@ -21,7 +21,7 @@ use self::daemon::{Commit, Daemon};
 use self::world::{Mishap, World};
 use crate::backend::LockInfo;
 use crate::reconcile::View;
-use crate::stack::{Phase, Reason, Transition};
+use crate::stack::{Event, Phase, Reason, Transition};
 use crate::state::State;
 
 const SEQUENCES: u64 = 1000;
@@ -36,6 +36,7 @@ enum Step {
     EditD,
     EditComment,
     EditCode,
+    MakeOrMendTypo,
     SwitchAccount,
     TamperWithA,
     TamperWithC,
@@ -51,10 +52,12 @@ enum Step {
 }
 
 /// Each is a story that leads to where faults hide. A sequence interleaves two, among other steps.
-const STORIES: [&[Step]; 9] = {
+const STORIES: [&[Step]; 11] = {
     use Step::*;
     [
         &[EditD, Approve],
+        &[MakeOrMendTypo, TamperWithC, MakeOrMendTypo],
+        &[DependencyWaitsOrGoes, EditB, TamperWithC],
         &[EditD, Approve, SuspendOrResume, SuspendOrResume],
         &[TamperWithA, TamperWithC, EditB],
         &[EditCode, EditComment, Approve],
@@ -78,6 +81,7 @@ struct Model {
     dir: TempDir,
     disks: u32,
     commit: Commit,
+    commits: Vec<Commit>,
     /// For each approval id, the account of the plan that first showed it.
     offers: BTreeMap<String, u32>,
     now: Timestamp,
@@ -110,6 +114,7 @@ impl Model {
             dir,
             disks: 0,
             commit: Commit::default(),
+            commits: vec![Commit::default()],
             offers: BTreeMap::new(),
             now: Timestamp::UNIX_EPOCH,
             suspended: false,
@@ -137,6 +142,7 @@ impl Model {
             Step::EditD => self.commit.d += 1,
             Step::EditComment => self.commit.comment += 1,
             Step::EditCode => self.commit.code += 1,
+            Step::MakeOrMendTypo => self.commit.has_typo ^= true,
             Step::SwitchAccount => self.commit.account ^= 1,
             Step::TamperWithA => self.tamper('a', Some(format!("by hand at {}", self.now))),
             Step::TamperWithC => self.tamper('c', Some("by hand".into())),
@@ -162,6 +168,7 @@ impl Model {
         }
         if self.commit != before {
             self.commit.id += 1;
+            self.commits.push(self.commit.clone());
         }
         if self.commit.d != before.d || self.commit.account != before.account {
             self.world.get().oracle.owed.clear();
@@ -251,13 +258,14 @@ impl Model {
         self.world.get().mishap = mishap;
         let crashed = self.world.get().crashed.clone();
         let things_before = self.world.get().things.clone();
-        let cycle = self.daemon.cycle(&self.commit, self.awaits_dependency, self.now);
+        let cycle = self.daemon.cycle(&self.commits, self.awaits_dependency, self.now);
         crashed.run_until_cancelled(cycle).await;
         let befell = mishap.filter(|_| self.world.get().mishap.take().is_none());
         let status = self.view().status;
         self.log.push(format!("  cycle, {befell:?}: {} {}", status.phase, status.message));
         if let Some(id) = status.approval_id {
-            self.offers.entry(id).or_insert(self.commit.account);
+            let checked = status.checked_revision.map(|id| id.parse::<usize>().unwrap());
+            self.offers.entry(id).or_insert(self.commits[checked.unwrap()].account);
         }
 
         let events = std::mem::take(&mut *self.daemon.observer.events.lock().unwrap());
@@ -265,6 +273,18 @@ impl Model {
         assert!(!saw_foreign_write || self.may_see_foreign_write, "its own write was reported");
         if self.suspended {
             assert_eq!(self.world.get().things, things_before, "it changed things while suspended");
+        }
+        let is_new = |it: &&Event| {
+            it.message.ends_with("cause: config")
+                && !it.address.iter().any(|it| it.ends_with(['d', 'e']))
+        };
+        if self.awaits_dependency || self.commit.has_typo {
+            assert_eq!(events.iter().find(is_new), None, "a commit went out of turn");
+        }
+        if let Some(failed) = events.iter().find(|event| event.reason == Reason::ApplyFailed)
+            && failed.message.contains("the cloud did not answer")
+        {
+            assert!(self.view().status.last_failure.is_some(), "a failure is not in the status");
         }
         self.is_settled = false;
         match befell {
@@ -297,7 +317,9 @@ impl Model {
             return;
         }
         assert_eq!(remotes.lock, None, "a lock is stuck");
-        assert_ne!(view.reason, Some(Reason::PlanFailed), "{}", view.status.message);
+        assert!(view.status.checked, "it has stopped looking");
+        let has_failed = view.reason == Some(Reason::PlanFailed);
+        assert_eq!(has_failed, self.commit.has_typo, "{}", view.status.message);
         self.is_settled = true;
         self.may_see_foreign_write = false;
 
@@ -309,8 +331,15 @@ impl Model {
         if view.status.message.contains("outcome of its create is unknown") {
             remotes.oracle.owed.clear();
         }
-        if !self.awaits_dependency {
+        if !self.awaits_dependency && !self.commit.has_typo {
             assert_eq!(remotes.oracle.owed, BTreeSet::new(), "a replacement is left half done");
+        }
+        let c = remotes.things.get(&remotes.oracle.current[&'c']);
+        if c.is_some_and(|c| c.value == "by hand")
+            && state.contains(&format!("\"{}\"", remotes.oracle.current[&'c']))
+        {
+            let is_listed = view.status.changes.iter().any(|it| it.address == "m_thing.c");
+            assert!(is_listed, "drift is neither corrected nor shown");
         }
         if view.status.phase == Phase::InSync {
             let stored = |id: &&String| state.contains(&format!("\"{id}\""));
@@ -327,6 +356,9 @@ impl Model {
     async fn settle(&mut self) {
         self.awaits_dependency = false;
         self.world.get().lock.take_if(|info| info.id == "colleague");
+        if self.commit.has_typo {
+            self.take(Step::MakeOrMendTypo).await;
+        }
         if self.suspended {
             self.take(Step::SuspendOrResume).await;
         }

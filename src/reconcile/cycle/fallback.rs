@@ -1,0 +1,71 @@
+//! What a stack can still do when it cannot go on with its newest revision, or is suspended.
+
+use super::memory::managed_instances;
+use super::state::seen;
+use super::{Context, CycleError, Loader, Memory, load};
+use crate::diagnostic::Diagnostic;
+use crate::reconcile::report::{Ending, RevisionProblem, Scrubber, StateSummary};
+use crate::stack::{Continuity, Reason, continuity};
+
+/// What is wrong with the newest revision, if an earlier one may well work.
+pub async fn revision_problem(
+    context: &Context<'_>,
+    loader: &dyn Loader,
+    error: &CycleError,
+    scrubber: &Scrubber,
+) -> Option<RevisionProblem> {
+    let mut failure = match error {
+        CycleError::FailsUntilDependency(wait) => {
+            return Some(RevisionProblem::AwaitsDependency(wait.clone()));
+        }
+        CycleError::Configuration(errors) => scrubber.failure(errors),
+        CycleError::Settings(_) => scrubber.failure(&Diagnostic::error(error).into()),
+        _ => return None,
+    };
+    let record = context.record.get().await.ok()?;
+    if let Some(commit) = loader.source()?.commit
+        && record.applied_revision() != Some(&commit.id)
+    {
+        failure.message = format!("commit {}: {}", commit.id, failure.message);
+    }
+    Some(RevisionProblem::Failed(failure))
+}
+
+/// Whether the run on the applied revision has anything to say that the newest's problem does not.
+pub fn adds_something(ending: &Ending) -> bool {
+    !matches!(
+        ending,
+        Ending::Failed(Reason::PlanFailed | Reason::SourceFailed, _) | Ending::Blocked(_)
+    )
+}
+
+/// The state of a suspended stack, for its dependants. It writes nothing, and starts no provider.
+pub async fn peek_at_state(
+    context: &Context<'_>,
+    loader: &mut dyn Loader,
+    memory: &mut Memory,
+) -> Result<Option<StateSummary>, CycleError> {
+    if memory.has_published_state && !context.fleet.has_dependants() {
+        return Ok(None);
+    }
+    let record = context.record.get().await?;
+    let Some(known) = record.state() else { return Ok(None) };
+    load::validate(context)?;
+    let source = loader.read_source(false).await?;
+    let upstreams = context.fleet.upstreams(&source).unwrap_or_default();
+    let opened = match loader.open(&upstreams.outputs, false).await {
+        Err(CycleError::Configuration(_)) if loader.fall_back().await? => {
+            loader.read_source(false).await?;
+            loader.open(&upstreams.outputs, false).await?
+        }
+        opened => opened?,
+    };
+    let state = context.unless_stopped(opened.store.read()).await??.unwrap_or_default();
+    let continuity = continuity(Some(known), &seen(&opened, &state));
+    if !matches!(continuity, Continuity::Unbroken | Continuity::Written) {
+        return Ok(None);
+    }
+    memory.has_published_state = true;
+    let resources = managed_instances(&state).map(|it| it.to_string()).collect();
+    Ok(Some(StateSummary::new(&state, resources, loader.engine().as_deref(), &loader.secrets())))
+}

@@ -1,0 +1,117 @@
+//! Keeps the revision that was last applied at hand, for when the newest one does not load.
+//!
+//! A repository has it as a commit. For any other source there is a copy in the stack's directory.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::inputs;
+use super::{SourceLoader, UsedRevision};
+use crate::backend::Settings;
+use crate::config::Snapshot;
+use crate::disk::write_private;
+use crate::reconcile::cycle::CycleError;
+use crate::source::Origin;
+use crate::value::Entries;
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct AppliedCopy {
+    version: u32,
+    revision: String,
+    /// [`LoadedEngine::digest`](super::LoadedEngine::digest).
+    digest: String,
+    tree: Option<String>,
+    /// Every file of an inline source, in hexadecimal.
+    files: Option<BTreeMap<String, String>>,
+    pub configuration: Snapshot,
+    backend: Option<(String, Entries)>,
+    /// They may be sensitive, so they are not stored. After a restart they are read afresh.
+    #[serde(skip)]
+    pub variables: Option<Entries>,
+}
+
+impl AppliedCopy {
+    pub fn backend(&self) -> Option<Settings> {
+        self.backend.clone().map(|(kind, values)| Settings { kind, values })
+    }
+
+    fn inline_files(&self) -> Option<BTreeMap<String, Vec<u8>>> {
+        let files = self.files.as_ref()?.iter();
+        files.map(|(name, text)| Some((name.clone(), hex::decode(text).ok()?))).collect()
+    }
+}
+
+impl SourceLoader<'_> {
+    fn copy_path(&self) -> PathBuf {
+        self.home().join("applied.json")
+    }
+
+    pub(super) fn keep_applied_copy(&mut self) {
+        let (Some(files), Some(loaded)) = (&self.files, &self.cache.loaded) else { return };
+        let revision = files.snapshot.revision();
+        let is_kept = |copy: &AppliedCopy| {
+            copy.digest == loaded.digest && copy.revision == revision && copy.variables.is_some()
+        };
+        if self.cache.applied.as_ref().is_some_and(is_kept) {
+            return;
+        }
+        let config = loaded.engine.config();
+        let inline_files = match inputs::origin(&self.stack) {
+            Origin::Inline(files) => Some(files),
+            _ => None,
+        };
+        let encode = |(name, bytes)| (name, hex::encode(bytes));
+        let copy = AppliedCopy {
+            version: VERSION,
+            revision,
+            digest: loaded.digest.clone(),
+            tree: files.snapshot.tree.clone(),
+            files: inline_files.map(|files| files.into_iter().map(encode).collect()),
+            configuration: config.snapshot.clone(),
+            backend: config.backend.as_ref().map(|it| (it.kind.clone(), it.values.clone())),
+            variables: Some(loaded.engine.variables().clone()),
+        };
+        let mut backend_values = config.backend.iter().flat_map(|backend| backend.values.values());
+        let has_secret = backend_values.any(|value| value.marks_deep().any());
+        if self.stack.spec.source.git.is_none() && !has_secret {
+            let bytes = serde_json::to_vec(&copy).unwrap_or_default();
+            let path = self.copy_path();
+            if std::fs::read(&path).ok().as_ref() != Some(&bytes)
+                && let Err(error) = write_private(&path, &bytes)
+            {
+                tracing::warn!("cannot keep the applied revision in {}: {error}", path.display());
+            }
+        }
+        self.cache.applied = Some(copy);
+    }
+
+    /// One that cannot be read, or is a later release's, counts as none: the next apply replaces it.
+    fn applied_copy(&self, revision: &str) -> Option<AppliedCopy> {
+        let stored = || serde_json::from_slice(&std::fs::read(self.copy_path()).ok()?).ok();
+        let copy: AppliedCopy = self.cache.applied.clone().or_else(stored)?;
+        (copy.version == VERSION && copy.revision == revision).then_some(copy)
+    }
+
+    /// None if the applied revision is not at hand, or is the one that has just failed.
+    pub(super) async fn applied_revision(&self) -> Result<Option<UsedRevision>, CycleError> {
+        let record = self.record.get().await?;
+        let (Some(files), Some(revision)) = (&self.files, record.applied_revision()) else {
+            return Ok(None);
+        };
+        let snapshot = &files.snapshot;
+        if self.stack.spec.source.git.is_some() && snapshot.revision() != revision {
+            return Ok(Some(UsedRevision::Commit(revision.to_owned())));
+        }
+        let Some(copy) = self.applied_copy(revision) else { return Ok(None) };
+        if copy.tree != snapshot.tree {
+            return Ok(copy.inline_files().map(UsedRevision::InlineFiles));
+        }
+        let is_same =
+            self.has_started && self.cache.loaded.iter().any(|it| it.digest == copy.digest);
+        Ok((!is_same).then(|| UsedRevision::Copy(Box::new(copy))))
+    }
+}

@@ -1,0 +1,190 @@
+//! A stack that cannot apply still checks, and says when it has not.
+
+use serde_json::{Value, json};
+
+use super::{ARGUMENTS, Stack, expect, file, says, text};
+use crate::daemon::git::Forge;
+use crate::support::daemon::Daemon;
+use crate::support::{Project, wait_until};
+
+const TYPO: &str = "output \"broken\" {\n";
+
+fn tamper(project: &Project, name: &str) {
+    std::fs::write(project.path(name), "tampered").unwrap();
+}
+
+/// The stacks `net` and `app`, which depends on it, with a module that both use.
+fn monorepo(forge: &Forge) -> (Daemon, String) {
+    let module = "module \"shared\" { source = \"../shared\" }\n";
+    forge.commit("infra", "shared/main.tf", r#"output "text" { value = "one" }"#);
+    forge.commit("infra", "net/words", "from the first commit");
+    forge.commit("infra", "net/main.tf", &(forge.keeping(r#"file("words")"#) + module));
+    let commit =
+        forge.commit("infra", "app/main.tf", &(forge.keeping("module.shared.text") + module));
+    let stack = |name: &str, needs: &[&str]| {
+        let git = json!({"url": forge.dir("infra"), "path": name, "interval": "1h"});
+        json!({"name": name, "source": {"git": git}, "vars": {"stack": name}, "dependsOn": needs})
+    };
+    let stacks = [stack("net", &[]), stack("app", &["net"])];
+    forge.0.write("undrift.yaml", json!({"stacks": stacks}).to_string());
+    let daemon = forge.0.daemon(ARGUMENTS);
+    forge.applied(&daemon, "app", &commit, "one");
+    (daemon, commit)
+}
+
+#[test]
+fn a_broken_commit_fails_its_stacks_while_their_drift_is_corrected_against_the_applied_one() {
+    let forge = Forge::new();
+    let (mut daemon, applied) = monorepo(&forge);
+    forge.commit("infra", "net/words", "from a commit that never loaded");
+    let broken = forge.commit("infra", "shared/main.tf", TYPO);
+    for _ in 0..2 {
+        for (name, content) in [("net", "from the first commit"), ("app", "one")] {
+            daemon.reconcile(name);
+            tamper(&forge.0, &format!("{name}.txt"));
+            let status = daemon.reconcile(name);
+            expect(&status, "Failed", &[]);
+            says(&status, &format!("commit {broken}"));
+            assert_eq!(status["revision"], broken);
+            assert_eq!(
+                [&status["checked"], &status["checkedRevision"]],
+                [&json!(true), &json!(applied)]
+            );
+            assert_eq!(forge.0.read(format!("{name}.txt")), content);
+        }
+        drop(daemon);
+        daemon = forge.0.daemon(ARGUMENTS);
+    }
+    let mended = forge.commit("infra", "shared/main.tf", r#"output "text" { value = "two" }"#);
+    daemon.reconcile("app");
+    forge.applied(&daemon, "app", &mended, "two");
+    forge.applied(&daemon, "net", &mended, "from a commit that never loaded");
+}
+
+#[test]
+fn the_applied_commit_does_not_pass_for_the_newest_while_the_remote_is_down() {
+    let forge = Forge::new();
+    let (daemon, _) = monorepo(&forge);
+    let broken = forge.commit("infra", "shared/main.tf", TYPO);
+    expect(&daemon.reconcile("net"), "Failed", &[]);
+    drop(daemon);
+    std::fs::rename(forge.dir("infra"), forge.dir("away")).unwrap();
+    let daemon = forge.0.daemon(ARGUMENTS);
+    let status = daemon.reconcile("net");
+    expect(&status, "Failed", &[]);
+    assert_eq!(status["revision"], broken);
+}
+
+#[test]
+fn a_broken_directory_reports_its_drift_and_corrects_none() {
+    let mut stack = Stack::applied(&file("a", "1"), "mode: auto");
+    stack.append(TYPO);
+    stack.tamper("a");
+    for _ in 0..2 {
+        says(
+            &stack.settles("Failed", &["undrift_file.a update drift"]),
+            "reported, but not corrected",
+        );
+        assert_eq!(stack.metric("undrift_drifted_resources", &[]), 1.0);
+        stack.has("a", "tampered");
+        stack = stack.crash(|_| ());
+    }
+    stack.project.write("main.tf", file("a", "1"));
+    stack.settles("InSync", &[]);
+    stack.has("a", "1");
+}
+
+#[test]
+fn broken_inline_files_are_stood_in_for_by_the_applied_ones() {
+    let project = Project::empty();
+    let main = format!(
+        "resource \"undrift_file\" \"a\" {{\npath = {:?}\ncontent = file(\"words\")\n}}\n",
+        project.path("a")
+    );
+    let describe = |main: &str, words: &str| {
+        let source = json!({"inline": {"main.tf": main, "words": words}});
+        project.write(
+            "undrift.yaml",
+            json!({"stacks": [{"name": "web", "source": source}]}).to_string(),
+        );
+    };
+    describe(&main, "applied");
+    project.daemon(ARGUMENTS).wait_for_phase("web", "InSync");
+    describe(&(main + TYPO), "never applied");
+    tamper(&project, "a");
+    expect(&project.daemon(ARGUMENTS).reconcile("web"), "Failed", &[]);
+    assert_eq!(project.read("a"), "applied");
+}
+
+#[test]
+fn a_stack_that_could_not_look_shows_no_zero() {
+    let stack = Stack::start(Project::new(TYPO), "");
+    assert_eq!(stack.settles("Failed", &[])["checked"], false);
+    assert_eq!(stack.metric("undrift_checked", &[]), 0.0);
+    stack.project.undrift("status").says("?        ?");
+}
+
+#[test]
+fn a_dependant_corrects_its_drift_whatever_holds_up_its_dependency() {
+    let network = |content: &str| {
+        file("net", content) + "output \"net\" { value = undrift_file.net.content }\n"
+    };
+    for trouble in ["approval", "typo", "suspend", "observe"] {
+        let project = Project::empty();
+        let describe = |fields: &str| {
+            let app = "{name: app, source: {path: app}, varsFrom: [{stack: network}]}";
+            let network = format!("{{name: network, source: {{path: network}}, {fields}}}");
+            project.write("undrift.yaml", format!("stacks: [{app}, {network}]"));
+        };
+        describe("");
+        project.write("network/main.tf", network("stored"));
+        project.write("app/main.tf", file("a", "${var.net}") + "variable \"net\" {}\n");
+        project.daemon(ARGUMENTS).wait_for_phase("app", "InSync");
+
+        describe(match trouble {
+            "approval" => "mode: manual",
+            "suspend" => "suspend: true",
+            "observe" => "mode: observe",
+            _ => "",
+        });
+        project.write(
+            "network/main.tf",
+            network("edited") + if trouble == "typo" { TYPO } else { "" },
+        );
+        project.write("app/new.tf", file("new", "1"));
+        tamper(&project, "app/a");
+        let daemon = project.daemon(ARGUMENTS);
+        daemon.reconcile("network");
+        let status = daemon.reconcile("app");
+        expect(&status, "Blocked", &["undrift_file.new create config"]);
+        says(&status, "waiting for the stack network");
+        assert_eq!(project.read("app/a"), "stored", "{trouble}");
+    }
+}
+
+#[test]
+fn a_remote_that_is_down_shows_in_the_row_and_the_metric_until_it_is_back() {
+    let forge = Forge::new();
+    let (daemon, _) = monorepo(&forge);
+    let is_up = |daemon: &Daemon| daemon.metric("undrift_source_up", &[("stack", "net")]);
+    assert_eq!(is_up(&daemon), Some(1.0));
+    std::fs::rename(forge.dir("infra"), forge.dir("away")).unwrap();
+    assert!(text(&daemon.reconcile("net")["sourceError"]).contains("cannot fetch"));
+    assert_eq!(is_up(&daemon), Some(0.0));
+    forge.0.undrift("status").says("InSync, source down").says("cannot fetch");
+
+    // As a new pod, which has only the record.
+    drop(daemon);
+    for gone in ["repositories", "stacks/net/checkout", "stacks/net/checkout.json"] {
+        forge.0.remove(forge.0.data_dir().join(gone));
+    }
+    let daemon = forge.0.daemon(ARGUMENTS);
+    let status = daemon.reconcile("net");
+    assert_eq!([&status["resources"], &status["checked"]], [&json!(1), &json!(false)]);
+    assert_eq!(is_up(&daemon), Some(0.0));
+
+    std::fs::rename(forge.dir("away"), forge.dir("infra")).unwrap();
+    wait_until("the fetch", || daemon.reconcile("net")["sourceError"] == Value::Null);
+    assert_eq!(daemon.events("net", "SourceRecovered").len(), 1);
+    assert_eq!(is_up(&daemon), Some(1.0));
+}
