@@ -128,6 +128,10 @@ fn spell(
         words.extend(truth()?.then_some(bare));
     } else if flag.is_require_equals_set() {
         words.push(format!("{bare}={}", truth()?));
+    } else if flag.get_num_args().is_some_and(|count| count.max_values() > 1) {
+        // After `--name=value`, clap would take no further value.
+        words.push(bare);
+        words.extend(value.map(str::to_owned));
     } else {
         let next = || flag.get_action().takes_values().then(|| rest.pop_front()).flatten();
         let value = value.map(str::to_owned).or_else(next);

@@ -26,7 +26,8 @@ pub use continuity::{Continuity, continuity, differing_instances};
 pub use convergence::{Convergence, Stuck};
 pub use destination::{Doubt, KnownDestination};
 pub use event::{Event, EventType, Reason};
-pub use findings::{Applied, Circumstances, Findings, Revision, assess};
+pub use findings::{Applied, Circumstances, Fallback, Findings, Revision, assess};
+pub use ignored::{IgnoredEdit, ignored_edits};
 pub use origin::{branch_digest, origin_digest};
 pub use pattern::{AttributePath, Pattern};
 pub use period::{Delay, Period};
@@ -34,13 +35,15 @@ pub use policy::{ApprovalReason, Decision, Offer, Policy, RuleCoverage, Wait, ru
 pub use proposal::{Proposal, Subject, Subjects, to_hold};
 pub use record::{ApprovalEnd, ApprovalSummary, GivenApproval, TOKEN_HOLDER};
 use record::{Hold, HoldKind, PendingChange, UnfinishedChange};
-pub use record::{Instances, OpenRun, Record, Refused, SeenState, StateChange, Transition};
+pub use record::{
+    Instances, LastKnown, OpenRun, Record, Refused, SeenState, StateChange, Transition,
+};
 pub use spec::{
     ApprovalScope, Approvals, GitSource, Mode, Reference, Rule, Source, StackSpec, Then,
 };
 pub use status::{
-    Action, ApprovalResult, Approved, Cause, Change, ChangeDecision, LastApproval, Output, Outputs,
-    Phase, Status,
+    Action, ApprovalResult, Approved, Cause, Change, ChangeDecision, LastApproval, LastFailure,
+    Output, Outputs, Phase, Status,
 };
 pub use validate::{Platform, SpecError, metric_label, validate_name};
 pub use window::Window;

@@ -24,8 +24,8 @@ pub(super) use rules::{Fit, Ruling, ValueFits, ValueTests};
 
 use super::proposal::{Leftover, Order};
 use super::{
-    ApprovalScope, Cause, ChangeDecision, Doubt, GivenApproval, Mode, Proposal, Record, StackSpec,
-    Subject, Subjects, Then,
+    ApprovalScope, Cause, ChangeDecision, Doubt, Fallback, GivenApproval, Mode, Proposal, Record,
+    StackSpec, Subject, Subjects, Then,
 };
 use crate::address::ObjectAddress;
 
@@ -62,6 +62,7 @@ pub(super) struct Situation {
     pub outdated: Subjects,
     /// [`Revision::files`](super::Revision::files).
     pub files: String,
+    pub fallback: Option<Fallback>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +73,8 @@ pub enum Wait {
     BehindDenied,
     Approval(ApprovalReason),
     Unread,
+    /// The newest revision does not work.
+    Revision,
     Dependency,
     Window,
     Grace,
@@ -196,9 +199,11 @@ pub(super) fn decide(
     };
     let is_denied = |it: &Subject| rulings.get(it).is_some_and(|ruling| ruling.then == Then::Deny);
     let blocked = close(select(proposals, |it| is_denied(&it.subject)), &[&together], order);
-    let reasons = reasons::approval_reasons(proposals, &resumed, policy, situation);
+    let frozen = close(frozen(proposals, situation), &[], order);
+    let mut reasons = reasons::approval_reasons(proposals, &resumed, policy, situation);
+    reasons.retain(|subject, _| !frozen.contains(subject));
     let needs_approval = reasons.keys().filter(|it| !blocked.contains(it)).cloned().collect();
-    let asked = &close(needs_approval, &[&together], order) - &blocked;
+    let asked = &(&close(needs_approval, &[&together], order) - &blocked) - &frozen;
     let mut approval = None;
     if !asked.is_empty() && !situation.has_unread {
         approval = Some(approval_of(proposals, asked.clone(), order, policy, record, situation));
@@ -225,6 +230,7 @@ pub(super) fn decide(
             waiting.entry(subject).or_insert(wait);
         }
     };
+    hold(frozen, Wait::Revision);
     let new_changes = select(proposals, |it| !it.only_drift);
     if situation.has_unread {
         hold(&new_changes | &order.blocked_dependents(&Subjects::new()), Wait::Unread);
@@ -257,6 +263,15 @@ pub(super) fn decide(
 
 fn select(proposals: &[Proposal], test: impl Fn(&Proposal) -> bool) -> Subjects {
     proposals.iter().filter(|it| test(it)).map(|it| it.subject.clone()).collect()
+}
+
+/// What may not go, and cannot be approved, while the applied revision stands in for the newest.
+fn frozen(proposals: &[Proposal], situation: &Situation) -> Subjects {
+    match situation.fallback {
+        None => Subjects::new(),
+        Some(Fallback::Corrects) => select(proposals, |it| !it.only_drift),
+        Some(Fallback::OnlyReports) => select(proposals, |_| true),
+    }
 }
 
 /// The replacements that have begun, and those approved with them that they cannot do without.

@@ -16,6 +16,7 @@ pub enum ApprovalReason {
     Vanished,
     FirstPlan,
     Overwritten,
+    IgnoredEdit,
     TooMany,
     /// Whether a rule fits it cannot be told.
     RuleInDoubt,
@@ -88,6 +89,7 @@ pub(super) fn approval_reasons(
         let mut found = vec![reason_from_doubt(proposal, situation)];
         if !resumed.contains(&proposal.subject) {
             found.extend([for_whole_plan, reason_from_hold(proposal, policy)]);
+            found.push(proposal.edits_ignored.then_some(ApprovalReason::IgnoredEdit));
             if proposal.left_out && !policy.destroying {
                 found.push(Some(ApprovalReason::LeftOut));
             }
