@@ -223,6 +223,52 @@ tests:
       - eval_time: 16m
         alertname: UndriftReloadFailed
 
+  - name: a watched change alerts at once
+    interval: 1m
+    input_series:
+      - series: 'undrift_info{url="https://undrift.example.com"}'
+        values: 1x60
+      - series: 'undrift_stack_info{stack="web"}'
+        values: 1x60
+      - series: 'undrift_watched_changes{stack="web"}'
+        values: 0x4 2x29 0x20
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: UndriftWatchedChange
+      - eval_time: 6m
+        alertname: UndriftWatchedChange
+        exp_alerts:
+          - exp_labels: {severity: warning, stack: web}
+            exp_annotations:
+              summary: "2 watched resources of web were changed outside of undrift"
+              description: "See which with: undrift status web"
+              dashboard: https://undrift.example.com/stacks/web
+      - eval_time: 40m
+        alertname: UndriftWatchedChange
+
+  - name: a failing check must last
+    interval: 1m
+    input_series:
+      - series: 'undrift_info{url="https://undrift.example.com"}'
+        values: 1x60
+      - series: 'undrift_stack_info{stack="web"}'
+        values: 1x60
+      - series: 'undrift_failed_checks{stack="web"}'
+        values: 0x4 2x29 0x20
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: UndriftCheckFailing
+      - eval_time: 25m
+        alertname: UndriftCheckFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, stack: web}
+            exp_annotations:
+              summary: "2 check blocks of web fail"
+              description: "See which with: undrift status web"
+              dashboard: https://undrift.example.com/stacks/web
+      - eval_time: 40m
+        alertname: UndriftCheckFailing
+
   - name: the daemon does not answer, comes back, and then vanishes from discovery
     interval: 1m
     input_series:

@@ -70,6 +70,29 @@ groups:
           description: "See which attributes with: undrift events {{ $labels.stack }}"
           dashboard: *dashboard
 
+      - alert: UndriftWatchedChange
+        expr: |
+          undrift_stack_info * on (job, instance, stack) group_left ()
+            (undrift_watched_changes > 0)
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} watched resources of {{ $labels.stack }} were changed outside of undrift"
+          description: "See which with: undrift status {{ $labels.stack }}"
+          dashboard: *dashboard
+
+      - alert: UndriftCheckFailing
+        expr: |
+          undrift_stack_info * on (job, instance, stack) group_left ()
+            (undrift_failed_checks > 0)
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} check blocks of {{ $labels.stack }} fail"
+          description: "See which with: undrift status {{ $labels.stack }}"
+          dashboard: *dashboard
+
       # A stack that has never succeeded has no timestamp, and so counts as stale.
       - alert: UndriftChecksStale
         expr: |

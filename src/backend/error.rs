@@ -86,7 +86,7 @@ fn locked_by(holder: Option<&LockInfo>) -> String {
     match holder {
         Some(holder) if !holder.id.is_empty() => format!(
             "{holder}; wait for that run or, if it is dead, use `undrift force-unlock {}`",
-            printable(&holder.id)
+            shell_words::quote(&printable(&holder.id))
         ),
         _ => "another run; wait for it to end".to_owned(),
     }

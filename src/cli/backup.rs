@@ -44,12 +44,8 @@ fn copy(dir: &Path, workspace: &str, state: &State) -> Fallible {
 }
 
 pub fn write(path: &Path, state: &State) -> Fallible {
-    if !is_empty(state) {
+    if !state.is_empty() {
         files::write(path, &state.to_bytes()?)?;
     }
     Ok(())
-}
-
-pub fn is_empty(state: &State) -> bool {
-    state.resources.is_empty() && state.outputs.is_empty()
 }

@@ -13,6 +13,7 @@ mod fleet;
 mod inputs;
 mod names;
 mod object;
+mod origins;
 mod outputs;
 mod records;
 mod relay;

@@ -18,9 +18,9 @@ use super::calls::{Fault, Outcome, call};
 use super::directory::Directory;
 use super::election::{self, Term};
 use super::object::Stack;
-use super::{names, watch};
-use crate::reconcile::{RecordStore, Upstream};
-use crate::stack::Record;
+use super::{names, origins, watch};
+use crate::reconcile::{LeftState, RecordStore, Upstream};
+use crate::stack::{Record, SeenState};
 use crate::sync::lock;
 
 const TYPE: &str = "undrift.dev/record";
@@ -41,6 +41,8 @@ pub struct Records {
     namespaces: Vec<Option<String>>,
     /// By stack: the claim that we have made, or have tried to.
     claims: Mutex<HashMap<String, String>>,
+    /// By stack: the state that was last marked with its origin.
+    marked: Mutex<HashMap<String, SeenState>>,
 }
 
 /// What a stack tells its dependants on other replicas.
@@ -53,7 +55,7 @@ pub struct Published {
 
 impl Records {
     pub fn new(client: Client, directory: Arc<Directory>, namespaces: Vec<Option<String>>) -> Self {
-        Self { client, directory, namespaces, claims: Mutex::default() }
+        Self { client, directory, namespaces, claims: Mutex::default(), marked: Mutex::default() }
     }
 
     /// Whether the record already names this term.
@@ -112,6 +114,9 @@ impl Records {
         let (api, name) = self.place(stack);
         match self.ours(stack).await {
             Ok(secret) if discard && is_disposable(&secret) => {
+                if let Some(state) = parse(&secret).as_ref().and_then(Record::state) {
+                    origins::mark(&self.client, stack, state).await?;
+                }
                 let unchanged =
                     Preconditions { resource_version: secret.resource_version(), uid: None };
                 let how = DeleteParams::default().preconditions(unchanged);
@@ -122,6 +127,7 @@ impl Records {
             Err(fault) => return Err(fault),
         }
         lock(&self.claims).remove(stack);
+        lock(&self.marked).remove(stack);
         Ok(())
     }
 
@@ -211,7 +217,23 @@ impl Records {
                 self.reserve(stack, digest).await?;
             }
         }
-        self.update(stack, |it| set(it, RECORD, Some(bytes.clone()))).await
+        self.update(stack, |it| set(it, RECORD, Some(bytes.clone()))).await?;
+        self.mark_origin(stack, &bytes).await;
+        Ok(())
+    }
+
+    /// A failure must not fail the run, so it is tried again with the next write and the release.
+    async fn mark_origin(&self, stack: &str, record: &[u8]) {
+        let Some(state) = Record::parse(record).ok().and_then(|it| it.state().cloned()) else {
+            return;
+        };
+        if state.lineage.is_empty() || lock(&self.marked).get(stack) == Some(&state) {
+            return;
+        }
+        match origins::mark(&self.client, stack, &state).await {
+            Ok(()) => drop(lock(&self.marked).insert(stack.to_owned(), state)),
+            Err(fault) => tracing::warn!("{fault}"),
+        }
     }
 }
 
@@ -224,6 +246,10 @@ impl RecordStore for Records {
 
     async fn save(&self, stack: &str, bytes: Vec<u8>) -> Result<(), String> {
         self.write(stack, bytes).await.map_err(|fault| fault.to_string())
+    }
+
+    async fn states_of_origin(&self, stack: &str, origin: &str) -> Result<Vec<LeftState>, String> {
+        origins::left_states(&self.client, stack, origin).await.map_err(|fault| fault.to_string())
     }
 }
 

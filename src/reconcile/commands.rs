@@ -22,6 +22,9 @@ pub enum Refusal {
     /// The daemon is stopping or not leading, or the stack's record cannot be saved.
     #[error("{0}")]
     Unavailable(String),
+    /// A repair of the state or its lock was tried, and did not work.
+    #[error("{0}")]
+    Failed(String),
 }
 
 impl From<RecordFailure> for Refusal {
@@ -84,7 +87,7 @@ impl Reconciler {
         Ok(entry.status())
     }
 
-    fn active(&self, name: &str) -> Result<Arc<Entry>, Refusal> {
+    pub(super) fn active(&self, name: &str) -> Result<Arc<Entry>, Refusal> {
         let entry = self.0.entry(name).ok_or_else(|| Refusal::NoSuchStack(name.to_owned()))?;
         if self.is_shutting_down() {
             Err(Refusal::Unavailable("the daemon is shutting down".into()))

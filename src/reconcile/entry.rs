@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::metrics::Counts;
 use super::reconciler::Shared;
 use super::records::RecordCell;
+use super::repair::RepairJob;
 use super::report::{Announced, RunReport, Trigger, next_view};
 use super::{Definition, Notice, View};
 use crate::engine::Engine;
@@ -39,6 +40,8 @@ pub(super) struct Demand {
     pub any: bool,
     pub trigger: Trigger,
     pub waiters: Vec<oneshot::Sender<Status>>,
+    /// To be done before the cycle.
+    pub repairs: Vec<RepairJob>,
 }
 
 impl Entry {
@@ -110,6 +113,15 @@ impl Entry {
             }
         });
         receiver
+    }
+
+    /// Calls for a repair, and for a cycle after it.
+    pub fn submit(&self, job: RepairJob) {
+        self.call(Trigger::Request, |demand| {
+            if !self.removed.is_cancelled() {
+                demand.repairs.push(job);
+            }
+        });
     }
 
     fn call(&self, trigger: Trigger, add: impl FnOnce(&mut Demand)) {

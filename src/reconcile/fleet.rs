@@ -56,6 +56,7 @@ impl Fleet for RunInFleet<'_> {
         // One that is still configured is a sibling, unless this one is a later copy of it.
         let may_be_former = |left: &LeftState| match self.shared.entry(&left.stack) {
             None => true,
+            Some(_) if left.is_deleted => true,
             Some(other) => {
                 left.written.is_some_and(|written| written < self.entry.added)
                     && is_copy(&self.stack.spec, &other.definition().spec)

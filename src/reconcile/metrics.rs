@@ -30,6 +30,9 @@ const PENDING: Family = ("undrift_pending_changes", "Changes that remain to be m
 const STUCK: Family =
     ("undrift_not_converging_resources", "Resources whose corrections do not last.");
 const UNKNOWN: Family = ("undrift_unknown_resources", "Resources whose read failed.");
+const WATCHED: Family =
+    ("undrift_watched_changes", "Resources with a watched attribute that was changed outside.");
+const FAILED_CHECKS: Family = ("undrift_failed_checks", "Check blocks that fail.");
 const RESOURCE: Family = ("undrift_resource_drifted", "1 while the resource instance has drifted.");
 const DETECTED: Family = ("undrift_drift_detected_total", "Times that an instance began to drift.");
 const APPLIED: Family = ("undrift_changes_applied_total", "Changes made to resources.");
@@ -153,6 +156,8 @@ impl Series<'_> {
         self.add(DRIFTED, &[], drifted.clone().count() as f64);
         self.add(PENDING, &[], status.changes.len() as f64);
         self.add(UNKNOWN, &[], status.unknown.len() as f64);
+        self.add(WATCHED, &[], status.watched_changes.len() as f64);
+        self.add(FAILED_CHECKS, &[], status.failed_checks.len() as f64);
         for change in drifted.take(DRIFTED_SERIES) {
             self.add(RESOURCE, &[("address", change.address.clone())], 1.0);
         }

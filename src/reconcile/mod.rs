@@ -15,6 +15,7 @@ mod options;
 mod queries;
 mod reconciler;
 mod records;
+mod repair;
 mod report;
 mod schedule;
 mod slots;
@@ -28,4 +29,5 @@ pub use definition::{Commit, Confinement, Data, Definition, Problem, Resolved, U
 pub use options::Options;
 pub use reconciler::{Notice, Reconciler};
 pub use records::{LeftState, RecordStore};
+pub use repair::{RequestFile, StateEdit};
 pub use view::{ChangeDiff, Detail, Diffs, PlanView, View};

@@ -43,6 +43,8 @@ pub struct LeftState {
     /// Where it is, for a message.
     pub place: String,
     pub written: Option<Timestamp>,
+    /// Its stack is known to be deleted, even if this daemon has yet to stop running it.
+    pub is_deleted: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -126,6 +128,7 @@ fn left_state(home: &Path, origin: &str) -> Option<LeftState> {
     Some(LeftState {
         stack: percent_decode_str(home.file_name()?.to_str()?).decode_utf8_lossy().into_owned(),
         place: seen.identity.clone(),
+        is_deleted: false,
         written: path
             .metadata()
             .and_then(|it| it.modified())

@@ -16,6 +16,7 @@ use super::entry::Entry;
 use super::fleet::RunInFleet;
 use super::loader::{LoadCache, SourceLoader};
 use super::reconciler::Shared;
+use super::repair::{RepairJob, Repairer};
 use super::report::{NextRun, RunReport, Scrubber, Trigger, next_run};
 use super::schedule::Schedule;
 use super::slots::Slot;
@@ -92,6 +93,9 @@ impl Worker {
         }
         let started = Instant::now();
         let stack = self.entry.definition();
+        for job in demand.repairs {
+            self.repair(job, &stack, &stop).await;
+        }
         let cycle = self.cycle(&stack, run_id, demand.trigger, [stop, deposed], slot);
         let report = match AssertUnwindSafe(Box::pin(cycle)).catch_unwind().await {
             Ok(report) => report,
@@ -116,6 +120,16 @@ impl Worker {
         for waiter in demand.waiters {
             let _ = waiter.send(self.entry.status());
         }
+    }
+
+    async fn repair(&mut self, job: RepairJob, stack: &Arc<Definition>, stop: &CancellationToken) {
+        let Self { shared, entry, cache, memory, .. } = self;
+        let loader =
+            &mut SourceLoader::new(shared, stack.clone(), &entry.record, cache, stop.clone());
+        let control =
+            Control { stop: stop.child_token(), abort: shared.abort.clone(), ..Control::default() };
+        let known_store = memory.known_store.clone();
+        job.run(Repairer { shared, stack, loader, known_store, control }).await;
     }
 
     async fn cycle(

@@ -31,6 +31,9 @@ pub fn routes(server: Arc<Server>) -> Router<Arc<Server>> {
         .route("/v1/stacks/{name}/approve", post(approve))
         .route("/v1/stacks/{name}/suspend", post(suspend))
         .route("/v1/stacks/{name}/resume", post(resume))
+        .route("/v1/stacks/{name}/accept", post(accept))
+        .route("/v1/stacks/{name}/force-unlock", post(force_unlock))
+        .route("/v1/stacks/{name}/edit-state", post(edit_state))
         .merge(server.stacks.routes().with_state(()))
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "there is no such route"))
         .layer(middleware::from_fn_with_state(server, authorise))
@@ -103,6 +106,25 @@ async fn suspend(server: Served, name: Name) -> Answer<Status> {
 
 async fn resume(server: Served, name: Name) -> Answer<Status> {
     carry_out(server, name, Command::Resume).await
+}
+
+async fn accept(server: Served, name: Name) -> Answer<Status> {
+    carry_out(server, name, Command::Accept).await
+}
+
+async fn force_unlock(server: Served, name: Name, body: Body) -> Answer<Status> {
+    carry_out(server, name, Command::ForceUnlock { id: read_id(body).await? }).await
+}
+
+async fn edit_state(server: Served, name: Name, body: Body) -> Answer<Status> {
+    carry_out(server, name, Command::EditState { request: read_id(body).await? }).await
+}
+
+async fn read_id(body: Body) -> Result<String, Failure> {
+    let body = read_body(body, API_BODY_BYTES).await?;
+    let json: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+    let invalid = || Failure::new(StatusCode::BAD_REQUEST, r#"the body must be {"id": "ID"}"#);
+    json["id"].as_str().filter(|id| !id.is_empty()).map(str::to_owned).ok_or_else(invalid)
 }
 
 async fn carry_out(State(server): Served, Path(name): Name, command: Command) -> Answer<Status> {

@@ -74,6 +74,13 @@ impl Client {
             Command::Approve { id } => post("approve").json(&json!({"id": id})),
             Command::Suspend => post("suspend"),
             Command::Resume => post("resume"),
+            Command::Accept => post("accept"),
+            Command::ForceUnlock { id } => {
+                post("force-unlock").json(&json!({"id": id})).timeout(CYCLE)
+            }
+            Command::EditState { request } => {
+                post("edit-state").json(&json!({"id": request})).timeout(CYCLE)
+            }
         })
         .await
     }

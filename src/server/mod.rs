@@ -132,6 +132,7 @@ impl From<Refusal> for Failure {
         let status = match refusal {
             Refusal::NoSuchStack(_) => StatusCode::NOT_FOUND,
             Refusal::NotCurrent { .. } | Refusal::SuspendedBySpec => StatusCode::CONFLICT,
+            Refusal::Failed(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Refusal::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, refusal)

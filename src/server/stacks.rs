@@ -15,6 +15,9 @@ pub enum Command {
     Approve { id: String },
     Suspend,
     Resume,
+    Accept,
+    ForceUnlock { id: String },
+    EditState { request: String },
 }
 
 /// A [`Reconciler`] answers for its own stacks. With several replicas, a wrapper adds the others'.
@@ -75,6 +78,9 @@ impl Stacks for Reconciler {
             Command::Approve { id } => self.approve(name, &id).await,
             Command::Suspend => self.suspend(name).await,
             Command::Resume => self.resume(name).await,
+            Command::Accept => self.accept(name).await,
+            Command::ForceUnlock { id } => self.force_unlock(name, id).await,
+            Command::EditState { request } => self.edit_state(name, &request).await,
         }
     }
 

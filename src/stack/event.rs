@@ -27,6 +27,8 @@ pub enum EventType {
 pub enum Reason {
     DriftDetected,
     DriftCorrected,
+    ChangedOutside,
+    CheckFailed,
     Created,
     Updated,
     Replaced,
@@ -48,6 +50,9 @@ impl Reason {
     pub fn kind(self) -> EventType {
         use Reason::*;
         match self {
+            // A change that is watched is a warning instead.
+            ChangedOutside => EventType::Normal,
+            CheckFailed => EventType::Warning,
             DriftCorrected | Created | Updated | Replaced | Deleted | Approved | StateLocked => {
                 EventType::Normal
             }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
+use super::checks::has_new_results;
 use super::destination::{destinations, doubt};
 use super::policy::{Situation, decide};
 use super::proposal::Reader;
@@ -144,6 +145,10 @@ pub fn assess(
         && record.has_other_inputs(&findings.revision);
     findings.needs_state_write =
         may_write && is_later_edit && findings.is_applied() && is_state_outdated(plan, record);
+    // Without a lock, a write that nobody asked for could overwrite someone's apply.
+    let is_quiet = findings.proposals.is_empty() && findings.unread.is_empty();
+    findings.needs_state_write |=
+        may_write && is_quiet && circumstances.has_lock && has_new_results(plan);
     findings
 }
 

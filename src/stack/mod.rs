@@ -1,6 +1,7 @@
 //! What a stack is: its spec, status, events, record and policy. No I/O.
 
 mod cause;
+mod checks;
 mod continuity;
 mod convergence;
 mod destination;
@@ -8,6 +9,7 @@ mod event;
 mod findings;
 mod ignored;
 mod origin;
+mod outside;
 mod pattern;
 mod period;
 mod policy;
@@ -22,12 +24,14 @@ mod validate;
 mod window;
 
 pub use cause::Causes;
+pub use checks::{FailedCheck, failed_checks};
 pub use continuity::{Continuity, continuity, differing_instances};
 pub use convergence::{Convergence, Stuck};
 pub use destination::{Doubt, KnownDestination};
 pub use event::{Event, EventType, Reason};
 pub use findings::{Applied, Circumstances, Findings, Revision, assess};
 pub use origin::{branch_digest, origin_digest};
+pub use outside::{ChangedAttribute, Noise, OutsideChange, by_object, read_attributes};
 pub use pattern::{AttributePath, Pattern};
 pub use period::{Delay, Period};
 pub use policy::{ApprovalReason, Decision, Policy, Wait};

@@ -9,6 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value as Json;
 
+use super::outside::Watch;
 use super::{Action, AttributePath, Cause, Delay, Pattern, Period, Window};
 
 /// One root module with one workspace, kept equal to its configuration.
@@ -65,6 +66,9 @@ pub struct StackSpec {
     /// Attributes to treat as if ignore_changes listed them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignore_drift: Vec<IgnoreDrift>,
+    /// Attributes whose change outside of undrift raises an alert, though no plan undoes it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watch: Vec<Watch>,
     /// How long drift is only reported before it is corrected. By default 0s, or 15m in safe mode
     /// on a backend without a lock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -265,6 +269,7 @@ impl StackSpec {
             mode: None,
             rules: Vec::new(),
             ignore_drift: Vec::new(),
+            watch: Vec::new(),
             drift_grace: None,
             skip_check: Vec::new(),
             windows: Vec::new(),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Mode;
+use super::{FailedCheck, Mode, OutsideChange};
 use crate::value::Value;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +44,12 @@ pub struct Status {
     pub changes: Vec<Change>,
     /// The addresses whose read failed.
     pub unknown: Vec<String>,
+    /// What was changed outside of undrift in a way that no plan undoes.
+    pub changed_outside: Vec<OutsideChange>,
+    /// The part of changedOutside that fits the field watch.
+    pub watched_changes: Vec<OutsideChange>,
+    /// The check blocks that fail.
+    pub failed_checks: Vec<FailedCheck>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

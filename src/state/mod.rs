@@ -1,6 +1,8 @@
 //! State, version 4, as data, and edits to it. Cloning shares the objects.
 
+mod checks;
 mod fields;
+mod push;
 mod read;
 mod relocate;
 mod write;
@@ -10,6 +12,7 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
+pub use checks::{BlockResult, CheckKind, CheckResults, CheckStatus, ObjectResult};
 pub use write::escaped_as_go_does;
 
 use crate::address::{

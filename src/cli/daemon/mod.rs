@@ -5,12 +5,14 @@ mod log;
 mod remote;
 mod report;
 mod run;
+mod stack_flag;
 
 use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Subcommand;
 
+pub use self::stack_flag::StackFlag;
 use super::Fallible;
 use super::terminal::Terminal;
 use crate::diagnostic::Diagnostic;

@@ -69,6 +69,8 @@ pub enum Remote {
         #[command(flatten)]
         link: Link,
     },
+    /// Take what was changed outside of undrift as it is now, which ends its alert
+    Accept(Selection),
     /// Stop checking and changing a stack, also after a restart
     Suspend(Selection),
     /// Go on with a suspended stack
@@ -135,6 +137,7 @@ impl Remote {
             | Self::Diff { link, .. }
             | Self::Approve { link, .. }
             | Self::Reconcile { link, .. }
+            | Self::Accept(Selection { link, .. })
             | Self::Suspend(Selection { link, .. })
             | Self::Resume(Selection { link, .. }) => link,
         }
@@ -169,6 +172,7 @@ impl Remote {
                 session.tell(stack, &Command::Reconcile { wait: false }).await?;
             }
             Self::Reconcile { stack, .. } => return session.cycle(stack).await,
+            Self::Accept(which) => return session.tell_each(which, &Command::Accept).await,
             Self::Suspend(which) => return session.tell_each(which, &Command::Suspend).await,
             Self::Resume(which) => return session.tell_each(which, &Command::Resume).await,
         }
@@ -191,6 +195,8 @@ impl Session<'_> {
             Command::Approve { .. } => "approved",
             Command::Suspend => "suspended",
             Command::Resume => "resumed",
+            Command::Accept => "accepted",
+            Command::ForceUnlock { .. } | Command::EditState { .. } => "done",
         };
         self.show(&status, || format!("{name}: {done}\n"));
         Ok(())
@@ -265,7 +271,7 @@ impl Session<'_> {
 }
 
 /// `tokenless` is why no token was sent, if none was.
-fn explain(error: &ClientError, tokenless: Option<&Diagnostic>) -> Diagnostic {
+pub(super) fn explain(error: &ClientError, tokenless: Option<&Diagnostic>) -> Diagnostic {
     let explained = Diagnostic::error(error);
     let token = "Set UNDRIFT_TOKEN, or give --data-dir the daemon's data directory.";
     match (error, tokenless) {

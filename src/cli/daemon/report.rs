@@ -1,11 +1,13 @@
 //! Statuses, plans and events as text for a person: trouble first, each with what to do about it.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use crate::daemon::summary;
 use crate::reconcile::PlanView;
 use crate::render::{Tone, ago};
-use crate::stack::{Change, Event, EventType, Mode, Phase, Status};
+use crate::stack::{Change, Event, EventType, FailedCheck, Mode, Phase, Status};
 
 /// How much of one stack's trouble the overview shows.
 const FEW: usize = 8;
@@ -70,7 +72,24 @@ pub fn plan(plan: &PlanView, status: &Status, colour: bool) -> String {
         let gap = if text.is_empty() { "No changes are known. " } else { "\n" };
         text += &format!("{gap}The stack is {}: see `undrift status {name}`.\n", status.phase);
     }
+    if !status.changed_outside.is_empty() {
+        let rows: Vec<_> = outside_rows(status).collect();
+        text += "\nChanged outside of undrift, which no plan undoes:\n";
+        text += &table(&rows, "  ", colour);
+    }
     text
+}
+
+fn outside_rows(status: &Status) -> impl Iterator<Item = Vec<Cell>> {
+    let watched: BTreeSet<_> = status.watched_changes.iter().map(|it| &it.address).collect();
+    status.changed_outside.iter().map(move |change| {
+        let label = match watched.contains(&change.address) {
+            true => (Tone::Changed, "watched".into()),
+            false => (Tone::Faint, "outside".into()),
+        };
+        let attributes = format!("({})", change.attributes.join(", "));
+        vec![label, plain(&change.address), plain(attributes)]
+    })
 }
 
 pub fn event(event: &Event, colour: bool) -> String {
@@ -113,7 +132,11 @@ fn trouble(status: &Status, most: usize, colour: bool) -> String {
     changes.sort_by_key(|change| !change.action.is_destructive());
     let changes = changes.into_iter().map(change).chain(status.unknown.iter().map(unknown));
     let mut text = String::new();
-    for mut rows in [message, changes.collect::<Vec<_>>()] {
+    let check = |it: &FailedCheck| {
+        vec![(Tone::Changed, "fails".into()), plain(&it.address), plain(&it.message)]
+    };
+    let watching = status.failed_checks.iter().map(check).chain(outside_rows(status)).collect();
+    for mut rows in [message, changes.collect::<Vec<_>>(), watching] {
         let more = rows.len().saturating_sub(most);
         rows.truncate(most);
         text += &table(&rows, "  ", colour);
@@ -130,7 +153,9 @@ fn trouble(status: &Status, most: usize, colour: bool) -> String {
 fn next_steps(status: &Status) -> Option<Vec<(&'static str, String)>> {
     let name = quoted_name(status);
     let command = |verb| format!("undrift {verb} {name}");
+    let is_alerting = !status.watched_changes.is_empty() || !status.failed_checks.is_empty();
     let mut steps = match status.phase {
+        Phase::InSync if is_alerting => Vec::new(),
         Phase::InSync | Phase::Applying | Phase::Pending => return None,
         Phase::Failed => vec![("Once mended:", command("reconcile") + " --wait")],
         Phase::Suspended => return Some(vec![("To go on:", command("resume"))]),
@@ -143,6 +168,9 @@ fn next_steps(status: &Status) -> Option<Vec<(&'static str, String)>> {
         steps.push(("To apply:", format!("{} {id}", command("approve"))));
     } else if status.phase == Phase::Drifted && status.mode == Mode::Observe {
         steps.push(("To apply:", "set its mode to manual, safe or auto".into()));
+    }
+    if !status.watched_changes.is_empty() {
+        steps.push(("To accept:", command("accept")));
     }
     Some(steps)
 }

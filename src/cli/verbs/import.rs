@@ -4,7 +4,9 @@ use crate::address::InstanceAddress;
 use crate::backend::Locked;
 use crate::cli::Fallible;
 use crate::cli::context::Context;
+use crate::cli::daemon::StackFlag;
 use crate::cli::flags::{Access, Pace, managed};
+use crate::reconcile::StateEdit;
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -18,10 +20,16 @@ pub struct Import {
     pace: Pace,
     #[command(flatten)]
     access: Access,
+    #[command(flatten)]
+    daemon: StackFlag,
 }
 
 impl Import {
     pub async fn run(self, context: &Context) -> Fallible {
+        if let Some(stack) = self.daemon.find(context) {
+            stack.refuse_access_flags(&self.access)?;
+            return stack.edit(&StateEdit::Import { address: self.address, id: self.id }).await;
+        }
         let (mut project, _, store) = context.load(&self.access.state).await?;
         context.ask_variables(&mut project, |variable| variable.default.is_none()).await?;
         let work = async |lock: &Locked| {

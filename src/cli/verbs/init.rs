@@ -9,6 +9,7 @@ use super::refuse;
 use crate::backend::Settings;
 use crate::cli::backend_record::{Record, default_settings};
 use crate::cli::context::Context;
+use crate::cli::daemon::StackFlag;
 use crate::cli::flags::Locking;
 use crate::cli::progress::Downloads;
 use crate::cli::{Fallible, files};
@@ -17,6 +18,7 @@ use crate::diagnostic::{Diagnostic, SourceFile};
 use crate::engine::Project;
 use crate::eval::evaluate_constant;
 use crate::install::LockFileMode;
+use crate::reconcile::StateEdit;
 use crate::state::State;
 use crate::syntax::{Body, decode_text, parse_expression, parse_file};
 use crate::value::{Entries, Value};
@@ -52,10 +54,23 @@ pub struct Init {
     get: bool,
     #[command(flatten)]
     locking: Locking,
+    #[command(flatten)]
+    daemon: StackFlag,
 }
 
 impl Init {
     pub async fn run(self, context: &Context) -> Fallible {
+        if let Some(stack) = self.daemon.find(context) {
+            stack.refuse_lock_flags(&self.locking)?;
+            stack.refuse_flags(&[
+                ("init without -migrate-state", !self.migrate_state && !self.force_copy),
+                ("-backend-config", !self.backend_config.is_empty()),
+                ("-backend=false", !self.backend),
+                ("-plugin-dir", !self.plugin_dir.is_empty()),
+                ("-upgrade", self.upgrade),
+            ])?;
+            return stack.edit(&StateEdit::Migrate { force: self.force_copy }).await;
+        }
         if !self.backend && (self.migrate_state || self.force_copy) {
             return refuse(
                 "-backend=false leaves no backend to migrate to",

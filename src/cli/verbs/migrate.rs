@@ -3,7 +3,6 @@
 use super::refuse;
 use crate::backend::{DEFAULT_WORKSPACE, Locked, Settings, Store};
 use crate::cli::Fallible;
-use crate::cli::backup::is_empty;
 use crate::cli::context::Context;
 use crate::cli::flags::Locking;
 use crate::state::State;
@@ -35,7 +34,7 @@ impl Migration {
         for workspace in context.open(from, DEFAULT_WORKSPACE).await?.workspaces().await? {
             let from = context.open(from, &workspace).await?;
             let holds = from.needs_recovery().await?
-                || from.read().await?.is_some_and(|state| !is_empty(&state));
+                || from.read().await?.is_some_and(|state| !state.is_empty());
             let to = match context.open(to, &workspace).await {
                 Err(_) if !holds => continue,
                 opened => opened?,
@@ -72,11 +71,11 @@ impl Migration {
 impl Move {
     async fn copy(&self, context: &Context, state: State, to: &Locked, force: bool) -> Fallible {
         let (present, workspace) = (to.state(), &self.workspace);
-        if is_empty(&state) {
+        if state.is_empty() {
             // This makes the workspace exist, and never puts nothing in place of something.
             return Ok(to.write(present).await?);
         }
-        if !is_empty(&present) && !present.same_content(&state) {
+        if !present.is_empty() && !present.same_content(&state) {
             let question = format!(
                 "The new backend has other state for the workspace \"{workspace}\". Overwrite it?"
             );

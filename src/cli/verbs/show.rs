@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::plan;
 use crate::cli::context::Context;
 use crate::cli::flags::StateFile;
-use crate::cli::{Fallible, backup, files};
+use crate::cli::{Fallible, files};
 use crate::engine::SavedPlan;
 use crate::render;
 use crate::state::State;
@@ -61,7 +61,7 @@ impl Show {
         if self.json {
             let objects = context.engine_for_state(state).await?.decode(state).await?;
             context.terminal.say(render::state_json(state, &objects));
-        } else if backup::is_empty(state) {
+        } else if state.is_empty() {
             context.terminal.say("The state is empty.");
         } else {
             print_state(context, state, self.show_sensitive).await?;

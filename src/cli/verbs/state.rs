@@ -6,9 +6,11 @@ use super::{refuse, state_out};
 use crate::address::{InstanceAddress, ModuleInstance, Target};
 use crate::backend::Locked;
 use crate::cli::context::Context;
+use crate::cli::daemon::StackFlag;
 use crate::cli::flags::{Access, StateFile};
-use crate::cli::{Fallible, backup, files};
+use crate::cli::{Fallible, files};
 use crate::diagnostic::Diagnostic;
+use crate::reconcile::StateEdit;
 use crate::state::{Attributes, Object, State};
 
 #[derive(clap::Subcommand)]
@@ -59,6 +61,8 @@ pub enum StateVerb {
         force: bool,
         #[command(flatten)]
         access: Access,
+        #[command(flatten)]
+        daemon: StackFlag,
     },
 }
 
@@ -69,6 +73,8 @@ pub struct Edit {
     pub(super) dry_run: bool,
     #[command(flatten)]
     pub(super) access: Access,
+    #[command(flatten)]
+    daemon: StackFlag,
 }
 
 impl StateVerb {
@@ -79,6 +85,19 @@ impl StateVerb {
             }
             Self::Show { address, show_sensitive, state } => {
                 show(context, &existing(context, &state).await?, &address, show_sensitive).await
+            }
+            Self::Mv { source, destination, state_out, ref edit }
+                if let Some(stack) = edit.daemon.find(context) =>
+            {
+                let flags = [("-state-out", state_out.is_some()), ("-dry-run", edit.dry_run)];
+                stack.refuse_flags(&flags)?;
+                stack.refuse_access_flags(&edit.access)?;
+                stack.edit(&StateEdit::Move { source, destination }).await
+            }
+            Self::Rm { addresses, ref edit } if let Some(stack) = edit.daemon.find(context) => {
+                stack.refuse_flags(&[("-dry-run", edit.dry_run)])?;
+                stack.refuse_access_flags(&edit.access)?;
+                stack.edit(&StateEdit::Remove { addresses }).await
             }
             Self::Mv { source, destination, state_out: Some(path), edit } => {
                 state_out::run(context, &edit, &source, &destination, &path).await
@@ -106,8 +125,13 @@ impl StateVerb {
                 }
                 Ok(())
             }
-            Self::Push { file, force, access } => {
+            Self::Push { file, force, access, daemon } => {
                 let given = State::parse(&read_input(context, &file).await?)?;
+                if let Some(stack) = daemon.find(context) {
+                    stack.refuse_access_flags(&access)?;
+                    let document = String::from_utf8_lossy(&given.to_bytes()?).into_owned();
+                    return stack.edit(&StateEdit::Push { document, force }).await;
+                }
                 context
                     .editing(&access, "state-push", async |lock| {
                         push(context, lock, given, force).await
@@ -227,28 +251,14 @@ async fn read_input(context: &Context, file: &Path) -> Fallible<Vec<u8>> {
 
 async fn push(context: &Context, lock: &Locked, given: State, force: bool) -> Fallible {
     let stored = lock.state();
-    let related = given.lineage == stored.lineage;
-    if related && given.same_content(&stored) {
-        return Ok(());
-    }
     let advice =
         "Start from `undrift state pull` and raise the serial, or give -force to overwrite.";
-    if !force && !related && !backup::is_empty(&stored) {
-        let (given, stored) = (&given.lineage, &stored.lineage);
-        return refuse(
-            format!("the file has lineage {given:?}, but the state has {stored:?}"),
-            advice,
-        );
-    } else if !force && related && given.serial <= stored.serial {
-        let (given, stored) = (given.serial, stored.serial);
-        return refuse(
-            format!("the file's serial, {given}, is not above the state's, {stored}"),
-            advice,
-        );
+    match given.pushed_over(&stored, force) {
+        Err(refusal) => refuse(refusal, advice),
+        Ok(None) => Ok(()),
+        Ok(Some(state)) => {
+            context.back_up(&context.workspace, &stored)?;
+            Ok(lock.overwrite(state).await?)
+        }
     }
-    context.back_up(&context.workspace, &stored)?;
-    // A serial never goes back within a lineage, or a stale plan could pass for a fresh one.
-    let serial =
-        if related { given.serial.max(stored.serial.saturating_add(1)) } else { given.serial };
-    Ok(lock.overwrite(State { serial, ..given }).await?)
 }

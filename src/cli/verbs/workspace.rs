@@ -6,7 +6,7 @@ use super::refuse;
 use crate::backend::{DEFAULT_WORKSPACE, Locked};
 use crate::cli::context::Context;
 use crate::cli::flags::Locking;
-use crate::cli::{Fallible, backup, files};
+use crate::cli::{Fallible, files};
 use crate::diagnostic::Diagnostic;
 use crate::state::State;
 
@@ -86,9 +86,7 @@ impl Workspace {
                 let store = context.open(&settings, &name).await?;
                 let create = async |lock: &Locked| match given {
                     None => Ok(lock.write(lock.state()).await?),
-                    Some(given) if backup::is_empty(&lock.state()) => {
-                        Ok(lock.overwrite(given).await?)
-                    }
+                    Some(given) if lock.state().is_empty() => Ok(lock.overwrite(given).await?),
                     Some(_) => {
                         refuse("another run has just made that workspace", "Nothing was changed.")
                     }

@@ -105,6 +105,10 @@ impl Engine {
             applier.keep_needed_data(&mut state);
         }
         applier.finish_outputs(&mut state, hold);
+        if let Some(mut checks) = plan.checks.clone() {
+            checks.update(applier.run.take_check_results(false));
+            state.set_checks(&checks);
+        }
         applier
             .run
             .succeeded(lock.write(state).await.map_err(|error| Diagnostic::error(error).into()));

@@ -8,7 +8,7 @@ use crate::address::{DeposedKey, Mode};
 use crate::backend::{Intent, Operation};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::graph::BoundResource;
-use crate::engine::run::{Ignore, Kept, Place, Question, Subject, same};
+use crate::engine::run::{Checked, Ignore, Kept, Place, Question, Subject, same};
 use crate::engine::{Action, Activity, Change};
 use crate::provider::{ApplyRequest, Remote, contract};
 use crate::state::{Instance, Object};
@@ -29,11 +29,16 @@ impl Applier<'_> {
             return Err(error.with_detail("Make a new plan.").into());
         };
         let place = self.run.place(&instance.module).with_each(each);
-        place.require(&resource.block.preconditions, "a precondition failed")?;
+        place.require(
+            Checked::Resource(instance),
+            &resource.block.preconditions,
+            "a precondition failed",
+        )?;
         let value = match change.action {
             Action::NoOp => change.after.clone(),
             Action::Read => match self.read(resource, change, &place).await {
-                Err(errors) if resource.block.check.is_some() => {
+                Err(errors) if let Some(check) = &resource.block.check => {
+                    place.log_failed_read(check, &errors);
                     self.run.report(errors.map(Diagnostic::demoted));
                     Value::unknown(resource.schema.block.ty.clone())
                 }
@@ -45,7 +50,11 @@ impl Applier<'_> {
             self.run.set_instance(instance, value.clone());
         }
         self.progress().values.insert(instance.clone(), value.clone());
-        place.with_self(&value).require(&resource.block.postconditions, "a postcondition failed")
+        place.with_self(&value).require(
+            Checked::Resource(instance),
+            &resource.block.postconditions,
+            "a postcondition failed",
+        )
     }
 
     fn known_arguments(

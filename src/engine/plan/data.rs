@@ -21,7 +21,11 @@ impl Planner<'_> {
 
     pub(super) async fn data(&self, site: &Site<'_>) -> Result<Option<Value>, Diagnostics> {
         let (handle, resource) = (self.handle(site)?, site.resource);
-        site.place.expect(&resource.block.preconditions, "a precondition failed")?;
+        site.place.expect(
+            site.checked(),
+            &resource.block.preconditions,
+            "a precondition failed",
+        )?;
         let config = self.run.arguments(resource, &site.place)?;
         let deferred = match config.is_wholly_known() {
             false => Some(Reason::ReadBecauseConfigUnknown),
@@ -46,9 +50,11 @@ impl Planner<'_> {
                 None => return Ok(self.last_stored(site)),
             },
         };
-        site.place
-            .with_self(&value)
-            .expect(&resource.block.postconditions, "a postcondition failed")?;
+        site.place.with_self(&value).expect(
+            site.checked(),
+            &resource.block.postconditions,
+            "a postcondition failed",
+        )?;
         Ok(Some(value))
     }
 
@@ -72,7 +78,8 @@ impl Planner<'_> {
                 return Ok(None);
             }
             // A check only ever warns.
-            Err(errors) if in_check => {
+            Err(errors) if let Some(check) = &site.resource.block.check => {
+                site.place.log_failed_read(check, &errors);
                 self.run.report(errors.map(Diagnostic::demoted));
                 pending(site, config).unknown_as_null()
             }

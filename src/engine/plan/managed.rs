@@ -50,7 +50,11 @@ impl Planner<'_> {
         change.previous_address = self.moves.origin(&site.address.instance).cloned();
         (change.importing, change.unread) = (importing.cloned(), unread);
         if !unread {
-            site.place.expect(&resource.block.preconditions, "a precondition failed")?;
+            site.place.expect(
+                site.checked(),
+                &resource.block.preconditions,
+                "a precondition failed",
+            )?;
             if self.plans_changes() {
                 self.decide(site, &handle, &current, kept.tainted, &mut change, &mut memory)
                     .await?;
@@ -68,7 +72,11 @@ impl Planner<'_> {
         }
         if let Some(value) = value.as_ref().filter(|_| !unread) {
             let place = site.place.with_self(value);
-            place.expect(&resource.block.postconditions, "a postcondition failed")?;
+            place.expect(
+                site.checked(),
+                &resource.block.postconditions,
+                "a postcondition failed",
+            )?;
         }
         // Terraform gives no type to a lone instance that a refresh finds gone.
         let lost = stored.is_some() && site.address.instance.key == InstanceKey::None;

@@ -11,7 +11,7 @@ use crate::address::{
 };
 use crate::diagnostic::Diagnostics;
 use crate::engine::{Hold, Node};
-use crate::state::State;
+use crate::state::{CheckResults, State};
 use crate::value::{Entries, Path, PathStep, Value};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,6 +37,9 @@ pub struct Plan {
     /// Whether `prior` differs in what later runs rely on, such as dependencies, so that it is worth
     /// applying even without changes.
     pub bookkeeping: bool,
+    /// How its conditions came out. None in a plan that the first release saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checks: Option<CheckResults>,
     /// Warnings, and the errors of the reads that were allowed to fail.
     #[serde(skip)]
     pub diagnostics: Diagnostics,

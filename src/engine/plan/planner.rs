@@ -11,7 +11,7 @@ use super::{Explanation, Plan, PlanMode, PlanOptions, cause, order};
 use crate::address::{ConfigResource, InstanceAddress, Mode, ObjectAddress, ResourceAddress};
 use crate::diagnostic::Diagnostics;
 use crate::engine::graph::BoundResource;
-use crate::engine::run::{Each, Expansion, Phase, Place, Run};
+use crate::engine::run::{Checked, Each, Expansion, Phase, Place, Run};
 use crate::engine::walk::{bounded, walk};
 use crate::engine::{Control, Engine};
 use crate::state::State;
@@ -47,6 +47,12 @@ pub(super) struct Site<'a> {
     pub resource: &'a BoundResource,
     pub address: ObjectAddress,
     pub place: Place<'a>,
+}
+
+impl Site<'_> {
+    pub fn checked(&self) -> Checked<'_> {
+        Checked::Resource(&self.address.instance)
+    }
 }
 
 impl<'a> Planner<'a> {
@@ -130,6 +136,10 @@ impl<'a> Planner<'a> {
             |name: &_| engine.config.root.variables.get(name).is_some_and(|v| v.ephemeral);
         let (hidden, variables): (BTreeMap<_, _>, _) =
             engine.variables.clone().into_iter().partition(|(name, _)| ephemeral(name));
+        let is_whole = self.options.mode == PlanMode::Normal
+            && self.options.targets.is_empty()
+            && self.options.excludes.is_empty()
+            && !changes.iter().any(|change| change.unread);
         let mut plan = Plan {
             mode: self.options.mode,
             timestamp: self.run.time,
@@ -144,6 +154,7 @@ impl<'a> Planner<'a> {
             stored: self.stored.clone(),
             prior: draft.prior,
             bookkeeping: draft.bookkeeping,
+            checks: Some(self.run.take_check_results(is_whole)),
             diagnostics,
             files_read,
             explanation,

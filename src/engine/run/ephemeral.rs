@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Place, Run, Subject};
+use super::{Checked, Place, Run, Subject};
 use crate::address::{InstanceAddress, Mode, ObjectAddress, ResourceAddress};
 use crate::diagnostic::Diagnostics;
 use crate::engine::Activity;
@@ -54,7 +54,11 @@ impl Run<'_> {
         must_wait: bool,
     ) -> Result<Value, Diagnostics> {
         let schema = &resource.schema;
-        place.require(&resource.block.preconditions, "a precondition failed")?;
+        place.require(
+            Checked::Resource(address),
+            &resource.block.preconditions,
+            "a precondition failed",
+        )?;
         let config = self.arguments(resource, place)?;
         let plain = config.unmarked_deep();
         let value = if must_wait || !config.is_wholly_known() {
@@ -65,9 +69,11 @@ impl Run<'_> {
         let value = schema.block.mark_sensitive(&value.with_sensitive(&config.sensitive_paths()));
         self.engine.secrets.learn(&value);
         let value = value.marked(Marks::EPHEMERAL);
-        place
-            .with_self(&value)
-            .require(&resource.block.postconditions, "a postcondition failed")?;
+        place.with_self(&value).require(
+            Checked::Resource(address),
+            &resource.block.postconditions,
+            "a postcondition failed",
+        )?;
         Ok(value)
     }
 

@@ -1,5 +1,6 @@
 //! What validating, planning and applying share: the values known so far, and the providers.
 
+mod check_log;
 mod conditions;
 mod destination;
 mod digest;
@@ -22,6 +23,7 @@ use std::time::Instant;
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+pub use check_log::Checked;
 pub use destination::Destination;
 pub use digest::{Digest, Digester};
 pub use expansion::{Each, Expansion, instance_key, literal_key};
@@ -67,6 +69,7 @@ pub struct Run<'a> {
     instances: AtomicUsize,
     slots: Semaphore,
     diagnostics: Mutex<(Diagnostics, HashSet<String>)>,
+    checks: Mutex<check_log::CheckLog>,
 }
 
 fn width(control: &Control) -> usize {
@@ -91,6 +94,7 @@ impl<'a> Run<'a> {
             instances: AtomicUsize::new(0),
             slots: Semaphore::new(width(control)),
             diagnostics: Mutex::default(),
+            checks: Mutex::default(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::values::Slot;
-use super::{Phase, Run};
+use super::{Checked, Phase, Run};
 use crate::address::{ModuleInstance, ModulePath, Name};
 use crate::config::{Module, Output, Variable};
 use crate::diagnostic::{Diagnostic, Diagnostics};
@@ -43,16 +43,18 @@ impl Run<'_> {
                 self.set(instance, Slot::Variable(name.clone()), value);
             }
             Node::Validation(_, name) if let Some(variable) = module.variables.get(name) => {
-                place
-                    .checking(name)
-                    .require(&variable.validations, &format!("invalid value for var.{name}"))?;
+                place.checking(name).require(
+                    Checked::Variable(name),
+                    &variable.validations,
+                    &format!("invalid value for var.{name}"),
+                )?;
             }
             Node::Local(_, name) if let Some(expr) = module.locals.get(name) => {
                 self.set(instance, Slot::Local(name.clone()), evaluate(expr, &place)?);
             }
             Node::Output(_, name) if let Some(output) = module.outputs.get(name) => {
                 let summary = format!("a precondition of the output \"{name}\" failed");
-                place.expect(&output.preconditions, &summary)?;
+                place.expect(Checked::Output(name), &output.preconditions, &summary)?;
                 let value = evaluate(&output.value, &place)?;
                 if instance.is_root() {
                     self.check_root_output(node, name, output, &value)?;
@@ -63,7 +65,7 @@ impl Run<'_> {
             Node::Check(_, name) if let Some(check) = module.checks.get(name) => {
                 let summary = format!("the check \"{name}\" failed");
                 let reads = module.resources.values().any(|it| it.check.as_ref() == Some(name));
-                match place.advise(&check.asserts, &summary) {
+                match place.advise(Checked::Check(name), &check.asserts, &summary) {
                     // Its own read may have failed, and left nulls.
                     Err(errors) if reads && self.phase != Phase::Validate => {
                         self.report(errors.map(Diagnostic::demoted));

@@ -8,10 +8,11 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::address::{InstanceAddress, Mode};
+use crate::backend::Store;
 use crate::diagnostic::Diagnostics;
 use crate::engine::Engine;
 use crate::reconcile::report::{ApplyReport, gist};
-use crate::stack::Convergence;
+use crate::stack::{Convergence, Noise};
 use crate::state::State;
 
 /// Some changes show only in planning, such as a certificate near its end.
@@ -29,6 +30,9 @@ pub struct Memory {
     /// What the last cycle found, where the backend cannot say whether it was locked.
     pub(super) last_suspicion: Option<String>,
     pub(super) convergence: Convergence,
+    pub(super) noise: Noise,
+    /// Where the known state was last found, to migrate it from after a change of backend.
+    pub known_store: Option<Store>,
     warnings: BTreeSet<String>,
 }
 

@@ -16,6 +16,7 @@ mod memory;
 #[cfg(test)]
 mod model;
 mod outputs;
+mod outside;
 mod plan;
 mod recover;
 mod state;
@@ -30,7 +31,7 @@ use self::load::LoadedStack;
 use self::plan::{PlanPhase, Planned};
 use super::report::{Ending, Remaining, RunReport, Scrubber, StateSummary, plan_view};
 use crate::backend::Locked;
-use crate::stack::Transition;
+use crate::stack::{Transition, failed_checks};
 use crate::state::State;
 
 /// How often a cycle starts again because the state moved under it.
@@ -75,6 +76,7 @@ async fn attempt(
     let mut planned = plan::check(context, loader, &stack, &state, memory).await?;
     if planned.is_reliable {
         report.found = Some(planned.findings.clone());
+        outside::note(context, &stack, &planned.plan, None, memory).await?;
     }
     if planned.findings.calls_for_apply() {
         plan::wait_until_files_settle(loader, &planned.findings).await?;
@@ -86,6 +88,7 @@ async fn attempt(
         if let Some(apply) = &report.apply {
             report.state = Some(adopt_state(context, loader, &new_state, memory)?);
             planned = plan::verify(context, loader, &stack, &new_state, apply, memory).await?;
+            outside::note(context, &stack, &planned.plan, Some(apply), memory).await?;
         }
     }
 
@@ -107,6 +110,7 @@ async fn under_lock(
     let state = unchanged_state(&lock.guard, checked_state)?;
     let planned = plan::plan(context, loader, stack, &state, PlanPhase::Locked, memory).await?;
     memory.convergence.found(&planned.findings);
+    outside::note(context, stack, &planned.plan, None, memory).await?;
     report.found = Some(planned.findings.clone());
     if planned.findings.calls_for_apply() {
         plan::wait_until_files_settle(loader, &planned.findings).await?;
@@ -153,6 +157,7 @@ async fn remaining(
         plan: Arc::new(plan_view(&plan, &findings, &stack.engine).await),
         read_failure: scrubber(loader).failure_if_any(&plan.diagnostics),
         stuck: memory.convergence.stuck(),
+        failed_checks: failed_checks(&plan, |text| scrubber(loader).scrub(text)),
         has_lock: stack.state.store.has_lock(),
         findings,
     }
@@ -168,6 +173,7 @@ async fn finish(
     if let Ok(record) = context.record.get().await {
         report.applied_revision = Some(record.applied_revision().map(str::to_owned));
         report.suspended = record.is_suspended();
+        report.changed_outside = Some(record.outside().changed(&context.stack.spec.watch));
     }
     report.finished = context.now();
     report.ending = ending;

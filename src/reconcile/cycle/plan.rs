@@ -115,7 +115,7 @@ pub async fn plan(
     Ok(Planned { plan, findings: Arc::new(findings), is_reliable: true })
 }
 
-async fn run_engine(
+pub async fn run_engine(
     context: &Context<'_>,
     stack: &LoadedStack,
     state: &State,
@@ -133,7 +133,7 @@ async fn run_engine(
     Ok(plan)
 }
 
-fn plan_options(
+pub fn plan_options(
     context: &Context<'_>,
     stack: &LoadedStack,
     phase: PlanPhase<'_>,

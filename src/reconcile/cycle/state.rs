@@ -52,6 +52,9 @@ pub async fn read(
             }
             _ => None,
         },
+        Continuity::LeftBehind if memory.known_store.is_none() => {
+            Some(messages::left_behind_unseen(&last, &seen, &how_to_approve()))
+        }
         loss => Some(messages::loss(loss, &last, &seen, &how_to_approve())),
     };
     let (change, news) = match (loss, continuity) {
@@ -76,6 +79,7 @@ pub async fn read(
         (None, _) => (StateChange::None, None),
     };
     context.record.advance(Transition::StateRead { seen, change }).await?;
+    memory.known_store = Some(opened.store.clone());
     Ok((state, news))
 }
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{ApplyReport, Ending, Failure, Remaining, RunReport, StateNews, messages};
+use super::{
+    ApplyReport, Ending, Failure, Remaining, RunReport, StateNews, hints, messages, watching,
+};
 use crate::address::ObjectAddress;
 use crate::backend::BackendError;
 use crate::reconcile::Definition;
@@ -36,6 +38,7 @@ impl Announced {
             collector.of_apply(apply);
         }
         collector.of_ending(mode);
+        collector.of_watching();
 
         let Collector { mut raised, drifted, events, .. } = collector;
         raised.extend(self.conditions.iter().filter(|it| may_last(it.0, &report.ending)).cloned());
@@ -49,6 +52,7 @@ fn may_last(reason: Reason, ending: &Ending) -> bool {
     match ending {
         Ending::Applying | Ending::Suspended | Ending::Interrupted => true,
         Ending::Checked(remaining) if remaining.findings.unread.is_empty() => false,
+        _ if matches!(reason, ChangedOutside | CheckFailed) => true,
         // Only a whole plan tells that one of these is over.
         _ => matches!(reason, ApprovalRequired | RenameSuspected | NotConverging | OutcomeUnknown),
     }
@@ -166,13 +170,26 @@ impl Collector<'_> {
         }
     }
 
+    fn of_watching(&mut self) {
+        for condition in watching::conditions(self.report) {
+            let watching::Condition { reason, kind, keys, address, message } = condition;
+            let keys: Vec<_> = keys.into_iter().map(|key| (reason, key)).collect();
+            if !keys.iter().all(|key| self.before.contains(key)) {
+                let (time, stack) = (self.report.finished, self.stack.name.clone());
+                let address = Some(address);
+                self.events.push(Event { time, stack, kind, reason, message, address });
+            }
+            self.raised.extend(keys);
+        }
+    }
+
     fn announce(&mut self, reason: Reason, address: Option<String>, message: String) {
         self.events.push(Event {
             time: self.report.finished,
             stack: self.stack.name.clone(),
             kind: reason.kind(),
             reason,
-            message,
+            message: hints::for_stack(&message, self.stack),
             address,
         });
     }
@@ -224,6 +241,7 @@ mod tests {
             plan: Arc::default(),
             read_failure: None,
             stuck: Vec::new(),
+            failed_checks: Vec::new(),
             has_lock: true,
         }))
     }

@@ -127,6 +127,17 @@ pub fn loss(loss: Continuity, last: &SeenState, now: &SeenState, how: &str) -> S
     }
 }
 
+/// For a backend that changed before the daemon started, so that it cannot reach the earlier one.
+pub fn left_behind_unseen(last: &SeenState, now: &SeenState, how: &str) -> String {
+    format!(
+        "the backend or workspace has changed from {} to {}, and the state (lineage {}, serial {}) has \
+         not come along. Change it back. To move the state, wait for a cycle after that, make the \
+         change again, and run `undrift init -migrate-state`. To leave it behind, as `-reconfigure` \
+         does, {how}",
+        last.identity, now.identity, last.lineage, last.serial
+    )
+}
+
 pub fn renamed(left: &LeftState, now: &SeenState, how: &str) -> String {
     let LeftState { stack, place, .. } = left;
     format!(

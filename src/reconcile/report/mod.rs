@@ -4,10 +4,12 @@
 
 mod events;
 mod failure;
+pub mod hints;
 pub mod messages;
 mod plan_view;
 mod source_excerpt;
 mod status;
+mod watching;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -26,7 +28,9 @@ use crate::address::ObjectAddress;
 use crate::backend::LockInfo;
 use crate::diagnostic::Diagnostics;
 use crate::engine::{Engine, Plan, Secrets};
-use crate::stack::{Applied, Findings, Outputs, Proposal, Reason, Stuck};
+use crate::stack::{
+    Applied, ChangedAttribute, FailedCheck, Findings, Outputs, Proposal, Reason, Stuck,
+};
 use crate::state::State;
 
 /// What started a run. Of several, the last here counts.
@@ -62,6 +66,8 @@ pub struct RunReport {
     /// The last plan before any change, if what it found can be relied on.
     pub found: Option<Arc<Findings>>,
     pub apply: Option<ApplyReport>,
+    /// As the record has them after the run, if the record could be read.
+    pub changed_outside: Option<Vec<ChangedAttribute>>,
     pub ending: Ending,
     /// As the record has it after the run, if the record could be read.
     pub applied_revision: Option<Option<String>>,
@@ -125,6 +131,7 @@ pub struct Remaining {
     pub plan: Arc<PlanView>,
     pub read_failure: Option<Failure>,
     pub stuck: Vec<Stuck>,
+    pub failed_checks: Vec<FailedCheck>,
     /// Whether the backend keeps others out during an apply.
     pub has_lock: bool,
 }
@@ -144,6 +151,7 @@ impl RunReport {
             state: None,
             found: None,
             apply: None,
+            changed_outside: None,
             ending: Ending::Applying,
             applied_revision: None,
             suspended: false,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{ApplyReport, Ending, Failure, Remaining, RunReport, messages};
+use super::{ApplyReport, Ending, Failure, Remaining, RunReport, hints, messages, watching};
 use crate::backend::BackendError;
 use crate::reconcile::{Definition, PlanView, View};
 use crate::stack::{Mode, Phase, Proposal, Reason, Wait};
@@ -99,6 +99,7 @@ pub fn next_view(previous: &View, report: &RunReport, stack: &Definition, mode: 
         view.upstream.outputs = Some(state.outputs.clone());
         view.shown_outputs = state.shown_outputs.clone().unwrap_or(view.shown_outputs);
     }
+    watching::show(&mut view.status, report);
     if let Some(apply) = &report.apply {
         show_apply(&mut view, apply);
     }
@@ -144,8 +145,8 @@ fn show_ending(view: &mut View, report: &RunReport, stack: &Definition, mode: Mo
         Ending::Failed(reason, failure) => Standing::failed(*reason, failure),
         Ending::StateLost { message, id } => {
             let approval_id = Some(id.clone());
-            let question =
-                PlanView { approval_id, text: format!("{message}\n"), ..PlanView::default() };
+            let text = hints::for_stack(message, stack) + "\n";
+            let question = PlanView { approval_id, text, ..PlanView::default() };
             view.show(Arc::new(question));
             Standing::new(Phase::Failed, message).because(Reason::StateLost)
         }
@@ -183,8 +184,8 @@ fn show_ending(view: &mut View, report: &RunReport, stack: &Definition, mode: Mo
     if let Some(error) = &report.source_error {
         standing.message += &format!("; using the last good commit, since {error}");
     }
-    view.set(standing.phase, standing.reason, standing.message);
-    view.errors = standing.errors.into();
+    view.set(standing.phase, standing.reason, hints::for_stack(&standing.message, stack));
+    view.errors = standing.errors.iter().map(|error| hints::for_stack(error, stack)).collect();
 }
 
 fn show_remaining(view: &mut View, report: &RunReport, remaining: &Remaining, stack: &Definition) {

@@ -17,6 +17,7 @@ use sha2::Sha256;
 pub use pending::{Hold, HoldKind, PendingChange, UnfinishedChange};
 pub use transition::{Refused, StateChange, Transition};
 
+use super::outside::TrackedAttributes;
 use super::{KnownDestination, Revision, Subject};
 use crate::address::{InstanceAddress, ObjectAddress};
 use crate::state::State;
@@ -63,6 +64,9 @@ pub struct Record {
     /// Where each provider configuration last found its objects.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     destinations: BTreeMap<String, KnownDestination>,
+    /// The attributes that were changed outside, or that an apply has left unrefreshed.
+    #[serde(default, skip_serializing_if = "TrackedAttributes::is_empty")]
+    outside: TrackedAttributes,
 
     /// Moves on whenever an approval id is used or withdrawn, so that none comes back.
     nonce: u64,
@@ -183,6 +187,7 @@ impl Record {
             caused_by_data: BTreeSet::new(),
             unfinished: BTreeMap::new(),
             destinations: BTreeMap::new(),
+            outside: TrackedAttributes::default(),
             nonce: 0,
             approval_id: None,
             approved: false,
@@ -236,6 +241,10 @@ impl Record {
 
     pub fn unknown_outcomes(&self) -> &BTreeSet<ObjectAddress> {
         &self.unknown
+    }
+
+    pub fn outside(&self) -> &TrackedAttributes {
+        &self.outside
     }
 
     pub fn pins(&self) -> Option<&str> {

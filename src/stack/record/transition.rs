@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Instances, OpenRun, PendingChange, Record, SeenState, UnfinishedChange};
 use crate::address::ObjectAddress;
+use crate::stack::outside::Readings;
 use crate::stack::{Action, Applied, Cause, Findings, Revision, Subject};
 
 /// In the order in which a run meets them, after those that people ask for.
@@ -14,6 +15,7 @@ pub enum Transition<'a> {
     ApprovalGiven {
         id: &'a str,
     },
+    OutsideChangesAccepted,
     ProvidersPinned(Option<String>),
     /// Written ahead of cleaning up after a dead run, which erases the proof of what it wrote.
     AboutToRecover {
@@ -34,6 +36,8 @@ pub enum Transition<'a> {
         seen: SeenState,
         change: StateChange,
     },
+    /// Written after each plan, and so ahead of an apply that stores what was changed outside.
+    AttributesRead(&'a Readings),
     /// Written ahead, so that a successor can tell this lock from anyone else's.
     AboutToLock {
         lock: &'a str,
@@ -96,6 +100,8 @@ impl Record {
             Transition::Suspended => self.suspended = true,
             Transition::Resumed => self.suspended = false,
             Transition::ApprovalGiven { id } => self.approval_given(id)?,
+            Transition::OutsideChangesAccepted => self.outside.accept(),
+            Transition::AttributesRead(readings) => self.outside.update(readings),
             Transition::ProvidersPinned(pins) => self.pins = pins,
             Transition::AboutToRecover { result } => {
                 self.run = self.run.map(|run| OpenRun { result: Some(result), ..run });

@@ -9,6 +9,7 @@ mod gate;
 mod inputs;
 pub mod installation;
 mod lifecycle;
+mod repairs;
 mod shards;
 
 use reqwest::Method;

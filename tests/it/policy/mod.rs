@@ -13,12 +13,14 @@ mod destinations;
 mod drift_grace;
 mod faults;
 mod fields;
+mod hints;
 mod holds;
 mod locks;
 mod replacements;
 mod restored_states;
 mod secrets;
 mod state;
+mod watching;
 
 use serde_json::{Value, json};
 

@@ -1,0 +1,56 @@
+//! Notes in the record what a plan has found changed outside, before an apply stores it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::load::LoadedStack;
+use super::plan::{PlanPhase, plan_options, run_engine};
+use super::{Context, CycleError, Memory};
+use crate::address::InstanceAddress;
+use crate::engine::{Plan, PlanOptions};
+use crate::reconcile::report::ApplyReport;
+use crate::stack::{Transition, read_attributes};
+
+/// `apply` is the one that `plan` follows.
+pub async fn note(
+    context: &Context<'_>,
+    stack: &LoadedStack,
+    plan: &Plan,
+    apply: Option<&ApplyReport>,
+    memory: &mut Memory,
+) -> Result<(), CycleError> {
+    let spec = &context.stack.spec;
+    for watch in &spec.watch {
+        watch.check(plan).map_err(CycleError::Settings)?;
+    }
+    let record = context.record.get().await?;
+    let applied: Vec<_> = apply.into_iter().flat_map(ApplyReport::completed).collect();
+    let mut readings = read_attributes(plan, &record, &spec.watch, &applied);
+
+    let mut unconfirmed = memory.noise.unconfirmed(&readings);
+    unconfirmed.retain(|address| !spec.skip_check.iter().any(|it| it.matches(address)));
+    let second = Box::pin(read_again(context, stack, plan, unconfirmed)).await?;
+    memory.noise.mark(&mut readings, second.as_ref(), &record);
+    Ok(context.record.advance(Transition::AttributesRead(&readings)).await?)
+}
+
+/// A check that reads only these objects. If it fails, their first read stands.
+async fn read_again(
+    context: &Context<'_>,
+    stack: &LoadedStack,
+    plan: &Plan,
+    objects: BTreeSet<InstanceAddress>,
+) -> Result<Option<Plan>, CycleError> {
+    if objects.is_empty() {
+        return Ok(None);
+    }
+    let options = PlanOptions {
+        skip_check: Some(Arc::new(move |address: &InstanceAddress| !objects.contains(address))),
+        explain: None,
+        ..plan_options(context, stack, PlanPhase::Unlocked, false)
+    };
+    match run_engine(context, stack, &plan.stored, &options).await {
+        Err(CycleError::Configuration(_)) => Ok(None),
+        second => second.map(Some),
+    }
+}

@@ -1,0 +1,152 @@
+//! Carries out a repair, with the backend, variables and providers that the stack's cycles use.
+
+use tokio::time::Instant;
+
+use super::{Repair, StateEdit};
+use crate::backend::{LockRequest, Locked, Store};
+use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::disk::write_private;
+use crate::engine::Control;
+use crate::reconcile::cycle::{CycleError, Loader};
+use crate::reconcile::reconciler::Shared;
+use crate::reconcile::records::home;
+use crate::reconcile::report::{Scrubber, hints};
+use crate::reconcile::{Definition, Problem};
+use crate::state::State;
+
+pub struct Repairer<'a> {
+    pub shared: &'a Shared,
+    pub stack: &'a Definition,
+    pub loader: &'a mut dyn Loader,
+    /// Where a cycle last found the state that the stack knows.
+    pub known_store: Option<Store>,
+    pub control: Control,
+}
+
+fn refusal(reason: impl ToString) -> CycleError {
+    CycleError::Settings(reason.to_string())
+}
+
+impl Repairer<'_> {
+    /// The error is a message without secrets.
+    pub(super) async fn carry_out(&mut self, repair: Repair) -> Result<(), String> {
+        let errors: Diagnostics = match self.try_repair(repair).await {
+            Ok(()) => return Ok(()),
+            Err(CycleError::Configuration(errors)) => errors,
+            Err(error) => Diagnostic::error(error).into(),
+        };
+        let scrubber = Scrubber { of_inputs: self.loader.secrets(), engine: self.loader.engine() };
+        Err(hints::for_stack(&scrubber.failure(&errors).message, self.stack))
+    }
+
+    async fn try_repair(&mut self, repair: Repair) -> Result<(), CycleError> {
+        let store = self.open_store().await?;
+        match repair {
+            Repair::ForceUnlock { id } => {
+                store.force_unlock(&id).await?;
+                tracing::warn!(lock = ?id, "ended the state's lock on request");
+                Ok(())
+            }
+            Repair::Edit(edit) => {
+                let lock = store.lock(&LockRequest::new("state-edit")).await?;
+                let edited = self.edit(edit, &store, &lock).await;
+                let unlocked = lock.unlock().await;
+                edited?;
+                tracing::warn!("edited the state on request");
+                Ok(unlocked?)
+            }
+        }
+    }
+
+    async fn open_store(&mut self) -> Result<Store, CycleError> {
+        self.stack.spec.validate(self.stack.resolved.platform)?;
+        if let Some(Problem::Failed(message)) = &self.stack.resolved.problem {
+            return Err(CycleError::Inputs(message.clone()));
+        }
+        let source = self.loader.read_source(false).await?;
+        let upstreams = self.shared.upstreams(self.stack, &source, Instant::now());
+        let outputs = upstreams.map_err(CycleError::Blocked)?.outputs;
+        Ok(self.loader.open(&outputs, false).await?.store)
+    }
+
+    async fn edit(
+        &mut self,
+        edit: StateEdit,
+        store: &Store,
+        lock: &Locked,
+    ) -> Result<(), CycleError> {
+        let stored = lock.state();
+        let mut state = stored.clone();
+        match edit {
+            StateEdit::Import { address, id } => {
+                let engine = self.loader.start(&stored).await?.engine;
+                let imported = engine.import(&stored, &address, &id, &self.control).await;
+                (state, _) = imported.map_err(CycleError::Configuration)?;
+            }
+            StateEdit::Move { source, destination } => {
+                state.relocate(&source, &destination).map_err(refusal)?;
+            }
+            StateEdit::Remove { addresses } => {
+                for target in &addresses {
+                    if stored.matching(target).is_empty() {
+                        return Err(refusal(format!("nothing in the state matches {target}")));
+                    }
+                    state.remove(target);
+                }
+            }
+            StateEdit::Push { document, force } => {
+                let given = State::parse(document.as_bytes()).map_err(refusal)?;
+                let pushed = given.pushed_over(&stored, force);
+                let pushed =
+                    pushed.map_err(|why| refusal(format!("{why}; -force overwrites it")))?;
+                let Some(pushed) = pushed else { return Ok(()) };
+                self.back_up(&stored)?;
+                return Ok(lock.overwrite(pushed).await?);
+            }
+            StateEdit::Migrate { force } => return self.migrate(store, lock, force).await,
+        }
+        self.back_up(&stored)?;
+        Ok(lock.write(state).await?)
+    }
+
+    async fn migrate(&self, store: &Store, lock: &Locked, force: bool) -> Result<(), CycleError> {
+        let Some(earlier) = &self.known_store else {
+            return Err(refusal(
+                "the daemon has not seen the earlier backend since it started; change the backend \
+                 back, wait for a cycle, and change it again",
+            ));
+        };
+        if earlier.identity() == store.identity() {
+            return Err(refusal("the stack's backend and workspace have not changed"));
+        }
+        let earlier_lock = earlier.lock(&LockRequest::new("migration")).await?;
+        let copied = self.copy(earlier_lock.state(), lock, force).await;
+        let unlocked = earlier_lock.unlock().await;
+        copied?;
+        Ok(unlocked?)
+    }
+
+    async fn copy(&self, state: State, to: &Locked, force: bool) -> Result<(), CycleError> {
+        let present = to.state();
+        if state.lineage.is_empty() {
+            return Err(refusal("the earlier backend has no state"));
+        }
+        if !force && !present.is_empty() && !present.same_content(&state) {
+            return Err(refusal("the new backend has another state; -force-copy overwrites it"));
+        }
+        self.back_up(&present)?;
+        let serial = state.serial.max(present.serial.saturating_add(1));
+        Ok(to.overwrite(State { serial, ..state }).await?)
+    }
+
+    fn back_up(&self, state: &State) -> Result<(), CycleError> {
+        if state.is_empty() {
+            return Ok(());
+        }
+        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ");
+        let path = home(&self.shared.options.data_dir, &self.stack.name)
+            .join(format!("terraform.tfstate.{time}.backup"));
+        let written = write_private(&path, &state.to_bytes().map_err(refusal)?);
+        written.map_err(|cause| CycleError::File { field: "", verb: "write", path, cause })
+    }
+}

@@ -1,0 +1,81 @@
+//! What a person asks the daemon to do to a stack's state or lock, as with `force-unlock --stack`.
+//!
+//! The stack's own task does it between two cycles, so the stack's credentials never leave the
+//! daemon, and no run of its own holds the lock meanwhile.
+
+mod edit;
+mod request;
+
+use std::panic::AssertUnwindSafe;
+
+use futures::FutureExt;
+use tokio::sync::oneshot;
+
+pub(super) use self::edit::Repairer;
+pub use self::request::{RequestFile, StateEdit};
+use super::report::Trigger;
+use super::{Reconciler, Refusal};
+use crate::stack::{Mode, Platform, Status, Transition};
+
+pub(super) enum Repair {
+    ForceUnlock { id: String },
+    Edit(StateEdit),
+}
+
+/// A repair that waits for the stack's task.
+pub(super) struct RepairJob {
+    repair: Repair,
+    done: oneshot::Sender<Result<(), String>>,
+}
+
+impl RepairJob {
+    pub async fn run(self, mut repairer: Repairer<'_>) {
+        let work = AssertUnwindSafe(Box::pin(repairer.carry_out(self.repair))).catch_unwind();
+        let result = work.await.unwrap_or_else(|_| Err("an internal error ended it".into()));
+        // The client may have gone.
+        let _ = self.done.send(result);
+    }
+}
+
+impl Reconciler {
+    /// Ends the lock with this id on the stack's state.
+    pub async fn force_unlock(&self, name: &str, id: String) -> Result<Status, Refusal> {
+        self.repair(name, Repair::ForceUnlock { id }).await
+    }
+
+    /// Makes the edit in the [`RequestFile`] with this id.
+    pub async fn edit_state(&self, name: &str, request: &str) -> Result<Status, Refusal> {
+        if self.active(name)?.definition().resolved.platform == Platform::Kubernetes {
+            let advice = "a Stack's state cannot be edited through the controller; use an `import`, \
+                          `moved` or `removed` block, or run tofu on its backend";
+            return Err(Refusal::Failed(advice.into()));
+        }
+        if self.0.options.max_mode == Mode::Observe {
+            return Err(Refusal::Failed("with --max-mode observe, no state is written".into()));
+        }
+        let edit = RequestFile::take(&self.0.options.data_dir, request, name);
+        self.repair(name, Repair::Edit(edit.map_err(Refusal::Failed)?)).await
+    }
+
+    /// Ends the stack's outside changes: their values become the ones to compare with.
+    pub async fn accept(&self, name: &str) -> Result<Status, Refusal> {
+        let entry = self.active(name)?;
+        entry.record.advance(Transition::OutsideChangesAccepted).await?;
+        self.0.publish(&entry, |view| {
+            view.status.changed_outside.clear();
+            view.status.watched_changes.clear();
+        });
+        tracing::info!(stack = name, "its outside changes were accepted");
+        entry.wake(Trigger::Timer);
+        Ok(entry.status())
+    }
+
+    async fn repair(&self, name: &str, repair: Repair) -> Result<Status, Refusal> {
+        let entry = self.active(name)?;
+        let (done, result) = oneshot::channel();
+        entry.submit(RepairJob { repair, done });
+        let stopped = |_| Refusal::Unavailable("the stack stopped before it got to this".into());
+        result.await.map_err(stopped)?.map_err(Refusal::Failed)?;
+        Ok(entry.status())
+    }
+}

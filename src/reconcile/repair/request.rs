@@ -1,0 +1,88 @@
+//! How an edit of a state reaches the daemon: as a file in its data directory.
+//!
+//! Whoever can write a state can have any object deleted and any provider run. The API's token
+//! must not be enough for that, so a request over HTTP only names the file.
+
+use std::io;
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::address::{InstanceAddress, Target};
+use crate::disk::write_private;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum StateEdit {
+    Import {
+        address: InstanceAddress,
+        id: String,
+    },
+    Push {
+        document: String,
+        force: bool,
+    },
+    Move {
+        source: Target,
+        destination: Target,
+    },
+    Remove {
+        addresses: Vec<Target>,
+    },
+    /// Copies the state from where the stack last found it to where it now looks.
+    Migrate {
+        force: bool,
+    },
+}
+
+/// Removed on drop, since it may hold a state.
+pub struct RequestFile {
+    pub id: String,
+    path: PathBuf,
+}
+
+fn path_of(data_dir: &Path, id: Uuid) -> PathBuf {
+    data_dir.join(format!("request-{id}.json"))
+}
+
+impl RequestFile {
+    pub fn write(data_dir: &Path, stack: &str, edit: &StateEdit) -> io::Result<Self> {
+        let owner = data_dir.metadata()?.uid();
+        let id = Uuid::new_v4();
+        let file = Self { id: id.to_string(), path: path_of(data_dir, id) };
+        write_private(&file.path, &serde_json::to_vec(&(stack, edit))?)?;
+        // Root may be asking a daemon that runs as another user.
+        let written = std::fs::File::from(rustix::fs::open(
+            &file.path,
+            rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NOFOLLOW,
+            rustix::fs::Mode::empty(),
+        )?);
+        fchown(&written, Some(owner), None)?;
+        Ok(file)
+    }
+
+    /// Reads the request and removes it, so that it works once.
+    pub(super) fn take(data_dir: &Path, id: &str, stack: &str) -> Result<StateEdit, String> {
+        let missing = || {
+            "the daemon's data directory has no such request; run the command on the daemon's \
+             machine, and give --data-dir that directory"
+                .to_owned()
+        };
+        let path = path_of(data_dir, id.parse().map_err(|_| missing())?);
+        let bytes = std::fs::read(&path).map_err(|_| missing())?;
+        std::fs::remove_file(&path).map_err(|_| missing())?;
+        match serde_json::from_slice::<(String, StateEdit)>(&bytes) {
+            Ok((meant_for, edit)) if meant_for == stack => Ok(edit),
+            _ => Err("the request is for another stack, or from another version".into()),
+        }
+    }
+}
+
+impl Drop for RequestFile {
+    fn drop(&mut self) {
+        // Usually the daemon has removed it.
+        let _ = std::fs::remove_file(&self.path);
+    }
+}

@@ -1,0 +1,69 @@
+//! A keyed digest of an attribute's value, which overlooks how providers spell "nothing".
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use crate::stack::Record;
+
+/// The sum of the digests of a collection's elements, so that adding one and taking another away
+/// give the same result in either order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ValueDigest(u64);
+
+impl ValueDigest {
+    pub fn of(value: &Json, record: &Record) -> Self {
+        let elements = match normalised(value) {
+            None => Vec::new(),
+            Some(Json::Array(items)) => items,
+            Some(Json::Object(entries)) => {
+                entries.into_iter().map(|(key, value)| vec![key.into(), value].into()).collect()
+            }
+            Some(scalar) => vec![scalar],
+        };
+        let digest = |element: &Json| {
+            let hex = format!("{:.16}", record.digest(element));
+            u64::from_str_radix(&hex, 16).unwrap_or_default()
+        };
+        Self(elements.iter().map(digest).fold(0, u64::wrapping_add))
+    }
+
+    /// The digest of this value, had it gained and lost the same elements as `from` did to become `to`.
+    pub fn moved_like(self, from: Self, to: Self) -> Self {
+        Self(self.0.wrapping_sub(from.0).wrapping_add(to.0))
+    }
+}
+
+impl Display for ValueDigest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// None for null, and for the zero values that providers read back in its place.
+pub fn normalised(value: &Json) -> Option<Json> {
+    match value {
+        Json::Null | Json::Bool(false) => None,
+        Json::Number(number) if number.as_f64() == Some(0.0) => None,
+        Json::String(text) if text.is_empty() => None,
+        // Providers lay a JSON document out anew when they read it.
+        Json::String(text) if let Ok(mut document @ Json::Object(_)) = text.parse::<Json>() => {
+            document.sort_all_objects();
+            Some(document.to_string().into())
+        }
+        Json::Array(items) => {
+            let mut items: Vec<_> = items.iter().filter_map(normalised).collect();
+            items.sort_by_cached_key(Json::to_string);
+            (!items.is_empty()).then(|| items.into())
+        }
+        Json::Object(entries) => {
+            let set = entries.iter().filter_map(|(key, it)| Some((key.clone(), normalised(it)?)));
+            let sorted: BTreeMap<_, _> = set.collect();
+            (!sorted.is_empty()).then(|| Json::Object(sorted.into_iter().collect()))
+        }
+        other => Some(other.clone()),
+    }
+}

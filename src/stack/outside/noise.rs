@@ -1,0 +1,66 @@
+//! Tells a value that someone has changed from one that moves at every read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::digest::ValueDigest;
+use super::reading::{Origin, Reading, Readings, attribute};
+use crate::address::InstanceAddress;
+use crate::engine::Plan;
+use crate::stack::Record;
+
+/// A value that has moved in this many plans running is noise, even if two reads within one
+/// second agree on it. A watched value never is for that reason alone.
+const NOISY_AFTER: u8 = 3;
+
+/// What recent plans have read. It can be lost.
+#[derive(Default)]
+pub struct Noise(BTreeMap<(InstanceAddress, String), LastRead>);
+
+#[derive(Clone, Copy)]
+struct LastRead {
+    value: ValueDigest,
+    /// In how many plans running it has moved.
+    moves: u8,
+}
+
+impl Noise {
+    /// The objects with a new value, which a second read has to confirm.
+    pub fn unconfirmed(&self, readings: &Readings) -> BTreeSet<InstanceAddress> {
+        let is_unconfirmed = |reading: &&Reading| {
+            let moves = self.moves(reading);
+            moves > 0 && (reading.is_watched || moves < NOISY_AFTER)
+        };
+        let outside = readings.0.iter().filter(|reading| reading.origin == Origin::Outside);
+        outside.filter(is_unconfirmed).map(|reading| reading.address.clone()).collect()
+    }
+
+    /// Marks the readings that are noise. `second` is a plan that has read the unconfirmed objects again.
+    pub fn mark(&mut self, readings: &mut Readings, second: Option<&Plan>, record: &Record) {
+        let mut last_reads = BTreeMap::new();
+        for reading in &mut readings.0 {
+            let again = second.and_then(|plan| plan.change(&reading.address.current()));
+            let again = again.filter(|change| !change.unread && !change.before.is_null());
+            let value = again.map_or(reading.read, |change| {
+                ValueDigest::of(&attribute(&change.before, &reading.attribute), record)
+            });
+            let moved_at_once = value != reading.read;
+            let moves = if moved_at_once { NOISY_AFTER } else { self.moves(reading) };
+            let is_noise = moved_at_once || (moves >= NOISY_AFTER && !reading.is_watched);
+            if is_noise && reading.origin == Origin::Outside {
+                reading.origin = Origin::Noise;
+            }
+            last_reads.insert(key(reading), LastRead { value, moves });
+        }
+        self.0 = last_reads;
+    }
+
+    fn moves(&self, reading: &Reading) -> u8 {
+        let first = LastRead { value: reading.known, moves: 0 };
+        let last = self.0.get(&key(reading)).copied().unwrap_or(first);
+        if last.value == reading.read { 0 } else { last.moves.saturating_add(1) }
+    }
+}
+
+fn key(reading: &Reading) -> (InstanceAddress, String) {
+    (reading.address.clone(), reading.attribute.clone())
+}

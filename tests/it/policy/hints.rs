@@ -1,0 +1,121 @@
+//! Each command in a status works as typed, from a directory that has no configuration.
+
+use serde_json::{Value, json};
+
+use super::{file, says};
+use crate::support::Project;
+use crate::support::daemon::Daemon;
+use crate::support::state_server::StateServer;
+
+/// An inline stack whose backend only its `backendConfig` completes.
+fn describe(project: &Project, server: &StateServer, blocks: &str) {
+    let url = format!("{}/", server.server.url);
+    let main = format!("terraform {{\nbackend \"http\" {{}}\n}}\n{blocks}");
+    let backend = json!({"address": url, "lock_address": url, "unlock_address": url});
+    let stack = json!({"name": "web", "mode": "auto", "backendConfig": backend,
+        "source": {"inline": {"main.tf": main}}});
+    project.write("undrift.yaml", json!({"stacks": [stack]}).to_string());
+}
+
+const KEPT: &str = "resource \"terraform_data\" \"kept\" {}\n";
+
+fn started(server: &StateServer, blocks: &str) -> (Project, Daemon) {
+    let project = Project::empty();
+    describe(&project, server, blocks);
+    let daemon = project.daemon("--config undrift.yaml --interval 1h");
+    assert_eq!(daemon.reconcile("web")["phase"], "InSync");
+    (project, daemon)
+}
+
+/// The command that starts with `verb`, in what `undrift status` says after two cycles.
+#[track_caller]
+fn hint(project: &Project, daemon: &Daemon, verb: &str) -> String {
+    daemon.reconcile("web");
+    daemon.reconcile("web");
+    let status = project.undrift("status").text();
+    let command = status.split('`').find(|it| it.starts_with(&format!("undrift {verb}")));
+    command.unwrap_or_else(|| panic!("no {verb} in {status}")).to_owned()
+}
+
+fn stored(server: &StateServer) -> Value {
+    serde_json::from_str(server.kept().state.as_ref().unwrap()).unwrap()
+}
+
+#[test]
+fn the_hint_for_a_dead_runs_lock_ends_it() {
+    let server = StateServer::start();
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("a");
+    let block = file("a", "1").replace("path = \"a\"", &format!("path = {path:?}"));
+    let (project, daemon) = started(&server, &block);
+    let theirs = json!({"ID": "theirs", "Who": "ann@laptop", "Operation": "OperationTypeApply",
+        "Created": "2026-01-01T00:00:00Z"});
+    server.kept().lock = Some(theirs.to_string());
+    std::fs::write(&path, "tampered").unwrap();
+
+    let command = hint(&project, &daemon, "force-unlock");
+    project.start(&command).type_in("no\n").wait().fails("not approved");
+    project.undrift("force-unlock -force theirs --stack other").fails("no stack named");
+    project.undrift("force-unlock -force mine --stack web").exits(1);
+    assert!(server.kept().lock.is_some());
+    project.start(&command).type_in("yes\n").wait().ok();
+    assert_eq!(daemon.reconcile("web")["phase"], "InSync");
+}
+
+#[test]
+fn the_hint_for_a_lost_state_restores_it() {
+    let server = StateServer::start();
+    let (project, daemon) = started(&server, KEPT);
+    let before = stored(&server);
+    project.write("saved.json", server.kept().state.take().unwrap());
+
+    project.run(&hint(&project, &daemon, "state push").replace("FILE", "saved.json")).ok();
+    assert_eq!(daemon.reconcile("web")["phase"], "InSync");
+    assert_eq!(stored(&server)["resources"], before["resources"]);
+}
+
+#[test]
+fn the_hint_for_a_changed_backend_moves_the_state() {
+    let (old, new) = (StateServer::start(), StateServer::start());
+    let (project, daemon) = started(&old, KEPT);
+    project.undrift("init -migrate-state --stack web").fails("have not changed");
+    describe(&project, &new, KEPT);
+    daemon.wait_for_status("web", |status| status["phase"] != "InSync");
+
+    project.run(&hint(&project, &daemon, "init")).ok();
+    assert_eq!(daemon.reconcile("web")["phase"], "InSync");
+    assert_eq!(stored(&new)["resources"], stored(&old)["resources"]);
+}
+
+#[test]
+fn the_hint_for_a_forgotten_object_imports_it() {
+    let server = StateServer::start();
+    let (project, daemon) = started(&server, KEPT);
+    let earlier = server.kept().state.clone();
+    describe(&project, &server, &(KEPT.to_owned() + &KEPT.replace("kept", "later")));
+    daemon.wait_for_status("web", |status| status["resources"] == 2);
+    server.kept().state = earlier;
+
+    let command = hint(&project, &daemon, "import");
+    project.run(&command.replace("ADDRESS ID", "terraform_data.later known")).ok();
+    assert_eq!(daemon.reconcile("web")["phase"], "InSync");
+    assert_eq!(stored(&server)["resources"][1]["instances"][0]["attributes"]["id"], "known");
+}
+
+#[test]
+fn a_state_is_edited_only_for_someone_who_can_write_to_the_data_directory() {
+    let server = StateServer::start();
+    let (project, daemon) = started(&server, KEPT);
+    project.undrift("suspend web").ok();
+    for id in ["../token", "3f9a1c07-be42-4d6e-8a11-000000000000"] {
+        let answer = daemon.post("/api/v1/stacks/web/edit-state", &json!({"id": id}));
+        assert!(answer.is(422).text.contains("no such request"));
+    }
+    project.undrift("state rm -dry-run terraform_data.kept --stack web").fails("-dry-run");
+    project.undrift("state rm terraform_data.typo --stack web").fails("nothing in the state");
+    project.undrift("state mv terraform_data.kept terraform_data.b --stack web").ok();
+    assert_eq!(stored(&server)["resources"][0]["name"], "b");
+    project.undrift("state rm terraform_data.b --stack web").ok();
+    assert_eq!(stored(&server)["resources"], json!([]));
+    says(&daemon.reconcile("web"), "until it is resumed");
+}
