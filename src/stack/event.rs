@@ -41,7 +41,10 @@ pub enum Reason {
     StateLocked,
     StateChanged,
     StateLost,
+    Suspended,
+    Resumed,
     SourceFailed,
+    SourceRecovered,
     PlanFailed,
     ApplyFailed,
 }
@@ -53,6 +56,7 @@ impl Reason {
             // A change that is watched is a warning instead.
             ChangedOutside => EventType::Normal,
             CheckFailed => EventType::Warning,
+            Suspended | Resumed | SourceRecovered => EventType::Normal,
             DriftCorrected | Created | Updated | Replaced | Deleted | Approved | StateLocked => {
                 EventType::Normal
             }

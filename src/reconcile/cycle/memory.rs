@@ -29,6 +29,8 @@ pub struct Memory {
     pub(super) unrecorded_write: Option<String>,
     /// What the last cycle found, where the backend cannot say whether it was locked.
     pub(super) last_suspicion: Option<String>,
+    /// Whether a report has told of the state since the daemon started.
+    pub(super) has_published_state: bool,
     pub(super) convergence: Convergence,
     pub(super) noise: Noise,
     /// Where the known state was last found, to migrate it from after a change of backend.
@@ -48,6 +50,7 @@ impl Memory {
 
     /// Gives the addresses of its managed instances.
     pub(super) fn remember_state(&mut self, state: &State) -> Arc<[String]> {
+        self.has_published_state = true;
         if let Some((known, addresses)) = &self.state
             && known == state
         {

@@ -40,7 +40,16 @@ impl Repairer<'_> {
     }
 
     async fn try_repair(&mut self, repair: Repair) -> Result<(), CycleError> {
-        let store = self.open_store().await?;
+        self.stack.spec.validate(self.stack.resolved.platform)?;
+        if let Some(Problem::Failed(message)) = &self.stack.resolved.problem {
+            return Err(CycleError::Inputs(message.clone()));
+        }
+        let mut store = self.open_store().await;
+        // The cycles then use the revision last applied, and so do the hints that they give.
+        if matches!(store, Err(CycleError::Configuration(_))) && self.loader.fall_back().await? {
+            store = self.open_store().await;
+        }
+        let store = store?;
         match repair {
             Repair::ForceUnlock { id } => {
                 store.force_unlock(&id).await?;
@@ -59,10 +68,6 @@ impl Repairer<'_> {
     }
 
     async fn open_store(&mut self) -> Result<Store, CycleError> {
-        self.stack.spec.validate(self.stack.resolved.platform)?;
-        if let Some(Problem::Failed(message)) = &self.stack.resolved.problem {
-            return Err(CycleError::Inputs(message.clone()));
-        }
         let source = self.loader.read_source(false).await?;
         let upstreams = self.shared.upstreams(self.stack, &source, Instant::now());
         let outputs = upstreams.map_err(CycleError::Blocked)?.outputs;

@@ -35,7 +35,7 @@ pub fn for_stack(message: &str, stack: &Definition) -> String {
     let flag = format!("--stack {}", shell_words::quote(&stack.name));
     let mut message = message.to_owned();
     if let Some((start, rest)) = message.split_once(FORCE_UNLOCK)
-        && let Some((id, end)) = rest.rsplit_once('`')
+        && let Some((id, end)) = rest.split_once('`')
     {
         message = format!("{start}{FORCE_UNLOCK}{id} {flag}`{end}");
     }

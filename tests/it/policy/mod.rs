@@ -15,11 +15,13 @@ mod faults;
 mod fields;
 mod hints;
 mod holds;
+mod keeps_looking;
 mod locks;
 mod replacements;
 mod restored_states;
 mod secrets;
 mod state;
+mod truthful_status;
 mod watching;
 
 use serde_json::{Value, json};
