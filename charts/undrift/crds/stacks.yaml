@@ -352,6 +352,23 @@ spec:
                     rule: '(has(self.secretRef) ? 1 : 0) + (has(self.configMapRef) ? 1 : 0) + (has(self.stack) ? 1 : 0) == 1'
                 maxItems: 256
                 type: array
+              watch:
+                description: Attributes whose change outside of undrift raises an alert, though no plan undoes it.
+                items:
+                  description: Attributes whose change outside of undrift raises an alert, though no plan undoes it.
+                  properties:
+                    attributes:
+                      description: Top-level attributes, such as managed_policy_arns. By default all.
+                      items:
+                        type: string
+                      type: array
+                    match:
+                      description: A pattern for the address, in which only * is special.
+                      type: string
+                  required:
+                  - match
+                  type: object
+                type: array
               windows:
                 description: If any, changes that nobody approved are made only inside these.
                 items:
@@ -390,6 +407,24 @@ spec:
               approvalId:
                 description: Stands for the changes that wait for approval.
                 type: string
+              changedOutside:
+                description: What was changed outside of undrift in a way that no plan undoes.
+                items:
+                  description: An object that was changed outside of undrift, in a way that no plan undoes.
+                  properties:
+                    address:
+                      description: The resource instance.
+                      type: string
+                    attributes:
+                      description: The names of the attributes that have changed.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - address
+                  - attributes
+                  type: object
+                type: array
               changes:
                 description: The changes that remain to be made.
                 items:
@@ -477,6 +512,22 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              failedChecks:
+                description: The check blocks that fail.
+                items:
+                  description: A check block that fails.
+                  properties:
+                    address:
+                      description: Such as check.health, or module.web.check.health.
+                      type: string
+                    message:
+                      description: The error messages of its assertions, unless they are sensitive.
+                      type: string
+                  required:
+                  - address
+                  - message
+                  type: object
+                type: array
               lastCheck:
                 description: When the last cycle ended.
                 format: date-time
@@ -549,6 +600,24 @@ spec:
                 description: The addresses whose read failed.
                 items:
                   type: string
+                type: array
+              watchedChanges:
+                description: The part of changedOutside that fits the field watch.
+                items:
+                  description: An object that was changed outside of undrift, in a way that no plan undoes.
+                  properties:
+                    address:
+                      description: The resource instance.
+                      type: string
+                    attributes:
+                      description: The names of the attributes that have changed.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - address
+                  - attributes
+                  type: object
                 type: array
             type: object
         required:

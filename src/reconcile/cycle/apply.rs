@@ -7,7 +7,7 @@ use super::lock::HeldLock;
 use super::{Context, CycleError};
 use crate::backend::{Intent, Operation};
 use crate::engine::{Activity, Control, Event, Observer, Plan};
-use crate::reconcile::report::{ApplyReport, Failure, Scrubber};
+use crate::reconcile::report::{ApplyReport, Failure, Scrubber, hints};
 use crate::stack::{
     Action, Applied, Findings, LastFailure, Subject, Subjects, Transition, to_hold,
 };
@@ -53,7 +53,10 @@ pub async fn apply(
     let failure = scrubber.failure_if_any(&outcome.diagnostics);
     let last_failure = |failure: &Failure| LastFailure {
         time: context.now(),
-        message: failure.message.chars().take(FAILURE_CHARACTERS).collect(),
+        message: hints::for_stack(&failure.message, context.stack)
+            .chars()
+            .take(FAILURE_CHARACTERS)
+            .collect(),
     };
     let applied = Applied {
         partial: outcome.partial.into_iter().map(operation).collect(),

@@ -70,6 +70,8 @@ struct Tracked {
     expected: ValueDigest,
     /// Of the value that was last read.
     seen: ValueDigest,
+    /// Of the value that the state had then.
+    stored: ValueDigest,
 }
 
 impl Watch {
@@ -153,12 +155,16 @@ fn track(known: Option<&Tracked>, reading: &reading::Reading) -> Option<Tracked>
     let seen = known.map_or(stored, |tracked| tracked.seen);
     // Only a watched change outlasts the storing of its value.
     let is_alerting = reading.is_watched && seen != expected;
+    // A value may also go back to what an unrefreshed state has, which is a change like any other.
+    let is_newly_stored = read == stored && known.is_none_or(|tracked| tracked.stored != stored);
     let (expected, seen) = match reading.origin {
         Origin::Unread => known.map(|_| (expected, seen))?,
         Origin::Noise if is_alerting => (expected, seen),
         Origin::Noise => return None,
         Origin::PlannedChange if seen == expected => known.map(|_| (expected, seen))?,
-        _ if read == stored && !is_alerting => return None,
+        _ if is_newly_stored && !is_alerting => return None,
+        _ if read == stored && !reading.is_watched => return None,
+        Origin::OwnApply if read == expected => (read, read),
         Origin::OwnApply => (expected.moved_like(seen, read), read),
         Origin::OtherResource if seen == expected || expected == stored => (read, read),
         Origin::OtherResource | Origin::PlannedChange | Origin::Outside => (expected, read),
@@ -167,7 +173,7 @@ fn track(known: Option<&Tracked>, reading: &reading::Reading) -> Option<Tracked>
         return None;
     }
     let (address, attribute) = (reading.address.clone(), reading.attribute.clone());
-    Some(Tracked { address, attribute, expected, seen })
+    Some(Tracked { address, attribute, expected, seen, stored })
 }
 
 /// One for each object. `attributes` are in the order of their addresses.

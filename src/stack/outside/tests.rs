@@ -70,6 +70,14 @@ fn an_accepted_value_is_the_one_to_compare_with() {
 }
 
 #[test]
+fn a_correction_that_puts_the_value_back_ends_the_change() {
+    let mut history = History::new(true);
+    assert!(!history.lists("", "y", Origin::OwnApply));
+    assert!(history.lists("", "", Origin::Outside));
+    assert!(!history.lists("", "y", Origin::OwnApply));
+}
+
+#[test]
 fn a_value_that_keeps_moving_is_dropped_unless_it_is_watched() {
     for is_watched in [false, true] {
         let mut history = History::new(is_watched);

@@ -1,11 +1,14 @@
 //! Changes that no plan undoes, and `check` blocks that fail.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::aws::call;
 use super::{ANSWER, Stack, file, says, set_answer};
 use crate::support::daemon::send;
+use crate::support::server::{Server, answer};
 use crate::support::state_server::StateServer;
 use crate::support::{Project, unique};
 
@@ -71,12 +74,32 @@ fn a_watched_change_outlasts_a_correction_and_a_restart_until_it_is_put_back_or_
 }
 
 #[test]
+#[ignore = "needs the lab"]
 fn a_value_that_moves_at_every_read_is_left_out() {
-    let stack = Stack::applied(&left_alone("key"), WATCH);
-    stack.project.remove("key");
-    std::os::unix::fs::symlink("/proc/sys/kernel/random/uuid", stack.project.path("key")).unwrap();
-    for _ in 0..4 {
-        assert!(listed(&stack, "changedOutside").is_empty());
+    let requests = AtomicUsize::new(0);
+    let ssm = Server::start(move |_| {
+        let version = requests.fetch_add(1, SeqCst) + 1;
+        let parameter = json!({"Name": "a", "Type": "String", "Value": "same", "Tier": "Standard",
+            "DataType": "text", "Version": version, "ARN": "arn:aws:ssm:us-west-2:1:parameter/a"});
+        let all = json!({"Parameter": parameter, "Parameters": [parameter], "TagList": []});
+        answer(200, all.to_string())
+    });
+    let main = r#"
+        provider "aws" {
+          region = "us-west-2"
+          endpoints { ssm = "URL" }
+        }
+        resource "aws_ssm_parameter" "a" {
+          name  = "a"
+          type  = "String"
+          value = "same"
+        }"#;
+    let mut stack = Stack::applied(&main.replace("URL", &ssm.url), "");
+    for fields in ["mode: safe", "watch: [{match: '*'}]"] {
+        stack.set(fields);
+        for _ in 0..3 {
+            assert!(listed(&stack, "changedOutside").is_empty());
+        }
     }
     assert!(stack.events("ChangedOutside").is_empty());
 }
