@@ -137,6 +137,7 @@ impl From<Refusal> for Failure {
             | Refusal::NotApproved
             | Refusal::TooLateToWithdraw
             | Refusal::SuspendedBySpec => StatusCode::CONFLICT,
+            Refusal::Failed(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Refusal::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, refusal)

@@ -26,6 +26,13 @@ pub enum Command {
     Unapprove,
     Suspend,
     Resume,
+    Accept,
+    ForceUnlock {
+        id: String,
+    },
+    EditState {
+        request: String,
+    },
 }
 
 impl Command {
@@ -104,6 +111,9 @@ impl Stacks for Reconciler {
             Command::Unapprove => self.unapprove(name).await,
             Command::Suspend => self.suspend(name).await,
             Command::Resume => self.resume(name).await,
+            Command::Accept => self.accept(name).await,
+            Command::ForceUnlock { id } => self.force_unlock(name, id).await,
+            Command::EditState { request } => self.edit_state(name, &request).await,
         }
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
+use super::checks::has_new_results;
 use super::destination::{destinations, doubt};
 use super::ignored::{self, IgnoredEdit, IgnoredValues, carries_out};
 use super::policy::{Situation, coverage, decide};
@@ -186,6 +187,10 @@ pub fn assess(
         && record.has_other_inputs(&findings.revision);
     findings.needs_state_write =
         may_write && is_later_edit && findings.is_applied() && is_state_outdated(plan, record);
+    // Without a lock, a write that nobody asked for could overwrite someone's apply.
+    let is_quiet = findings.proposals.is_empty() && findings.is_complete();
+    findings.needs_state_write |=
+        may_write && is_quiet && circumstances.has_lock && has_new_results(plan);
     findings
 }
 

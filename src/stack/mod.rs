@@ -1,6 +1,7 @@
 //! What a stack is: its spec, status, events, record and policy. No I/O.
 
 mod cause;
+mod checks;
 mod continuity;
 mod convergence;
 mod destination;
@@ -8,6 +9,7 @@ mod event;
 mod findings;
 mod ignored;
 mod origin;
+mod outside;
 mod pattern;
 mod period;
 mod policy;
@@ -22,6 +24,7 @@ mod validate;
 mod window;
 
 pub use cause::Causes;
+pub use checks::{FailedCheck, failed_checks};
 pub use continuity::{Continuity, continuity, differing_instances};
 pub use convergence::{Convergence, Stuck};
 pub use destination::{Doubt, KnownDestination};
@@ -29,6 +32,7 @@ pub use event::{Event, EventType, Reason};
 pub use findings::{Applied, Circumstances, Fallback, Findings, Revision, assess};
 pub use ignored::{IgnoredEdit, ignored_edits};
 pub use origin::{branch_digest, origin_digest};
+pub use outside::{ChangedAttribute, Noise, OutsideChange, by_object, read_attributes};
 pub use pattern::{AttributePath, Pattern};
 pub use period::{Delay, Period};
 pub use policy::{ApprovalReason, Decision, Offer, Policy, RuleCoverage, Wait, rule_name};

@@ -393,6 +393,23 @@ spec:
                     rule: '(has(self.secretRef) ? 1 : 0) + (has(self.configMapRef) ? 1 : 0) + (has(self.stack) ? 1 : 0) == 1'
                 maxItems: 256
                 type: array
+              watch:
+                description: Attributes whose change outside of undrift raises an alert, though no plan undoes it.
+                items:
+                  description: Attributes whose change outside of undrift raises an alert, though no plan undoes it.
+                  properties:
+                    attributes:
+                      description: Top-level attributes, such as managed_policy_arns. By default all.
+                      items:
+                        type: string
+                      type: array
+                    match:
+                      description: A pattern for the address, in which only * is special.
+                      type: string
+                  required:
+                  - match
+                  type: object
+                type: array
               windows:
                 description: If any, changes that nobody approved are made only inside these.
                 items:
@@ -657,6 +674,24 @@ spec:
                 description: The addresses whose read failed.
                 items:
                   type: string
+                type: array
+              watchedChanges:
+                description: The part of changedOutside that fits the field watch.
+                items:
+                  description: An object that was changed outside of undrift, in a way that no plan undoes.
+                  properties:
+                    address:
+                      description: The resource instance.
+                      type: string
+                    attributes:
+                      description: The names of the attributes that have changed.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - address
+                  - attributes
+                  type: object
                 type: array
             type: object
         required:

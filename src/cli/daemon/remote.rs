@@ -86,6 +86,8 @@ pub enum Remote {
         #[command(flatten)]
         link: Link,
     },
+    /// Take what was changed outside of undrift as it is now, which ends its alert
+    Accept(Selection),
     /// Stop checking and changing a stack, also after a restart
     Suspend(Selection),
     /// Go on with a suspended stack
@@ -154,6 +156,7 @@ impl Remote {
             | Self::Unapprove { link, .. }
             | Self::Policy { link, .. }
             | Self::Reconcile { link, .. }
+            | Self::Accept(Selection { link, .. })
             | Self::Suspend(Selection { link, .. })
             | Self::Resume(Selection { link, .. }) => link,
         }
@@ -193,6 +196,7 @@ impl Remote {
                 session.tell(stack, &Command::Reconcile { wait: false }).await?;
             }
             Self::Reconcile { stack, .. } => return Ok(exit_code(&session.cycle(stack).await?)),
+            Self::Accept(which) => return session.tell_each(which, &Command::Accept).await,
             Self::Suspend(which) => return session.tell_each(which, &Command::Suspend).await,
             Self::Resume(which) => return session.tell_each(which, &Command::Resume).await,
         }
@@ -224,6 +228,8 @@ impl Session<'_> {
             Command::Unapprove => "the approval is withdrawn",
             Command::Suspend => "suspended",
             Command::Resume => "resumed",
+            Command::Accept => "accepted",
+            Command::ForceUnlock { .. } | Command::EditState { .. } => "done",
         };
         self.show(&status, || format!("{name}: {done}\n"));
         Ok(())
@@ -315,7 +321,7 @@ fn exit_code(status: &Status) -> ExitCode {
 }
 
 /// `tokenless` is why no token was sent, if none was.
-fn explain(error: &ClientError, tokenless: Option<&Diagnostic>) -> Diagnostic {
+pub(super) fn explain(error: &ClientError, tokenless: Option<&Diagnostic>) -> Diagnostic {
     let explained = Diagnostic::error(error);
     let token = "Set UNDRIFT_TOKEN, or give --data-dir the daemon's data directory.";
     match (error, tokenless) {

@@ -17,6 +17,7 @@ mod memory;
 #[cfg(test)]
 mod model;
 mod outputs;
+mod outside;
 mod plan;
 mod recover;
 mod state;
@@ -33,7 +34,7 @@ use super::report::{
     Ending, RecordSummary, Remaining, RunReport, Scrubber, StateSummary, plan_view,
 };
 use crate::backend::Locked;
-use crate::stack::Transition;
+use crate::stack::{Transition, failed_checks};
 use crate::state::State;
 
 /// How often a cycle starts again because the state moved under it.
@@ -105,6 +106,7 @@ async fn attempt(
     let mut planned = plan::check(context, loader, &stack, &state, memory).await?;
     if planned.is_reliable {
         report.found = Some(planned.findings.clone());
+        outside::note(context, &stack, &planned.plan, None, memory).await?;
     }
     if planned.findings.calls_for_apply() {
         plan::wait_until_files_settle(loader, &planned.findings).await?;
@@ -116,6 +118,7 @@ async fn attempt(
         if let Some(apply) = &report.apply {
             report.state = Some(adopt_state(context, loader, &new_state, memory)?);
             planned = plan::verify(context, loader, &stack, &new_state, apply, memory).await?;
+            outside::note(context, &stack, &planned.plan, Some(apply), memory).await?;
         }
     }
 
@@ -140,6 +143,7 @@ async fn under_lock(
     let state = unchanged_state(&lock.guard, checked_state)?;
     let planned = plan::plan(context, loader, stack, &state, PlanPhase::Locked, memory).await?;
     memory.convergence.found(&planned.findings);
+    outside::note(context, stack, &planned.plan, None, memory).await?;
     report.found = Some(planned.findings.clone());
     if planned.findings.calls_for_apply() {
         plan::wait_until_files_settle(loader, &planned.findings).await?;
@@ -186,6 +190,7 @@ async fn remaining(
         plan: Arc::new(plan_view(&plan, &findings, &stack.engine).await),
         read_failure: scrubber(loader).failure_if_any(&plan.diagnostics),
         stuck: memory.convergence.stuck(),
+        failed_checks: failed_checks(&plan, |text| scrubber(loader).scrub(text)),
         has_lock: stack.state.store.has_lock(),
         findings,
     }
@@ -201,6 +206,7 @@ async fn finish(
     if let Ok(record) = context.record.get().await {
         report.record = Some(RecordSummary::of(&record));
         report.approvals = Some(record.approval_summary(&context.stack.spec));
+        report.changed_outside = Some(record.outside().changed(&context.stack.spec.watch));
     }
     report.finished = context.now();
     report.ending = match &report.problem {

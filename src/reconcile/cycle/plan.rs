@@ -127,7 +127,7 @@ pub async fn plan(
     Ok(Planned { plan, findings: Arc::new(findings), is_reliable: true })
 }
 
-async fn run_engine(
+pub async fn run_engine(
     context: &Context<'_>,
     stack: &LoadedStack,
     state: &State,
@@ -145,7 +145,7 @@ async fn run_engine(
     Ok(plan)
 }
 
-fn plan_options(
+pub fn plan_options(
     context: &Context<'_>,
     stack: &LoadedStack,
     phase: PlanPhase<'_>,

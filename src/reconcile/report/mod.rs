@@ -4,11 +4,13 @@
 
 mod events;
 mod failure;
+pub mod hints;
 pub mod messages;
 mod plan_view;
 mod policy;
 mod source_excerpt;
 mod status;
+mod watching;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -28,8 +30,8 @@ use crate::backend::LockInfo;
 use crate::diagnostic::Diagnostics;
 use crate::engine::{Engine, Plan, Secrets};
 use crate::stack::{
-    Action, Applied, ApprovalSummary, Findings, LastFailure, LastKnown, Outputs, Proposal, Reason,
-    Record, Stuck,
+    Action, Applied, ApprovalSummary, ChangedAttribute, FailedCheck, Findings, LastFailure,
+    LastKnown, Outputs, Proposal, Reason, Record, Stuck,
 };
 use crate::state::State;
 
@@ -66,6 +68,8 @@ pub struct RunReport {
     /// The last plan before any change, if what it found can be relied on.
     pub found: Option<Arc<Findings>>,
     pub apply: Option<ApplyReport>,
+    /// As the record has them after the run, if the record could be read.
+    pub changed_outside: Option<Vec<ChangedAttribute>>,
     pub ending: Ending,
     /// What is wrong with the newest revision. The rest of the report is then about the revision
     /// last applied, if that could be checked in its place.
@@ -148,6 +152,7 @@ pub struct Remaining {
     pub plan: Arc<PlanView>,
     pub read_failure: Option<Failure>,
     pub stuck: Vec<Stuck>,
+    pub failed_checks: Vec<FailedCheck>,
     /// Whether the backend keeps others out during an apply.
     pub has_lock: bool,
 }
@@ -167,6 +172,7 @@ impl RunReport {
             state: None,
             found: None,
             apply: None,
+            changed_outside: None,
             ending: Ending::Applying,
             problem: None,
             record: None,

@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    ApplyReport, Ending, Failure, RecordSummary, Remaining, RevisionProblem, RunReport, messages,
-    policy,
+    ApplyReport, Ending, Failure, RecordSummary, Remaining, RevisionProblem, RunReport, hints,
+    messages, policy, watching,
 };
 use crate::backend::BackendError;
 use crate::reconcile::{Definition, PlanView, View};
@@ -117,6 +117,7 @@ pub fn next_view(previous: &View, report: &RunReport, stack: &Definition, mode: 
         view.upstream.outputs = Some(state.outputs.clone());
         view.shown_outputs = state.shown_outputs.clone().unwrap_or(view.shown_outputs);
     }
+    watching::show(&mut view.status, report);
     if let Some(apply) = &report.apply {
         show_apply(&mut view, apply);
     }
@@ -220,8 +221,8 @@ fn show_ending(view: &mut View, report: &RunReport, stack: &Definition, mode: Mo
         Ending::Failed(reason, failure) => Standing::failed(*reason, failure),
         Ending::StateLost { message, id } => {
             let approval_id = Some(id.clone());
-            let question =
-                PlanView { approval_id, text: format!("{message}\n"), ..PlanView::default() };
+            let text = hints::for_stack(message, stack) + "\n";
+            let question = PlanView { approval_id, text, ..PlanView::default() };
             view.show(Arc::new(question));
             Standing::new(Phase::Failed, message).because(Reason::StateLost)
         }
@@ -265,8 +266,8 @@ fn show_ending(view: &mut View, report: &RunReport, stack: &Definition, mode: Mo
     for caveat in caveats(view, report, stack, &standing) {
         standing.message += &format!("; {caveat}");
     }
-    view.set(standing.phase, standing.reason, standing.message);
-    view.errors = standing.errors.into();
+    view.set(standing.phase, standing.reason, hints::for_stack(&standing.message, stack));
+    view.errors = standing.errors.iter().map(|error| hints::for_stack(error, stack)).collect();
 }
 
 fn show_remaining(view: &mut View, report: &RunReport, remaining: &Remaining, stack: &Definition) {

@@ -21,6 +21,7 @@ pub use pending::{Hold, HoldKind, PendingChange, UnfinishedChange};
 pub use transition::{Refused, StateChange, Transition};
 
 use super::ignored::IgnoredValues;
+use super::outside::TrackedAttributes;
 use super::{Change, KnownDestination, LastFailure, Revision, Subject};
 use crate::address::{InstanceAddress, ObjectAddress};
 use crate::state::State;
@@ -67,6 +68,9 @@ pub struct Record {
     /// Where each provider configuration last found its objects.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     destinations: BTreeMap<String, KnownDestination>,
+    /// The attributes that were changed outside, or that an apply has left unrefreshed.
+    #[serde(default, skip_serializing_if = "TrackedAttributes::is_empty")]
+    outside: TrackedAttributes,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     ignored_values: IgnoredValues,
 
@@ -220,6 +224,7 @@ impl Record {
             caused_by_data: BTreeSet::new(),
             unfinished: BTreeMap::new(),
             destinations: BTreeMap::new(),
+            outside: TrackedAttributes::default(),
             ignored_values: IgnoredValues::new(),
             last_known: None,
             last_failure: None,
@@ -281,6 +286,10 @@ impl Record {
 
     pub fn unknown_outcomes(&self) -> &BTreeSet<ObjectAddress> {
         &self.unknown
+    }
+
+    pub fn outside(&self) -> &TrackedAttributes {
+        &self.outside
     }
 
     pub fn pins(&self) -> Option<&str> {

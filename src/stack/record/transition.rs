@@ -9,6 +9,7 @@ use super::{
     UnfinishedChange,
 };
 use crate::address::ObjectAddress;
+use crate::stack::outside::Readings;
 use crate::stack::{
     Action, Applied, Cause, Findings, Proposal, Revision, StackSpec, Subject, Subjects,
 };
@@ -34,6 +35,7 @@ pub enum Transition<'a> {
         spec: &'a StackSpec,
         now: Timestamp,
     },
+    OutsideChangesAccepted,
     ProvidersPinned(Option<String>),
     /// Written ahead of cleaning up after a dead run, which erases the proof of what it wrote.
     AboutToRecover {
@@ -60,6 +62,8 @@ pub enum Transition<'a> {
         seen: SeenState,
         change: StateChange,
     },
+    /// Written after each plan, and so ahead of an apply that stores what was changed outside.
+    AttributesRead(&'a Readings),
     /// Written ahead, so that a successor can tell this lock from anyone else's.
     AboutToLock {
         lock: &'a str,
@@ -128,6 +132,8 @@ impl Record {
             Transition::ApprovalGiven { id, given } => self.approval_given(id, given)?,
             Transition::ApprovalWithdrawn { now } => self.approval_withdrawn(now)?,
             Transition::ApprovalsReviewed { spec, now } => self.approvals_reviewed(spec, now),
+            Transition::OutsideChangesAccepted => self.outside.accept(),
+            Transition::AttributesRead(readings) => self.outside.update(readings),
             Transition::ProvidersPinned(pins) => self.pins = pins,
             Transition::AboutToRecover { result } => {
                 self.run = self.run.map(|run| OpenRun { result: Some(result), ..run });

@@ -14,6 +14,7 @@ mod destinations;
 mod drift_grace;
 mod faults;
 mod fields;
+mod hints;
 mod holds;
 mod keeps_looking;
 mod locks;
@@ -23,6 +24,7 @@ mod rules;
 mod secrets;
 mod state;
 mod truthful_status;
+mod watching;
 
 use serde_json::{Value, json};
 
