@@ -9,7 +9,7 @@ use super::cycle::SourceState;
 use super::reconciler::Shared;
 use super::report::Trigger;
 use super::{Commit, Definition, Upstream};
-use crate::stack::{Outputs, Phase, sibling};
+use crate::stack::{Outputs, Phase, Reason, sibling};
 use crate::sync::lock;
 
 /// By the full name of the stack that they are from.
@@ -38,6 +38,7 @@ pub struct UpstreamSummary {
 struct Dependency {
     upstream: Upstream,
     is_suspended: bool,
+    is_locked: bool,
     /// None for a stack on another replica.
     checked_at: Option<Instant>,
 }
@@ -59,11 +60,17 @@ impl Shared {
     fn dependency(&self, name: &str) -> Option<Dependency> {
         let Some(entry) = self.entry(name) else {
             let upstream = lock(&self.elsewhere).get(name).cloned()?;
-            return Some(Dependency { upstream, is_suspended: false, checked_at: None });
+            return Some(Dependency {
+                upstream,
+                is_suspended: false,
+                is_locked: false,
+                checked_at: None,
+            });
         };
         Some(entry.peek(|view| Dependency {
             upstream: view.upstream.clone(),
             is_suspended: view.status.phase == Phase::Suspended,
+            is_locked: view.reason == Some(Reason::StateLocked),
             checked_at: view.checked_at,
         }))
     }
@@ -106,6 +113,9 @@ impl Shared {
                 unready.get_or_insert(format!("waiting for the stack {name}, which is suspended"));
             } else if !dependency.upstream.ready {
                 unready.get_or_insert(format!("waiting for the stack {name} to be applied"));
+            } else if dependency.is_locked && dependency.may_have_missed(source) {
+                unready
+                    .get_or_insert(format!("waiting for the stack {name}, whose state is locked"));
             } else if !self.options.once && dependency.may_have_missed(source) {
                 unchecked.get_or_insert(format!("waiting for the stack {name} to go first"));
             }

@@ -12,7 +12,7 @@ use super::repair::RepairJob;
 use super::report::{Announced, RunReport, Trigger, next_view};
 use super::{Definition, Notice, View};
 use crate::engine::Engine;
-use crate::stack::Status;
+use crate::stack::{Reason, Status};
 use crate::sync::lock;
 
 pub(super) struct Entry {
@@ -176,11 +176,12 @@ impl Shared {
         let concerns_dependants = {
             let mut view = lock(&entry.view);
             let (upstream, phase) = (view.upstream.clone(), view.status.phase);
+            let was_locked = view.reason == Some(Reason::StateLocked);
             change(&mut view);
             if view.status.phase != phase {
                 tracing::info!(phase = %view.status.phase, "{}", view.status.message);
             }
-            view.upstream != upstream
+            view.upstream != upstream || (was_locked && view.reason != Some(Reason::StateLocked))
         };
         if self.entry(&entry.name).is_some_and(|current| std::ptr::eq(&*current, entry)) {
             self.notify(Notice::Changed(entry.name.clone()));

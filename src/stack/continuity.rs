@@ -27,7 +27,7 @@ pub fn continuity(last: Option<&SeenState>, now: &SeenState) -> Continuity {
     let elsewhere = last.identity != now.identity;
     let same_lineage = last.lineage == now.lineage && !(elsewhere && now.serial < last.serial);
     let other_directory = last.directory.as_ref().zip(now.directory.as_ref());
-    let other_objects = last.addresses.as_ref().zip(now.addresses.as_ref());
+    let other_objects = last.objects.as_ref().zip(now.objects.as_ref());
     let went_back = now.serial < last.serial
         || (now.serial == last.serial && other_objects.is_some_and(|(a, b)| a != b));
     match () {
@@ -63,7 +63,7 @@ mod tests {
     use super::Continuity::*;
     use super::*;
 
-    /// `DIRECTORY IDENTITY LINEAGE SERIAL [ADDRESSES]`, with a dash for no lineage.
+    /// `DIRECTORY IDENTITY LINEAGE SERIAL [OBJECTS]`, with a dash for no lineage.
     fn seen(text: &str) -> SeenState {
         let words: Vec<_> = text.split(' ').collect();
         SeenState {
@@ -71,7 +71,7 @@ mod tests {
             identity: words[1].into(),
             lineage: words[2].trim_matches('-').into(),
             serial: words[3].parse().unwrap(),
-            addresses: words.get(4).map(ToString::to_string),
+            objects: words.get(4).map(ToString::to_string),
             origin: None,
         }
     }

@@ -92,6 +92,8 @@ pub struct Findings {
     pub resources: usize,
     /// What counts as applied of the attributes under `ignoreDrift`.
     pub ignored_values: IgnoredValues,
+    /// The keys of pending changes that the record must keep, although this plan lacks them.
+    pub dormant: BTreeSet<String>,
 }
 
 /// What came of an apply.
@@ -131,6 +133,7 @@ pub fn assess(
         grace_clock: (!grace.is_zero()).then_some(now),
     };
     let mut proposals = reader.proposals();
+    let dormant = reader.dormant(&proposals);
     let mut ignored_values = ignored::ignored_values(plan, record);
     for edit in circumstances.ignored_edits {
         if let Some(proposal) = proposals.iter_mut().find(|it| carries_out(it, edit)) {
@@ -177,6 +180,7 @@ pub fn assess(
         rules: coverage(&policy.spec.rules, plan).into(),
         resources: managed_instances(plan),
         ignored_values,
+        dormant,
     };
     let may_write = policy.mode != Mode::Observe
         && policy.is_open(now)
@@ -240,6 +244,11 @@ impl Findings {
     /// Whether nothing of the configuration is left to apply.
     pub fn is_applied(&self) -> bool {
         self.is_complete() && self.proposals.iter().all(|it| it.cause != Cause::Config)
+    }
+
+    /// Whether those that depend on the stack may go: no change is left that an edit has a part in.
+    pub fn is_ready(&self) -> bool {
+        self.is_complete() && self.proposals.iter().all(|it| !it.causes.contains(Cause::Config))
     }
 
     pub fn is_unread(&self, subject: &Subject) -> bool {

@@ -7,6 +7,7 @@ mod convergence;
 mod destination;
 mod event;
 mod findings;
+mod hold;
 mod ignored;
 mod origin;
 mod outside;
@@ -30,6 +31,7 @@ pub use convergence::{Convergence, Stuck};
 pub use destination::{Doubt, KnownDestination};
 pub use event::{Event, EventType, Reason};
 pub use findings::{Applied, Circumstances, Fallback, Findings, Revision, assess};
+use hold::{Hold, HoldKind};
 pub use ignored::{IgnoredEdit, ignored_edits};
 pub use origin::{branch_digest, origin_digest};
 pub use outside::{ChangedAttribute, Noise, OutsideChange, by_object, read_attributes};
@@ -38,10 +40,10 @@ pub use period::{Delay, Period};
 pub use policy::{ApprovalReason, Decision, Offer, Policy, RuleCoverage, Wait, rule_name};
 pub use proposal::{Proposal, Subject, Subjects, to_hold};
 pub use record::{ApprovalEnd, ApprovalSummary, GivenApproval, TOKEN_HOLDER};
-use record::{Hold, HoldKind, PendingChange, UnfinishedChange};
 pub use record::{
     Instances, LastKnown, OpenRun, Record, Refused, SeenState, StateChange, Transition,
 };
+use record::{PendingChange, UnfinishedChange};
 pub use spec::{
     ApprovalScope, Approvals, GitSource, Mode, Reference, Rule, Source, StackSpec, Then,
 };

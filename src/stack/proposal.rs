@@ -6,10 +6,11 @@ use std::fmt::{self, Display};
 use jiff::Timestamp;
 
 use super::cause::{Evidence, causes};
+use super::hold::{Arguments, hold};
 use super::policy::{ValueFits, ValueTests};
 use super::{
-    Action, Cause, Causes, Change, Hold, HoldKind, KnownDestination, PendingChange, Record,
-    Revision, Rule, UnfinishedChange,
+    Action, Cause, Causes, Change, Hold, KnownDestination, PendingChange, Record, Revision, Rule,
+    UnfinishedChange,
 };
 use crate::address::{InstanceAddress, Mode, Name, ObjectAddress};
 use crate::engine::{self, ChangeDetails, Impurity, OutputChange, Plan};
@@ -51,6 +52,8 @@ pub struct Proposal {
     pub covers: String,
     pub planned: PlannedObject,
     pub hold: Option<Hold>,
+    /// Whether this plan lets it go despite its hold.
+    pub hold_is_lifted: bool,
     /// When its drift was first seen, if the stack has a grace period.
     pub drift_since: Option<Timestamp>,
     pub leftover: Option<Leftover>,
@@ -114,6 +117,7 @@ impl Proposal {
             covers: String::new(),
             planned: PlannedObject::default(),
             hold: None,
+            hold_is_lifted: false,
             drift_since: None,
             leftover: None,
             left_out: false,
@@ -165,13 +169,13 @@ impl Reader<'_> {
         for change in self.plan.changes.iter().filter(|change| change.is_effective()) {
             if change.address.instance.resource.mode == Mode::Managed {
                 let details = self.plan.explanation.objects.get(&change.address);
-                let details = details.copied().unwrap_or_default();
+                let details = details.cloned().unwrap_or_default();
                 read.push((self.of_object(change, &details), details));
             }
         }
         for (name, output) in &self.plan.outputs {
             if output.action != engine::Action::NoOp {
-                let details = self.plan.explanation.outputs.get(name).copied().unwrap_or_default();
+                let details = self.plan.explanation.outputs.get(name).cloned().unwrap_or_default();
                 read.push((self.of_output(name, output), details));
             }
         }
@@ -256,7 +260,7 @@ impl Reader<'_> {
         &self,
         mut proposal: Proposal,
         details: &ChangeDetails,
-        orphaned: &BTreeMap<&str, &Hold>,
+        orphaned: &BTreeMap<&Arguments, &Hold>,
     ) -> Proposal {
         let earlier = self.earlier(&proposal);
         let evidence = Evidence {
@@ -274,17 +278,17 @@ impl Reader<'_> {
             proposal.drift_since = earlier.and_then(|it| it.drift_since).or(self.grace_clock);
         }
 
+        let arguments = Arguments::of(details, self.record);
         let mut earlier_hold = earlier.and_then(|earlier| earlier.hold.as_ref());
-        let arguments = match earlier_hold {
-            // Going back to the applied revision is nobody's edit.
-            Some(hold) if self.revision.fallback.is_some() => hold.arguments.clone(),
-            _ => self.record.short_digest(&details.arguments),
-        };
         if proposal.action == Action::Create {
-            earlier_hold = earlier_hold.or(orphaned.get(arguments.as_str()).copied());
+            earlier_hold = earlier_hold.or_else(|| orphaned.get(arguments.as_ref()?).copied());
         }
-        let kind = self.hold_kind(&proposal, details, earlier_hold, &arguments);
-        proposal.hold = kind.map(|kind| Hold { kind, arguments });
+        if let Some((hold, is_lifted)) =
+            hold(&proposal, details, arguments, earlier_hold, self.record, self.revision)
+        {
+            proposal.hold = Some(hold);
+            proposal.hold_is_lifted = is_lifted;
+        }
         proposal
     }
 
@@ -301,68 +305,52 @@ impl Reader<'_> {
     fn orphaned_holds<'p>(
         &self,
         proposals: impl Iterator<Item = &'p Proposal>,
-    ) -> BTreeMap<&str, &Hold> {
+    ) -> BTreeMap<&Arguments, &Hold> {
         let keys: BTreeSet<&String> = proposals.map(|proposal| &proposal.key).collect();
         let orphans = self.record.pending().iter().filter(|(key, _)| !keys.contains(key));
         let holds = orphans.filter_map(|(_, pending)| pending.hold.as_ref());
-        holds.map(|hold| (hold.arguments.as_str(), hold)).collect()
+        holds
+            .filter(|hold| !hold.arguments.is_empty())
+            .map(|hold| (&hold.arguments, hold))
+            .collect()
     }
 
-    fn hold_kind(
-        &self,
-        proposal: &Proposal,
-        details: &ChangeDetails,
-        earlier: Option<&Hold>,
-        arguments: &str,
-    ) -> Option<HoldKind> {
-        let is_among = |instances: &super::Instances| match &proposal.subject {
-            Subject::Object(address) => {
-                let mut names = proposal.moved_from.iter().chain([&address.instance]);
-                names.any(|instance| instances.covers(instance))
-            }
-            Subject::Output(_) => !instances.is_nothing(),
-        };
-        let earlier_kind = earlier.map(|hold| hold.kind);
-        let is_forgotten =
-            earlier_kind == Some(HoldKind::Forgotten) || is_among(self.record.forgotten());
-        if is_forgotten && proposal.creates().is_some() {
-            return Some(HoldKind::Forgotten);
-        }
-        // Someone's refresh may have taken the object out of the state before it was seen to be gone.
-        let has_vanished = proposal.drifted || is_among(self.record.overwritten());
-        let is_protected =
-            earlier_kind == Some(HoldKind::Vanished) || (details.prevent_destroy && has_vanished);
-        if is_protected && proposal.action == Action::Create && proposal.subject.object().is_some()
-        {
-            return Some(HoldKind::Vanished);
-        }
-        // If an edit and someone's write are both news, either may be the later, so the hold stands.
-        if is_among(self.record.overwritten()) {
-            return Some(HoldKind::Overwritten);
-        }
-        let was_edited = earlier.is_some_and(|hold| hold.arguments != arguments)
-            && !self.record.has_planned(self.revision);
-        if earlier_kind == Some(HoldKind::Overwritten) && !was_edited {
-            return Some(HoldKind::Overwritten);
-        }
-        None
-    }
-
-    /// An output follows its objects, so an edit that ends their hold ends its hold too.
+    /// An output follows its objects, so an edit that lifts their hold lifts its hold too.
     fn release_outputs(&self, proposals: &mut [Proposal]) {
-        let was_held = |it: &Proposal| self.earlier(it).is_some_and(|it| it.hold.is_some());
-        let released = proposals.iter().filter(|it| it.hold.is_none() && was_held(it));
-        let released: BTreeSet<_> =
-            released.filter_map(|it| it.subject.object()).cloned().collect();
-        if released.is_empty() {
+        let lifted = proposals.iter().filter(|proposal| proposal.hold_is_lifted);
+        let lifted: BTreeSet<_> = lifted.filter_map(|it| it.subject.object()).cloned().collect();
+        if lifted.is_empty() {
             return;
         }
-        let followers = self.plan.waiting(&released).outputs;
+        let followers = self.plan.waiting(&lifted).outputs;
         for proposal in proposals {
             if matches!(&proposal.subject, Subject::Output(name) if followers.contains(name)) {
-                proposal.hold = None;
+                proposal.hold_is_lifted = true;
             }
         }
+    }
+
+    /// The keys of what the record must keep although the plan has no change under them, since a
+    /// revert would bring the change back: the old address of a move, and a hold without a block.
+    pub fn dormant(&self, proposals: &[Proposal]) -> BTreeSet<String> {
+        let pending = self.record.pending();
+        let key_of = |address: ObjectAddress| self.record.key_of(&Subject::Object(address));
+        let held = pending.iter().filter(|(_, pending)| pending.hold.is_some());
+        let mut dormant: BTreeSet<String> = held.map(|(key, _)| key.clone()).collect();
+        for proposal in proposals {
+            dormant.remove(&proposal.key);
+        }
+        if !dormant.is_empty() {
+            for change in &self.plan.changes {
+                dormant.remove(&key_of(change.address.clone()));
+            }
+            for name in self.plan.outputs.keys() {
+                dormant.remove(&self.record.key_of(&Subject::Output(name.clone())));
+            }
+        }
+        let old_addresses = proposals.iter().filter_map(|proposal| proposal.moved_from.as_ref());
+        dormant.extend(old_addresses.map(|old| key_of(old.current())));
+        dormant
     }
 }
 

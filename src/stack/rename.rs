@@ -41,15 +41,5 @@ fn fits(planned: &Value, old: &Value) -> bool {
     if let Some((planned, old)) = planned.items().zip(old.items()) {
         return planned.len() == old.len() && planned.iter().zip(old).all(|(a, b)| fits(a, b));
     }
-    planned.is_null() && is_blank(old)
-}
-
-/// Older providers store these for an argument that was not given.
-fn is_blank(value: &Value) -> bool {
-    value.is_null()
-        || value.as_str() == Some("")
-        || value.as_bool() == Some(false)
-        || value.unmarked() == Value::count(0)
-        || value.items().is_some_and(<[Value]>::is_empty)
-        || value.entries().is_some_and(|entries| entries.is_empty())
+    planned.is_null() && old.is_blank()
 }

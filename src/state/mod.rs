@@ -103,6 +103,22 @@ pub struct Object {
     pub extra: Extra,
 }
 
+impl Object {
+    /// Its attribute `id`, if it has one that is text.
+    pub fn id(&self) -> Option<String> {
+        #[derive(serde::Deserialize)]
+        struct Identified {
+            id: String,
+        }
+        match &self.attributes {
+            Attributes::Json(raw) => {
+                serde_json::from_str::<Identified>(raw.get()).ok().map(|it| it.id)
+            }
+            Attributes::Flat(attributes) => attributes.get("id").cloned(),
+        }
+    }
+}
+
 /// Left undecoded, since only the provider knows an older schema. Equal if the JSON is equal,
 /// however it is laid out; `Debug` shows nothing.
 #[derive(Clone)]

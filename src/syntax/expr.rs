@@ -113,6 +113,31 @@ impl Expr {
         Walk { bound: Vec::new(), visit: &mut each, descends: true }.expr(self);
     }
 
+    /// All that it says beside its [`Expr::parts`], without comments or spacing.
+    pub fn outline(&self) -> String {
+        match &self.kind {
+            ExprKind::Literal(_) | ExprKind::Invalid(_) => self.span.text().to_owned(),
+            ExprKind::Template(parts) => outline_template(parts),
+            ExprKind::Parentheses(_) => "()".to_owned(),
+            ExprKind::Tuple(items) => format!("[{}]", items.len()),
+            ExprKind::Object(entries) => format!("{{{}}}", entries.len()),
+            ExprKind::Traversal(Traversal { root, steps }) => {
+                format!("{root}{}", outline_steps(steps))
+            }
+            ExprKind::Access(_, steps) => outline_steps(steps),
+            ExprKind::Call { name, arguments, expand_last } => {
+                format!("{name}({} {expand_last})", arguments.len())
+            }
+            ExprKind::Unary(operator, _) => format!("{operator:?}"),
+            ExprKind::Binary(operator, ..) => format!("{operator:?}"),
+            ExprKind::Conditional { .. } => "?:".to_owned(),
+            ExprKind::For(each) => {
+                let shape = (each.key.is_some(), each.grouped, each.condition.is_some());
+                format!("for {:?} {} {shape:?}", each.key_name, each.value_name)
+            }
+        }
+    }
+
     /// The expressions directly inside this one.
     pub fn parts(&self) -> Vec<&Expr> {
         let mut parts = Vec::new();
@@ -133,6 +158,29 @@ impl Expr {
             None => Ok(self.clone()),
         }
     }
+}
+
+fn outline_steps(steps: &[Step]) -> String {
+    let outline = |step: &Step| match step {
+        Step::Attribute(name) => format!(".{name}"),
+        Step::Index(_) => "[]".to_owned(),
+        Step::Splat(each) => format!("[*{}]", outline_steps(each)),
+    };
+    steps.iter().map(outline).collect()
+}
+
+fn outline_template(parts: &[TemplatePart]) -> String {
+    let outline = |part: &TemplatePart| match part {
+        TemplatePart::Text(text) => format!("{text:?}"),
+        TemplatePart::Interpolation(_) => "${}".to_owned(),
+        TemplatePart::If { then, otherwise, .. } => {
+            format!("if({})({})", outline_template(then), outline_template(otherwise))
+        }
+        TemplatePart::For { key_name, value_name, body, .. } => {
+            format!("for {key_name:?} {value_name}({})", outline_template(body))
+        }
+    };
+    parts.iter().map(outline).collect()
 }
 
 /// Visits every expression, knowing the names that the `for`s around it bind.

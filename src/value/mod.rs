@@ -262,6 +262,16 @@ impl Value {
         !matches!(self.kind, Kind::Unknown(..))
     }
 
+    /// Null, or what older providers store for an argument that was not given.
+    pub fn is_blank(&self) -> bool {
+        self.is_null()
+            || self.as_str() == Some("")
+            || self.as_bool() == Some(false)
+            || self.unmarked() == Self::count(0)
+            || self.items().is_some_and(<[Self]>::is_empty)
+            || self.entries().is_some_and(|entries| entries.is_empty())
+    }
+
     pub fn as_bool(&self) -> Option<bool> {
         if let Kind::Bool(value) = self.kind { Some(value) } else { None }
     }

@@ -481,6 +481,24 @@ spec:
                 - expires
                 - missing
                 type: object
+              changedOutside:
+                description: What was changed outside of undrift in a way that no plan undoes.
+                items:
+                  description: An object that was changed outside of undrift, in a way that no plan undoes.
+                  properties:
+                    address:
+                      description: The resource instance.
+                      type: string
+                    attributes:
+                      description: The names of the attributes that have changed.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - address
+                  - attributes
+                  type: object
+                type: array
               changes:
                 description: The changes that remain to be made.
                 items:
@@ -579,6 +597,22 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              failedChecks:
+                description: The check blocks that fail.
+                items:
+                  description: A check block that fails.
+                  properties:
+                    address:
+                      description: Such as check.health, or module.web.check.health.
+                      type: string
+                    message:
+                      description: The error messages of its assertions, unless they are sensitive.
+                      type: string
+                  required:
+                  - address
+                  - message
+                  type: object
+                type: array
               lastApproval:
                 description: How the last approval ended.
                 properties:

@@ -175,6 +175,17 @@ impl Plan {
                 state.set_object(&address, &resource.provider, Some(object.clone()));
             }
         }
+        // What could not be read may follow from this drift, and must still be seen to.
+        if self.unread().next().is_some() {
+            for address in self.drift.iter().map(|drift| drift.address.current()) {
+                if let Some(change) = self.change(&address)
+                    && !change.is_effective()
+                    && let Some(object) = self.stored.object(&address)
+                {
+                    state.set_object(&address, &change.provider, Some(object.clone()));
+                }
+            }
+        }
         for name in self.outputs_in(held).chain(outputs) {
             match self.stored.outputs.get(name) {
                 Some(output) => state.outputs.insert(name.clone(), output.clone()),

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use super::explanation::{ExplainOptions, Influences};
-use super::model::differing_attributes;
+use super::model::{Edit, differing_attributes};
 use super::{Action, Change, Drift, Plan, PlanOptions, Planner, Purpose};
 use crate::address::{ConfigResource, Mode, ModulePath, Name, ObjectAddress};
 use crate::disk::resolve;
@@ -50,6 +50,10 @@ impl Drift {
     /// The top-level attributes that were changed outside.
     pub fn changed_attributes(&self) -> Vec<Name> {
         let mut names = differing_attributes(&self.before, &self.after);
+        names.retain(|name| {
+            let values = self.before.get(name).zip(self.after.get(name));
+            !values.is_some_and(|(before, after)| same_but_for_blanks(before, after))
+        });
         if self.has_same_tags() {
             names.retain(|name| &**name != "tags");
         }
@@ -62,6 +66,22 @@ impl Drift {
         let before = self.before.get("tags_all").map(Value::unmarked_deep);
         before.is_some() && before == self.after.get("tags_all").map(Value::unmarked_deep)
     }
+}
+
+/// Many providers store null for what was not set, and then read it as empty, zero or false.
+fn same_but_for_blanks(a: &Value, b: &Value) -> bool {
+    if a.is_null() || b.is_null() {
+        return a.is_blank() && b.is_blank();
+    }
+    if a.parts().next().is_none() || !a.steps().eq(b.steps()) {
+        return a.unmarked() == b.unmarked();
+    }
+    a.parts().zip(b.parts()).all(|(a, b)| same_but_for_blanks(a, b))
+}
+
+fn is_same_edit(a: &Edit<'_>, b: &Edit<'_>) -> bool {
+    let same_start = a.old.zip(b.old).is_none_or(|(a, b)| same_but_for_blanks(a, b));
+    a.path == b.path && same_start && same_but_for_blanks(a.new, b.new)
 }
 
 /// The data sources that gave a new answer to the question that the state has an answer to.
@@ -207,7 +227,8 @@ fn mark_drift(plan: &mut Plan, without_drift: &Plan) {
         let Some(details) = plan.explanation.outputs.get_mut(name) else { continue };
         let other = without_drift.outputs.get(name);
         output.caused_by_drift = other.is_some_and(|other| other.action == Action::NoOp);
-        details.influences.drift = other.is_some_and(|other| other.after != output.after);
+        details.influences.drift =
+            other.is_some_and(|other| !same_but_for_blanks(&other.after, &output.after));
     }
 }
 
@@ -242,6 +263,10 @@ fn does_more(change: &Change, other: Option<&Change>, ignored: Option<&str>) -> 
     change.edits().iter().any(|edit| {
         // A new object's known values have no old ones, but are not noise.
         let is_noise = edit.old.is_none() && edit.new.is_known() && !change.before.is_null();
-        !is_noise && !edit.path.0.first().is_some_and(is_ignored) && !others.contains(edit)
+        let is_blank = edit.old.is_some_and(|old| same_but_for_blanks(old, edit.new));
+        if is_noise || is_blank || edit.path.0.first().is_some_and(is_ignored) {
+            return false;
+        }
+        !others.iter().any(|other| is_same_edit(edit, other))
     })
 }

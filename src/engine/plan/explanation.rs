@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::{Action, Change, OutputChange, Planner};
 use crate::address::{InstanceAddress, ModuleInstance, Name, ObjectAddress, ProviderConfigAddress};
 use crate::engine::graph::{BoundProvisioner, BoundResource};
-use crate::engine::run::{Destination, Digest, Digester, Each, Place, fit};
+use crate::engine::run::{Destination, Digest, Digester, Each, Place, digest_of, fit};
 use crate::syntax::Expr;
 use crate::value::{Path, PathStep, Value};
 
@@ -37,11 +37,11 @@ pub struct Explanation {
     pub(super) provider_configs: HashMap<ProviderConfigAddress, Value>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ChangeDetails {
     pub influences: Influences,
-    /// Of the block's arguments as written; none if there is no block.
-    pub arguments: Option<Digest>,
+    /// Those that the block sets; none if there is no block.
+    pub arguments: Option<Vec<Argument>>,
     /// Of what a create or update does that the planned value does not show: provisioners,
     /// write-only arguments, and the expressions behind unknown values.
     pub effects_of_put: Option<Digest>,
@@ -49,6 +49,14 @@ pub struct ChangeDetails {
     pub effects_of_delete: Option<Digest>,
     /// Its block sets `prevent_destroy`.
     pub prevent_destroy: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Argument {
+    pub name: Name,
+    /// None if it is not wholly known.
+    pub value: Option<Digest>,
+    pub written: Digest,
 }
 
 #[derive(Clone, Debug)]
@@ -124,9 +132,12 @@ impl Planner<'_> {
             }
         }
         let root = self.run.place(&ModuleInstance::root());
-        for (name, _) in outputs.iter().filter(|(_, output)| output.action != Action::NoOp) {
+        for (name, change) in outputs.iter().filter(|(_, output)| output.action != Action::NoOp) {
             let declared = self.run.engine.config.root.outputs.get(name);
-            let arguments = declared.map(|output| digester.arguments([&output.value], &root));
+            let arguments = declared.map(|output| {
+                let written = digester.arguments([&output.value], &root);
+                vec![Argument { name: "value".into(), value: digest_of(&change.after), written }]
+            });
             let details = ChangeDetails { arguments, ..ChangeDetails::default() };
             explanation.outputs.insert(name.clone(), details);
         }
@@ -216,7 +227,14 @@ impl Planner<'_> {
             let creates = change.action == Action::Create || change.action.is_replace();
             let on_create = if creates { provisioners(false) } else { Vec::new() };
             let unplanned = unplanned_arguments(resource, change);
-            details.arguments = Some(digester.arguments(resource.form.expressions(), place));
+            let config = self.options.memo.last_config(&change.address);
+            let argument = |(name, expressions): (&Name, Vec<&Expr>)| Argument {
+                name: name.clone(),
+                value: config.as_ref().and_then(|config| digest_of(config.get(name)?)),
+                written: digester.arguments(expressions, place),
+            };
+            details.arguments =
+                Some(resource.form.expressions_by_name().into_iter().map(argument).collect());
             details.effects_of_put =
                 digester.effects(&on_create, &unplanned, &place.with_self(&change.after));
         }

@@ -281,7 +281,7 @@ impl Plan {
                 self.changes[position] = change.clone();
             }
             if let Some(details) = other.explanation.objects.get(address) {
-                self.explanation.objects.insert(address.clone(), *details);
+                self.explanation.objects.insert(address.clone(), details.clone());
             }
         }
         for (name, output) in other.outputs.iter().filter(|(name, _)| parts.outputs.contains(*name))

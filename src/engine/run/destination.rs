@@ -7,9 +7,8 @@ use std::time::Duration;
 use sha2::{Digest as _, Sha256};
 
 use super::Run;
-use super::digest::{Digest, add_bytes};
+use super::digest::{Digest, Digester, add_bytes};
 use crate::address::{Mode, ProviderConfigAddress};
-use crate::engine::Node;
 use crate::value::{Path, Value};
 
 const ACCOUNT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -43,7 +42,7 @@ pub struct Destination {
 }
 
 pub(super) fn is_token_name(name: &str) -> bool {
-    name.to_lowercase().contains("token")
+    name.to_lowercase().ends_with("token")
 }
 
 fn is_credential_name(name: &str) -> bool {
@@ -56,6 +55,8 @@ struct Setting {
     name: String,
     value: Vec<u8>,
     is_credential: bool,
+    /// The settings that belong together: those of the block, or the variables with one prefix.
+    family: String,
 }
 
 impl Run<'_> {
@@ -83,18 +84,21 @@ impl Run<'_> {
         else {
             return Vec::new();
         };
-        let mut leaves = Vec::new();
         let config = provider.schema.block.mark_sensitive(&config);
-        collect_leaves(&Path::default(), &config, false, &mut leaves);
-
-        let node = self.graph.position(&Node::Provider(address.clone()));
-        let mut upstream = node.into_iter().flat_map(|node| self.graph.upstream[node].iter());
-        if upstream.any(|block| block.resource.mode != Mode::Managed) {
-            // Credentials that are issued on demand come with a user and a session of their own.
-            let is_issued = |name: &str| name.contains("user") || name.contains("session");
-            leaves.retain(|setting| !setting.is_credential && !is_issued(&setting.name));
+        let mut settings = Vec::new();
+        for (name, expressions) in provider.form.expressions_by_name() {
+            let mut leaves = Vec::new();
+            if let Some(value) = config.get(name) {
+                collect_leaves(&Path::attribute(name.clone()), value, false, &mut leaves);
+            }
+            if Digester::is_issued_on_demand(self, &expressions, &address.module) {
+                // Credentials that are issued on demand come with a user and a session of their own.
+                let is_issued = |name: &str| name.contains("user") || name.contains("session");
+                leaves.retain(|setting| !setting.is_credential && !is_issued(&setting.name));
+            }
+            settings.append(&mut leaves);
         }
-        leaves
+        settings
     }
 
     /// All that the stack sets, and what it inherits under the provider's own prefix. The rest of
@@ -129,6 +133,7 @@ impl Run<'_> {
         let setting = |(name, value): (&str, &str)| Setting {
             name: name.to_owned(),
             value: value.into(),
+            family: name.split('_').next().unwrap_or_default().to_owned(),
             // Tools that export a session's credentials export its end with them.
             is_credential: is_credential_name(name) || name.contains("EXPIR"),
         };
@@ -174,7 +179,7 @@ fn collect_leaves(path: &Path, value: &Value, is_secret: bool, leaves: &mut Vec<
         let name = path.to_string();
         let is_credential = is_credential_name(&name) || (is_secret && !names_a_place(&name));
         let value = serde_json::to_vec(&value.unmarked()).unwrap_or_default();
-        leaves.push(Setting { name, value, is_credential });
+        leaves.push(Setting { name, value, is_credential, family: String::new() });
     }
 }
 
@@ -186,7 +191,9 @@ fn names_a_place(name: &str) -> bool {
 
 /// Credentials that come with a token are as short-lived as it is.
 fn destination(settings: &[Setting], account: Option<Digest>) -> Destination {
-    let has_token = settings.iter().any(|setting| is_token_name(&setting.name));
+    let tokens = settings.iter().filter(|setting| is_token_name(&setting.name));
+    let families_with_token: BTreeSet<_> = tokens.map(|token| &token.family).collect();
+    let has_token = |setting: &Setting| families_with_token.contains(&setting.family);
     let digest = |counts: &dyn Fn(&Setting) -> bool| {
         let mut hash = Sha256::new();
         for setting in settings.iter().filter(|setting| counts(setting)) {
@@ -197,8 +204,8 @@ fn destination(settings: &[Setting], account: Option<Digest>) -> Destination {
     };
     Destination {
         settings: digest(&|setting| !setting.is_credential),
-        credentials: digest(&|setting| setting.is_credential && !has_token),
-        tokens: digest(&|setting| setting.is_credential && has_token),
+        credentials: digest(&|setting| setting.is_credential && !has_token(setting)),
+        tokens: digest(&|setting| setting.is_credential && has_token(setting)),
         account,
     }
 }

@@ -3,11 +3,11 @@
 //! A digest changes with an edit of the expression, or of a variable, local or file behind it. It
 //! does not change with what may differ in every plan: data sources' answers, ephemeral values,
 //! tokens and the clock. An expression that is free of those counts by its value. Any other counts
-//! by its text, and by the digests of its parts and of what it refers to.
+//! by its form, without comments or spacing, and by the digests of its parts and of what it refers to.
 
 use std::collections::HashMap;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sha2::{Digest as _, Sha256};
 
@@ -27,17 +27,28 @@ pub type Digest = [u8; 32];
 const SCRIPT_EXTENSIONS: [&str; 7] = ["sh", "bash", "py", "rb", "js", "pl", "ps1"];
 const IMPURE_FUNCTIONS: [&str; 4] = ["timestamp", "plantimestamp", "uuid", "bcrypt"];
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Purpose {
     Argument,
     /// The scripts that a command names count too.
-    Command,
+    Command {
+        working_dir: PathBuf,
+    },
+}
+
+/// None if the value is not wholly known.
+pub fn digest_of(value: &Value) -> Option<Digest> {
+    if !value.is_wholly_known() {
+        return None;
+    }
+    Some(Sha256::digest(serde_json::to_vec(&value.unmarked_deep()).ok()?).into())
 }
 
 pub struct Digester<'a> {
     run: &'a Run<'a>,
     /// Of the environment that provisioners run in.
     environment: Digest,
+    tokens_are_volatile: bool,
     volatile: HashMap<(ModulePath, Reference), bool>,
     impure: HashMap<(ModulePath, Reference), Option<&'static str>>,
     digests: HashMap<(ModuleInstance, Reference, Purpose), Digest>,
@@ -48,6 +59,7 @@ impl<'a> Digester<'a> {
         Self {
             run,
             environment,
+            tokens_are_volatile: true,
             volatile: HashMap::new(),
             impure: HashMap::new(),
             digests: HashMap::new(),
@@ -61,9 +73,19 @@ impl<'a> Digester<'a> {
     ) -> Digest {
         let mut hash = Sha256::new();
         for expr in expressions {
-            self.add(expr, place, Purpose::Argument, &mut hash);
+            self.add(expr, place, &Purpose::Argument, &mut hash);
         }
         hash.finalize().into()
+    }
+
+    /// Whether a data source, an ephemeral value or the clock has a part in one of these.
+    pub fn is_issued_on_demand(
+        run: &'a Run<'a>,
+        expressions: &[&Expr],
+        module: &ModulePath,
+    ) -> bool {
+        let mut digester = Self { tokens_are_volatile: false, ..Self::new(run, Digest::default()) };
+        expressions.iter().any(|expr| digester.is_volatile(expr, module))
     }
 
     /// None if there is neither a provisioner nor an argument.
@@ -80,10 +102,14 @@ impl<'a> Digester<'a> {
         for provisioner in provisioners {
             hash.update(self.environment);
             hash.update([u8::from(provisioner.block.continue_on_failure)]);
+            let working_dir = provisioner.form.expressions_of("working_dir").pop();
+            let working_dir = working_dir.and_then(|expr| evaluate(expr, place).ok());
+            let working_dir = working_dir.as_ref().and_then(Value::as_str).unwrap_or(".").into();
+            let command = Purpose::Command { working_dir };
             for (name, expressions) in provisioner.form.expressions_by_name() {
                 add_bytes(name.as_bytes(), &mut hash);
                 for expr in expressions {
-                    self.add(expr, place, Purpose::Command, &mut hash);
+                    self.add(expr, place, &command, &mut hash);
                 }
             }
         }
@@ -122,22 +148,18 @@ impl<'a> Digester<'a> {
         function
     }
 
-    fn add(&mut self, expr: &Expr, place: &Place<'_>, purpose: Purpose, hash: &mut Sha256) {
+    fn add(&mut self, expr: &Expr, place: &Place<'_>, purpose: &Purpose, hash: &mut Sha256) {
         if let Some(value) = self.lasting_value(expr, place) {
             add_bytes(&serde_json::to_vec(&value.unmarked_deep()).unwrap_or_default(), hash);
-            if purpose == Purpose::Command {
-                value.any(&mut |part| {
-                    self.add_scripts(part.as_str().unwrap_or_default(), place, hash);
-                    false
-                });
-            }
+            value.any(&mut |part| {
+                self.add_scripts(part.as_str().unwrap_or_default(), place, purpose, hash);
+                false
+            });
             return;
         }
-        add_bytes(expr.span.text().as_bytes(), hash);
+        add_bytes(expr.outline().as_bytes(), hash);
         match &expr.kind {
-            ExprKind::Template(_) if purpose == Purpose::Command => {
-                self.add_scripts(expr.span.text(), place, hash);
-            }
+            ExprKind::Template(_) => self.add_scripts(expr.span.text(), place, purpose, hash),
             ExprKind::Call { name, arguments, .. } if &**name == "templatefile" => {
                 let path = arguments.first().and_then(|path| self.lasting_value(path, place));
                 if let Some(path) = path.as_ref().and_then(Value::as_str) {
@@ -171,9 +193,9 @@ impl<'a> Digester<'a> {
         &mut self,
         name: Reference,
         module: &ModuleInstance,
-        purpose: Purpose,
+        purpose: &Purpose,
     ) -> Digest {
-        let key = (module.clone(), name, purpose);
+        let key = (module.clone(), name, purpose.clone());
         if let Some(digest) = self.digests.get(&key) {
             return *digest;
         }
@@ -228,7 +250,9 @@ impl<'a> Digester<'a> {
     fn is_volatile_name(&mut self, name: Reference, module: &ModulePath) -> bool {
         match &name {
             Reference::Resource(resource) => return resource.mode != Mode::Managed,
-            Reference::Variable(name) if module.is_root() => return is_token_name(name),
+            Reference::Variable(name) if module.is_root() => {
+                return self.tokens_are_volatile && is_token_name(name);
+            }
             _ => {}
         }
         let key = (module.clone(), name);
@@ -244,14 +268,18 @@ impl<'a> Digester<'a> {
 
     /// Adds the content of each script that a word of `command` names. Other files are left out,
     /// since a command may well name those to write them.
-    fn add_scripts(&self, command: &str, place: &Place<'_>, hash: &mut Sha256) {
+    fn add_scripts(&self, command: &str, place: &Place<'_>, purpose: &Purpose, hash: &mut Sha256) {
+        let Purpose::Command { working_dir } = purpose else { return };
+        let root = self.run.root();
         let module_dir = Path::new(place.config().map_or(".", |module| &module.dir));
         let is_separator = |c: char| c.is_whitespace() || "\"'`;&|()<>={}".contains(c);
-        for word in command.split(is_separator).filter(|word| word.contains('.')) {
+        for word in command.split(is_separator).filter(|word| word.contains(['.', '/'])) {
             // In the text of a template, this is what follows `${path.module}`.
             let in_module = module_dir.join(word.trim_start_matches('/'));
-            for path in [Path::new(word), &in_module] {
-                if is_script(&self.run.root().join(path)) {
+            let paths = [Path::new(word), &working_dir.join(word), &in_module];
+            // The machine's own programs are not the stack's, and change with its image.
+            for path in paths.into_iter().filter(|path| root.join(path).starts_with(root)) {
+                if is_script(&root.join(path)) {
                     self.add_file(path, hash);
                 }
             }

@@ -25,7 +25,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub use check_log::Checked;
 pub use destination::Destination;
-pub use digest::{Digest, Digester};
+pub use digest::{Digest, Digester, digest_of};
 pub use expansion::{Each, Expansion, instance_key, literal_key};
 pub use ignore::{Ignore, fit};
 use object::shown_id;

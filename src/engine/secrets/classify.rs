@@ -1,7 +1,7 @@
 //! Tells credentials from ordinary words, for text that nobody has declared sensitive by itself:
 //! an environment variable, or one line or field of a secret document.
 
-/// How the name of a credential ends, in lower case.
+/// How a word in the name of a credential ends, in lower case.
 const CREDENTIAL_ENDINGS: [&str; 13] = [
     "auth",
     "credential",
@@ -46,8 +46,10 @@ pub fn is_credential(name: &str, value: &str) -> bool {
     if is_switch(value) {
         return false;
     }
-    let name = name.trim_end_matches(|c: char| !c.is_alphabetic()).to_lowercase();
-    CREDENTIAL_ENDINGS.iter().any(|ending| name.ends_with(ending)) || looks_generated(value)
+    let name = name.to_lowercase();
+    let has_ending = |word: &str| CREDENTIAL_ENDINGS.iter().any(|ending| word.ends_with(ending));
+    let mut words = name.split(|c: char| !c.is_alphabetic());
+    (words.any(has_ending) && !is_setting(&name, value)) || looks_generated(value)
 }
 
 /// Whether a variable is a setting, such as `AWS_REGION=us-west-2` or `DEBUG=true`.

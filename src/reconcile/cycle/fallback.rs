@@ -67,5 +67,11 @@ pub async fn peek_at_state(
     }
     memory.has_published_state = true;
     let resources = managed_instances(&state).map(|it| it.to_string()).collect();
-    Ok(Some(StateSummary::new(&state, resources, loader.engine().as_deref(), &loader.secrets())))
+    Ok(Some(StateSummary::new(
+        &state,
+        resources,
+        loader.engine().as_deref(),
+        &loader.secrets(),
+        record.hidden_outputs(),
+    )))
 }

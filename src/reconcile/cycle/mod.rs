@@ -97,7 +97,7 @@ async fn attempt(
     report.unknown_outcomes.extend(recover::recover(context, &opened, memory).await?);
     let (state, news) = state::read(context, &opened, memory).await?;
     report.state_news.extend(news);
-    report.state = Some(adopt_state(context, loader, &state, memory)?);
+    report.state = Some(adopt_state(context, loader, &state, memory).await?);
     if !load::has_work(context, &state, &upstreams)? {
         return Ok(Ending::NothingToDestroy);
     }
@@ -116,18 +116,33 @@ async fn attempt(
         let new_state = lock::release(context, &stack, lock, report.apply.as_ref(), memory).await?;
         planned = replanned?;
         if let Some(apply) = &report.apply {
-            report.state = Some(adopt_state(context, loader, &new_state, memory)?);
+            report.state = Some(adopt_state(context, loader, &new_state, memory).await?);
             planned = plan::verify(context, loader, &stack, &new_state, apply, memory).await?;
             outside::note(context, &stack, &planned.plan, Some(apply), memory).await?;
         }
     }
 
+    conclude(context, loader, &stack, planned, memory, report).await
+}
+
+/// Keeps what the last plan has found, and reports it as what remains.
+async fn conclude(
+    context: &Context<'_>,
+    loader: &mut dyn Loader,
+    stack: &LoadedStack,
+    planned: Planned,
+    memory: &mut Memory,
+    report: &mut RunReport,
+) -> Result<Ending, CycleError> {
     context.record.advance(Transition::Finished(&planned.findings)).await?;
     if planned.findings.is_applied() {
         loader.note_applied();
     }
-    report.state = Some(StateSummary::of_plan(&planned.plan, &stack.engine, report.state.take()));
-    Ok(Ending::Checked(Box::new(remaining(loader, &stack, planned, memory).await)))
+    let record = context.record.get().await?;
+    let before = report.state.take();
+    report.state =
+        Some(StateSummary::of_plan(&planned.plan, &stack.engine, record.hidden_outputs(), before));
+    Ok(Ending::Checked(Box::new(remaining(loader, stack, planned, memory).await)))
 }
 
 /// Plans afresh and, if anything may still go, applies it.
@@ -167,7 +182,7 @@ fn unchanged_state(lock: &Locked, checked: &State) -> Result<State, CycleError> 
 }
 
 /// Makes it the state that is shown, that dependants get, and that the next is compared with.
-fn adopt_state(
+async fn adopt_state(
     context: &Context<'_>,
     loader: &dyn Loader,
     state: &State,
@@ -175,7 +190,15 @@ fn adopt_state(
 ) -> Result<StateSummary, CycleError> {
     let resources = memory.remember_state(state);
     outputs::write_to_file(context.stack, state)?;
-    Ok(StateSummary::new(state, resources, loader.engine().as_deref(), &loader.secrets()))
+    let record = context.record.get().await?;
+    let engine = loader.engine();
+    Ok(StateSummary::new(
+        state,
+        resources,
+        engine.as_deref(),
+        &loader.secrets(),
+        record.hidden_outputs(),
+    ))
 }
 
 async fn remaining(

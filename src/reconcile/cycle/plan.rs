@@ -11,12 +11,14 @@ use super::load::LoadedStack;
 use super::state::{await_agreement, recheck, version};
 use super::{Context, CycleError, Loader, Memory};
 use crate::address::InstanceAddress;
-use crate::engine::{Action as EngineAction, ByInstance, Control, Plan, PlanMode, PlanOptions};
+use crate::engine::{
+    Action as EngineAction, ByInstance, Control, Engine, Plan, PlanMode, PlanOptions,
+};
 use crate::reconcile::report::ApplyReport;
 use crate::source::Stake;
 use crate::stack::{
-    Action, Circumstances, Findings, IgnoredEdit, Proposal, Revision, Subject, Subjects, assess,
-    ignored_edits, to_hold,
+    Action, Circumstances, Findings, IgnoredEdit, Proposal, Record, Revision, Subject, Subjects,
+    Transition, assess, ignored_edits, to_hold,
 };
 use crate::state::State;
 use crate::value::Path;
@@ -124,6 +126,12 @@ pub async fn plan(
         Some(time) => Box::pin(judge.keep_offer(plan, findings, time, &options)).await?,
         None => (plan, findings),
     };
+    let (plan, findings) = match context.record.get().await?.unfinished_plan_time() {
+        Some(time) => Box::pin(judge.resume(plan, findings, time, &options)).await?,
+        None => (plan, findings),
+    };
+    let hidden = hidden_outputs(&plan, &stack.engine, &*context.record.get().await?);
+    context.record.advance(Transition::OutputsHidden(hidden)).await?;
     Ok(Planned { plan, findings: Arc::new(findings), is_reliable: true })
 }
 
@@ -184,6 +192,18 @@ fn ignored_paths(context: &Context<'_>, edits: Vec<IgnoredEdit>) -> ByInstance<V
     })
 }
 
+/// The outputs that hold a sensitive value without declaring it. One that this plan has not
+/// evaluated stays as the record has it.
+fn hidden_outputs(plan: &Plan, engine: &Engine, record: &Record) -> BTreeSet<String> {
+    let names = plan.outputs.keys().chain(plan.stored.outputs.keys()).map(ToString::to_string);
+    let is_hidden = |name: &String| {
+        let is_declared = plan.stored.outputs.get(name.as_str()).is_some_and(|it| it.sensitive);
+        let evaluated = engine.output_holds_sensitive_value(name);
+        !is_declared && evaluated.unwrap_or_else(|| record.hidden_outputs().contains(name))
+    };
+    names.filter(is_hidden).collect()
+}
+
 /// The time of the plan that the id on offer was made for, if the clock may be all that has given
 /// these findings another id.
 async fn offered_plan_time(
@@ -232,6 +252,28 @@ impl Judge<'_> {
         };
         let record = context.record.get().await?;
         Ok(assess(plan, self.revision.clone(), &record, &context.policy, &circumstances))
+    }
+
+    /// Finishes replacements that use `plantimestamp()` with the `time` that they were begun with.
+    async fn resume(
+        &self,
+        plan: Plan,
+        findings: Findings,
+        time: Timestamp,
+        options: &PlanOptions,
+    ) -> Result<(Plan, Findings), CycleError> {
+        let options = PlanOptions { time: Some(time), ..options.clone() };
+        let earlier_plan = match run_engine(self.context, self.stack, &plan.stored, &options).await
+        {
+            Err(CycleError::Configuration(_)) => return Ok((plan, findings)),
+            earlier_plan => earlier_plan?,
+        };
+        let earlier = self.decide(&earlier_plan, &Subjects::new()).await?;
+        let earlier = self.decide(&earlier_plan, &changes_only_in(&earlier, &findings)).await?;
+        if earlier.going().any(|proposal| earlier.decision.resumed.contains(&proposal.subject)) {
+            return Ok((earlier_plan, earlier));
+        }
+        Ok((plan, findings))
     }
 
     /// Keeps an approval id valid for changes that use `plantimestamp()`, by planning them for the

@@ -2,8 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
-use super::memory::managed_instances;
 use super::{Context, CycleError, Memory, OpenState};
+use crate::address::Mode;
 use crate::backend::{BackendError, Holder, Store};
 use crate::reconcile::report::{StateNews, messages};
 use crate::stack::{
@@ -16,18 +16,25 @@ pub fn version(state: &State) -> (&str, u64) {
 }
 
 pub fn seen(opened: &OpenState, state: &State) -> SeenState {
-    let mut addresses = Sha256::new();
-    for instance in managed_instances(state) {
-        addresses.update(format!("{instance}\n"));
-    }
     SeenState {
         identity: opened.store.identity().to_owned(),
         directory: opened.directory.clone(),
         lineage: state.lineage.clone(),
         serial: state.serial,
-        addresses: Some(format!("{:.12}", hex::encode(addresses.finalize()))),
+        objects: digest_of_objects(state),
         origin: opened.origin.clone(),
     }
+}
+
+fn digest_of_objects(state: &State) -> Option<String> {
+    let mut managed =
+        state.objects().filter(|(at, ..)| at.instance.resource.mode == Mode::Managed).peekable();
+    managed.peek()?;
+    let mut digest = Sha256::new();
+    for (address, _, object) in managed {
+        digest.update(format!("{address} {}\n", object.id().unwrap_or_default()));
+    }
+    Some(format!("{:.12}", hex::encode(digest.finalize())))
 }
 
 pub async fn read(
@@ -37,8 +44,8 @@ pub async fn read(
 ) -> Result<(State, Option<StateNews>), CycleError> {
     let state = context.unless_stopped(opened.store.read()).await??.unwrap_or_default();
     let record = context.record.get().await?;
-    let seen = seen(opened, &state);
     let last = record.state().cloned().unwrap_or_default();
+    let seen = seen(opened, &state);
     let id = || record.approval_id_for(&("state", &seen.identity, &seen.lineage));
     let how_to_approve = || messages::how_to_approve(context.stack, &id());
 

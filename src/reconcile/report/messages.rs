@@ -76,7 +76,7 @@ pub fn approval(stack: &Definition, mode: Mode, findings: &Findings) -> Option<(
         ApprovalReason::NewDestination => doubt(Doubt::NewDestination).to_owned(),
         ApprovalReason::Forgotten => {
             format!(
-                "the state went back to an earlier one, so {subject} may exist already; import it if it does"
+                "the state went back to an earlier one, so it may be wrong about {subject}; import what exists already"
             )
         }
         ApprovalReason::FirstPlan => {

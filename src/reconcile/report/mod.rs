@@ -238,15 +238,22 @@ impl StateSummary {
         resources: Arc<[String]>,
         engine: Option<&Engine>,
         secrets: &Secrets,
+        hidden: &BTreeSet<String>,
     ) -> Self {
-        let outputs = Arc::new(plan_view::published_outputs(state, engine, secrets));
+        let outputs = Arc::new(plan_view::published_outputs(state, engine, secrets, hidden));
         Self { resources, outputs, shown_outputs: None }
     }
 
     /// Of the state that `plan` was made from, which `before` summed up before there was a plan.
-    pub fn of_plan(plan: &Plan, engine: &Engine, before: Option<Self>) -> Self {
+    pub fn of_plan(
+        plan: &Plan,
+        engine: &Engine,
+        hidden: &BTreeSet<String>,
+        before: Option<Self>,
+    ) -> Self {
         let resources = before.map(|summary| summary.resources).unwrap_or_default();
-        let mut summary = Self::new(&plan.stored, resources, Some(engine), engine.secrets());
+        let mut summary =
+            Self::new(&plan.stored, resources, Some(engine), engine.secrets(), hidden);
         let shown = plan_view::shown_outputs(&summary.outputs, engine.secrets());
         summary.shown_outputs = Some(Arc::new(shown));
         summary

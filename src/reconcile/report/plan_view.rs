@@ -59,17 +59,21 @@ fn diffs(findings: &Findings, plan: &Plan, schemas: &Schemas) -> Diffs {
 }
 
 /// A state's outputs as dependants get them. One that a Secret feeds is sensitive, although the
-/// state has it as plain. Until `engine` has evaluated an output, its value is searched instead.
+/// state has it as plain. Until `engine` has evaluated an output, `hidden` tells, and its value is searched.
 pub(super) fn published_outputs(
     state: &State,
     engine: Option<&Engine>,
     secrets: &Secrets,
+    hidden: &BTreeSet<String>,
 ) -> Outputs {
     let mut outputs = Outputs::new();
     for (name, stored) in &state.outputs {
         let holds_secret = match engine.and_then(|it| it.output_holds_sensitive_value(name)) {
             Some(evaluated) => evaluated,
-            None => masked_value(&stored.value, secrets).marks_deep().sensitive,
+            None => {
+                hidden.contains(&**name)
+                    || masked_value(&stored.value, secrets).marks_deep().sensitive
+            }
         };
         let sensitive = stored.sensitive || holds_secret;
         outputs.insert(name.to_string(), Output { value: stored.value.clone(), sensitive });

@@ -203,7 +203,7 @@ fn show_apply(view: &mut View, apply: &ApplyReport) {
         view.status.approved = None;
     }
     view.status.changes = apply.left().map(|it| apply.findings.change(it)).collect();
-    view.upstream.ready &= apply.findings.is_applied();
+    view.upstream.ready &= apply.findings.is_ready();
 }
 
 fn show_ending(view: &mut View, report: &RunReport, stack: &Definition, mode: Mode) {
@@ -278,7 +278,7 @@ fn show_remaining(view: &mut View, report: &RunReport, remaining: &Remaining, st
     view.status.checked_revision = Some(findings.revision.name.clone());
     view.status.unknown = findings.unread.iter().map(ToString::to_string).collect();
     view.upstream.ready =
-        findings.is_applied() && upstreams.wait.is_none() && !stack.resolved.destroying;
+        findings.is_ready() && upstreams.wait.is_none() && !stack.resolved.destroying;
     view.upstream.commits.clone_from(&upstreams.commits);
     view.checked_at = upstreams.checked_at;
 }

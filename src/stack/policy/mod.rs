@@ -240,7 +240,8 @@ pub(super) fn decide(
         hold(&new_changes - &resumed, Wait::Dependency);
     }
     if !situation.outdated.is_empty() {
-        hold(&(&situation.outdated - &approved) - &order.prerequisites(&approved), Wait::Outdated);
+        let needed = &order.prerequisites(&(&approved | &resumed)) | &approved;
+        hold(&situation.outdated - &needed, Wait::Outdated);
     }
     let is_unasked =
         |it: &Proposal| !approved.contains(&it.subject) && !resumed.contains(&it.subject);

@@ -130,8 +130,11 @@ fn reason_for_whole_plan(
 }
 
 fn reason_from_hold(proposal: &Proposal, policy: &Policy) -> Option<ApprovalReason> {
+    if proposal.hold_is_lifted {
+        return None;
+    }
     match proposal.hold.as_ref()?.kind {
-        HoldKind::Forgotten => Some(ApprovalReason::Forgotten),
+        HoldKind::Forgotten | HoldKind::RolledBack => Some(ApprovalReason::Forgotten),
         HoldKind::Vanished => (policy.mode <= Mode::Safe).then_some(ApprovalReason::Vanished),
         HoldKind::Overwritten => {
             let guards = policy.mode <= Mode::Safe && !policy.destroying;

@@ -72,7 +72,7 @@ impl Case {
 
     fn hold_all(&mut self, kind: HoldKind) {
         for proposal in &mut self.proposals {
-            proposal.hold = Some(Hold { kind, arguments: String::new() });
+            proposal.hold = Some(Hold { kind, arguments: Default::default() });
         }
     }
 

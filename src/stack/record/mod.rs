@@ -17,7 +17,7 @@ use sha2::Sha256;
 
 use approvals::EndedApproval;
 pub use approvals::{ApprovalEnd, ApprovalSummary, GivenApproval, TOKEN_HOLDER};
-pub use pending::{Hold, HoldKind, PendingChange, UnfinishedChange};
+pub use pending::{PendingChange, UnfinishedChange};
 pub use transition::{Refused, StateChange, Transition};
 
 use super::ignored::IgnoredValues;
@@ -47,16 +47,23 @@ pub struct Record {
     applied_inputs: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     applied_tree: Option<String>,
-    /// [`Revision::files`] and [`Revision::digest`] as last planned.
+    /// [`Revision::files`] as last planned.
     planned_files: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    planned_revision: Option<String>,
+    /// [`SeenState::objects`] of the states before the present one, the latest last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier_states: Vec<String>,
+    /// The outputs that hold a sensitive value, although the state has them as plain.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    hidden_outputs: BTreeSet<String>,
 
     /// What others have written to the state since the last plan. The next plan turns it into holds.
     overwritten: Instances,
     /// The same, for what a state that went back has forgotten.
     #[serde(default, skip_serializing_if = "Instances::is_nothing")]
     forgotten: Instances,
+    /// The same, for a write that has left just the objects of an earlier state.
+    #[serde(default, skip_serializing_if = "Instances::is_nothing")]
+    rolled_back: Instances,
     /// The changes that remain and have something to remember, by [`Record::key_of`].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pending: BTreeMap<String, PendingChange>,
@@ -128,9 +135,9 @@ pub struct SeenState {
     /// Empty if nothing is stored.
     pub lineage: String,
     pub serial: u64,
-    /// A digest of its objects' addresses, which tells two states of one serial apart.
+    /// A digest of the addresses and ids of its objects, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub addresses: Option<String>,
+    pub objects: Option<String>,
     /// For a state that is found by the stack's name: a digest of the source that it was made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
@@ -217,9 +224,11 @@ impl Record {
             applied_inputs: None,
             applied_tree: None,
             planned_files: None,
-            planned_revision: None,
+            earlier_states: Vec::new(),
+            hidden_outputs: BTreeSet::new(),
             overwritten: Instances::Nothing,
             forgotten: Instances::Nothing,
+            rolled_back: Instances::Nothing,
             pending: BTreeMap::new(),
             caused_by_data: BTreeSet::new(),
             unfinished: BTreeMap::new(),
@@ -324,6 +333,10 @@ impl Record {
         &self.forgotten
     }
 
+    pub(super) fn rolled_back(&self) -> &Instances {
+        &self.rolled_back
+    }
+
     pub(super) fn pending(&self) -> &BTreeMap<String, PendingChange> {
         &self.pending
     }
@@ -361,8 +374,22 @@ impl Record {
         self.has_other_inputs(revision) || *applied_tree != revision.tree
     }
 
-    pub(super) fn has_planned(&self, revision: &Revision) -> bool {
-        self.planned_revision.as_ref() == Some(&revision.digest())
+    /// Whether a state with these objects came before the present one. Pushing a backup gives it a
+    /// new serial, so that is the only sign of such a restore.
+    fn has_been_past(&self, seen: &SeenState) -> bool {
+        let present = self.state.as_ref().and_then(|state| state.objects.as_ref());
+        seen.objects
+            .as_ref()
+            .is_some_and(|it| present != Some(it) && self.earlier_states.contains(it))
+    }
+
+    pub fn hidden_outputs(&self) -> &BTreeSet<String> {
+        &self.hidden_outputs
+    }
+
+    /// The value of `plantimestamp()` in an apply that has left replacements half done.
+    pub fn unfinished_plan_time(&self) -> Option<Timestamp> {
+        self.unfinished.values().find_map(|unfinished| unfinished.plan_time)
     }
 
     /// A hash that tells nothing of `content` to anyone without this record.

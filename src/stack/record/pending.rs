@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::shorten;
 use crate::address::Name;
-use crate::stack::{Action, Cause, Causes, Proposal, Revision};
+use crate::stack::{Action, Cause, Causes, Findings, Hold, Proposal};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,25 +26,6 @@ pub struct PendingChange {
     pub left_out: bool,
 }
 
-/// Keeps a change from going unasked because of what happened to the state.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
-    pub kind: HoldKind,
-    /// A digest of the block's arguments when it was last planned.
-    pub arguments: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum HoldKind {
-    /// Someone else wrote the object. The hold ends when its own arguments are edited.
-    Overwritten,
-    /// The state went back to before the object was made. No edit ends the hold.
-    Forgotten,
-    /// The object had `prevent_destroy`, and is gone. No edit ends the hold.
-    Vanished,
-}
-
 /// A change that was allowed to go in an apply with replacements, and is not known to be done.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -62,6 +43,9 @@ pub struct UnfinishedChange {
     /// A digest of what its create does besides.
     pub effects: String,
     pub revision: String,
+    /// The value of `plantimestamp()`, if its plan used it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan_time: Option<Timestamp>,
 }
 
 impl PendingChange {
@@ -96,14 +80,15 @@ impl PendingChange {
 }
 
 impl UnfinishedChange {
-    pub(super) fn of(proposal: &Proposal, approved: bool, revision: &Revision) -> Self {
+    pub(super) fn of(proposal: &Proposal, approved: bool, findings: &Findings) -> Self {
         Self {
             begun: proposal.action == Action::Replace,
             approved: approved.then(|| shorten(&proposal.covers)),
             unknown: proposal.planned.unknown.clone(),
             planned: proposal.planned.known.clone(),
             effects: proposal.planned.effects.clone(),
-            revision: revision.digest(),
+            revision: findings.revision.digest(),
+            plan_time: findings.plan_time,
         }
     }
 }

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::stack::policy::Approval;
 use crate::stack::{
-    Action, Applied, Cause, Decision, Findings, Proposal, StackSpec, Subjects, Wait,
+    Action, Applied, Cause, Decision, Findings, Hold, HoldKind, Proposal, StackSpec, Subjects, Wait,
 };
 
 const LOCK: Transition<'static> = Transition::AboutToLock { lock: "ours", disk: "disk" };
@@ -42,7 +42,7 @@ fn seen(serial: u64) -> SeenState {
 fn findings(id: &str, granted: bool) -> Findings {
     let held = Proposal {
         cause: Cause::Drift,
-        hold: Some(Hold { kind: HoldKind::Overwritten, arguments: String::new() }),
+        hold: Some(Hold { kind: HoldKind::Overwritten, arguments: Default::default() }),
         ..Proposal::new(subject("held"), Action::Update, &record())
     };
     let subjects: Subjects = [subject("db")].into();

@@ -16,6 +16,8 @@ use crate::stack::{
 
 /// Of the changes that remain, those that a record lists.
 const MOST_LISTED: usize = 200;
+/// How many earlier states a record can recognise.
+const EARLIER_STATES: usize = 50;
 
 /// In the order in which a run meets them, after those that people ask for.
 #[derive(Clone)]
@@ -37,6 +39,8 @@ pub enum Transition<'a> {
     },
     OutsideChangesAccepted,
     ProvidersPinned(Option<String>),
+    /// Written ahead of storing them, so that they stay hidden while no plan can tell.
+    OutputsHidden(BTreeSet<String>),
     /// Written ahead of cleaning up after a dead run, which erases the proof of what it wrote.
     AboutToRecover {
         /// [`Record::digest_of_state`] of the state that the run left.
@@ -135,11 +139,12 @@ impl Record {
             Transition::OutsideChangesAccepted => self.outside.accept(),
             Transition::AttributesRead(readings) => self.outside.update(readings),
             Transition::ProvidersPinned(pins) => self.pins = pins,
+            Transition::OutputsHidden(names) => self.hidden_outputs = names,
             Transition::AboutToRecover { result } => {
                 self.run = self.run.map(|run| OpenRun { result: Some(result), ..run });
             }
             Transition::Recovered { own_write, unknown } => {
-                self.state = own_write.or(self.state);
+                own_write.into_iter().for_each(|seen| self.state_seen(seen));
                 self.unknown.extend(unknown);
                 self.run = None;
             }
@@ -168,6 +173,8 @@ impl Record {
             StateChange::Written { instances, went_back, restarts_grace } => {
                 if went_back {
                     self.forgotten.add(instances.clone());
+                } else if self.has_been_past(&seen) {
+                    self.rolled_back.add(instances.clone());
                 }
                 self.overwritten.add(instances);
                 // Whoever wrote may have dealt with the half-done replacements in their own way.
@@ -188,6 +195,15 @@ impl Record {
                     ..Self::with_key(key)
                 };
             }
+        }
+        self.state_seen(seen);
+    }
+
+    fn state_seen(&mut self, seen: SeenState) {
+        let before = self.state.take().and_then(|state| state.objects);
+        if before != seen.objects {
+            self.earlier_states.extend(before);
+            self.earlier_states.drain(..self.earlier_states.len().saturating_sub(EARLIER_STATES));
         }
         self.state = Some(seen);
     }
@@ -228,7 +244,7 @@ impl Record {
             let approved = approval.is_some_and(|it| it.subjects.contains(&proposal.subject));
             let is_new = !findings.decision.resumed.contains(&proposal.subject);
             if is_new && (approved || proposal.action == Action::Replace) {
-                let unfinished = UnfinishedChange::of(proposal, approved, &findings.revision);
+                let unfinished = UnfinishedChange::of(proposal, approved, findings);
                 self.unfinished.insert(proposal.key.clone(), unfinished);
             }
         }
@@ -251,6 +267,9 @@ impl Record {
             let subject = &proposal.subject;
             if applied.completed.contains(subject) {
                 self.pending.remove(&proposal.key);
+                if let Some(old) = &proposal.moved_from {
+                    self.pending.remove(&self.key_of(&Subject::Object(old.current())));
+                }
                 self.unfinished.remove(&proposal.key);
                 self.unknown.retain(|address| Some(address) != subject.object());
             } else if let Some(unfinished) = self.unfinished.get_mut(&proposal.key) {
@@ -270,7 +289,7 @@ impl Record {
         // Until the results are stored, a successor without the journal must doubt every create.
         let Some(stored) = stored else { return Ok(()) };
         self.own_run(lock)?.creating = None;
-        self.state = Some(stored);
+        self.state_seen(stored);
         let mut edits = findings.proposals.iter().filter(|it| it.cause == Cause::Config);
         if findings.is_complete() && edits.all(|it| applied.completed.contains(&it.subject)) {
             self.revision_applied(&findings.revision);
@@ -340,14 +359,15 @@ impl Record {
             self.unknown.extend(findings.unknown.iter().cloned());
             return;
         }
-        self.pending = pending;
+        self.pending.retain(|key, _| findings.dormant.contains(key));
+        self.pending.append(&mut pending);
         self.unknown.clone_from(&findings.unknown);
         self.ignored_values.clone_from(&findings.ignored_values);
         self.caused_by_data.clear();
         self.overwritten = Instances::Nothing;
         self.forgotten = Instances::Nothing;
+        self.rolled_back = Instances::Nothing;
         self.planned_files = Some(findings.revision.files.clone());
-        self.planned_revision = Some(findings.revision.digest());
         let resumed: BTreeSet<_> =
             decision.resumed.iter().map(|subject: &Subject| self.key_of(subject)).collect();
         self.unfinished.retain(|key, _| resumed.contains(key));

@@ -137,3 +137,25 @@ fn a_replacement_that_plantimestamp_triggers_keeps_its_id_and_can_be_approved() 
     stack.daemon.reconcile("web");
     stack.event("Replaced");
 }
+
+#[test]
+fn an_id_changes_with_a_script_wherever_the_command_finds_it() {
+    let main = r#"
+        variable "token_service" { default = "first" }
+        resource "terraform_data" "server" {
+          provisioner "local-exec" {
+            working_dir = "scripts"
+            command     = "sh ./deploy.sh ${var.token_service} ${self.id}"
+          }
+        }"#;
+    let project = Project::new(main);
+    project.write("scripts/deploy.sh", "echo first\n");
+    let stack = Stack::start(project, "mode: manual");
+    let mut ids = vec![stack.awaits(&SERVER)];
+    for path in ["scripts/deploy.sh", "main.tf"] {
+        stack.project.edit(path, "first", "second");
+        let id = stack.awaits(&SERVER);
+        assert!(!ids.contains(&id), "the id outlasted the edit of {path}");
+        ids.push(id);
+    }
+}

@@ -144,3 +144,46 @@ fn a_rule_on_data_lets_an_edit_alone_go() {
     stack.settles("InSync", &[]);
     assert_eq!(stack.project.mode("b"), 0o600);
 }
+
+#[test]
+fn a_change_that_follows_drift_is_still_held_after_its_object_could_not_be_read() {
+    let stack = Stack::applied(&(file("c", "1") + CHAIN), HOLD_DRIFT);
+    std::fs::rename(stack.project.path("b"), stack.project.path("aside")).unwrap();
+    std::fs::create_dir(stack.project.path("b")).unwrap();
+    drift_a(&stack.project);
+    stack.tamper("c");
+    assert_eq!(stack.daemon.reconcile("web")["unknown"][0], "undrift_file.b");
+    stack.has("c", "1");
+    stack.project.remove("b");
+    std::fs::rename(stack.project.path("aside"), stack.project.path("b")).unwrap();
+    expect_b_held(&stack, "tampered");
+}
+
+#[test]
+fn a_change_keeps_its_cause_through_a_move_that_is_reverted() {
+    let stack = Stack::applied(&(file("c", "1") + CHAIN), HOLD_DRIFT);
+    drift_a(&stack.project);
+    stack.tamper("c");
+    stack.awaits(&B_DRIFTED);
+    let main = stack.project.read("main.tf");
+    let moved = "moved {\nfrom = undrift_file.b\nto = undrift_file.b2\n}\n";
+    stack.project.write("main.tf", main.replace("_file\" \"b\"", "_file\" \"b2\"") + moved);
+    stack.holds(&["undrift_file.b2 update"]);
+    stack.project.write("main.tf", main);
+    expect_b_held(&stack, "tampered");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_edit_of_an_argument_that_the_provider_reads_as_empty_is_not_drift() {
+    let bucket = crate::support::unique("blank");
+    super::aws::create_bucket(&bucket);
+    let main = format!(
+        "provider \"aws\" {{ region = \"us-west-2\" }}\n\
+         resource \"aws_s3_object\" \"a\" {{\nbucket = {bucket:?}\nkey = \"a\"\ncontent = \"1\"\n}}\n"
+    );
+    let stack = Stack::applied(&main, "rules: [{cause: drift, then: approve}]");
+    stack.project.edit("main.tf", "content =", "metadata = { team = \"web\" }\ncontent =");
+    stack.settles("InSync", &[]);
+    assert!(stack.events("DriftDetected").is_empty());
+}

@@ -1,6 +1,6 @@
 //! The hold on undoing someone else's write belongs to the object that they wrote.
 
-use super::{Stack, file, logged};
+use super::{ANSWER, Stack, file, logged, set_answer};
 use crate::support::Project;
 
 const HOTFIX: [&str; 1] = ["undrift_file.server update"];
@@ -116,4 +116,39 @@ fn the_hold_on_an_object_removed_from_the_state_ends_with_an_edit_of_its_own_arg
     stack.project.edit("main.tf", "narrow", "wide");
     stack.settles("InSync", &[]);
     stack.has("made", "network\nnetwork\n");
+}
+
+#[test]
+fn a_hotfix_is_held_again_when_a_commit_that_dropped_its_block_is_reverted() {
+    let stack = after_a_hotfix();
+    let main = stack.project.read("main.tf");
+    stack.project.write("main.tf", main.replace(&file("server", "${var.size}"), ""));
+    stack.holds(&["undrift_file.server delete"]);
+    stack.project.write("main.tf", main);
+    stack.holds(&HOTFIX);
+    stack.has("server", "large");
+}
+
+#[test]
+fn a_hotfix_stays_held_through_edits_around_an_argument_that_leave_its_value_alone() {
+    let main = r#"
+        variable "size" { default = "small" }
+        locals { settings = { size = var.size, answer = local.answer, other = "before" } }
+        resource "undrift_file" "server" {
+          path = "server"
+          content = jsonencode({
+            size = local.settings.size
+          })
+        }
+    "#;
+    let project = Project::new(&(ANSWER.to_owned() + main));
+    set_answer(&project, "1");
+    let stack = Stack::start(project, "mode: safe");
+    stack.settles("InSync", &[]);
+    stack.project.undrift("apply -auto-approve -var size=large").ok();
+    stack.holds(&HOTFIX);
+    for (from, to) in [("jsonencode({", "jsonencode({ # A comment."), ("before", "after")] {
+        stack.project.edit("main.tf", from, to);
+        stack.holds(&HOTFIX);
+    }
 }

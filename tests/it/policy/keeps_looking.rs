@@ -188,3 +188,29 @@ fn a_remote_that_is_down_shows_in_the_row_and_the_metric_until_it_is_back() {
     assert_eq!(daemon.events("net", "SourceRecovered").len(), 1);
     assert_eq!(is_up(&daemon), Some(1.0));
 }
+
+#[test]
+fn an_output_that_a_secret_feeds_stays_hidden_while_its_stack_cannot_be_planned() {
+    let project = Project::empty();
+    let describe = |fields: &str| {
+        let stacks = [
+            "{name: keys, source: {path: keys}}",
+            &format!("{{name: db, source: {{path: db}}, varsFrom: [{{stack: keys}}], {fields}}}"),
+            "{name: web, source: {path: web}, varsFrom: [{stack: db}], mode: observe}",
+        ];
+        project.write("undrift.yaml", format!("stacks: [{}]", stacks.join(", ")));
+    };
+    describe("");
+    project.write("keys/main.tf", "output \"key\" {\nvalue = \"canary\"\nsensitive = true\n}\n");
+    project.write("db/main.tf", "variable \"key\" {}\noutput \"url\" { value = upper(var.key) }\n");
+    project.write("web/main.tf", file("a", "1") + "variable \"url\" {}\n");
+    project.daemon(ARGUMENTS).wait_for_phase("db", "InSync");
+    project.undrift("-chdir=web apply -auto-approve -var url=none").ok();
+
+    describe("suspend: true");
+    project.edit("web/main.tf", "\"1\"", "var.url");
+    let daemon = project.daemon(ARGUMENTS);
+    daemon.reconcile("db");
+    expect(&daemon.reconcile("web"), "Drifted", &["undrift_file.a update config"]);
+    project.undrift("diff web").says("(sensitive value)").never_says("CANARY");
+}

@@ -145,3 +145,19 @@ fn a_replacement_whose_delete_fails_waits_for_approval_again() {
     stack.approve(&id);
     stack.has("made", "server\n");
 }
+
+#[test]
+fn a_killed_replacement_that_uses_the_plans_time_is_finished_too() {
+    let main = server(&format!("input = plantimestamp()\n{GATE}")) + &client("");
+    let mut stack = Stack::start(Project::new(&main), "mode: auto");
+    wait_until("the creates", || stack.daemon.status("web")["resources"] == 2);
+    stack.set("mode: manual");
+    stack.project.write("hold", "").edit("main.tf", "\"old\"", "\"new\"");
+    stack.daemon.approve("web", &stack.holds(&BOTH)).is(200);
+    wait_until("the delete", || stack.project.exists("begun"));
+    let second = jiff::Timestamp::now().as_second();
+    wait_until("the clock to move", || jiff::Timestamp::now().as_second() > second);
+    let stack = kill_and_restart(stack);
+    stack.daemon.reconcile("web");
+    stack.has("made", &"server\nclient\n".repeat(2));
+}

@@ -89,3 +89,39 @@ fn a_forgotten_object_waits_no_longer_once_it_is_imported() {
         stack.has("made", "server\n");
     }
 }
+
+#[test]
+fn a_forgotten_object_waits_again_when_its_block_comes_back() {
+    let stack = restored_while_running("mode: auto");
+    stack.holds(&FORGOTTEN);
+    let main = stack.project.read("main.tf");
+    stack.project.write("main.tf", file("other", "1"));
+    stack.settles("InSync", &[]);
+    stack.project.write("main.tf", main);
+    stack.holds(&FORGOTTEN);
+}
+
+#[test]
+fn a_backup_that_is_pushed_under_a_new_serial_makes_nothing_twice() {
+    let (stack, earlier) = with_earlier_state("mode: auto");
+    stack.project.write("../backup.tfstate", earlier);
+    stack.project.undrift("state push -force ../backup.tfstate").ok();
+    stack.holds(&FORGOTTEN);
+    edit_other(&stack.project);
+    stack.holds(&FORGOTTEN);
+}
+
+#[test]
+fn a_live_object_that_an_earlier_state_has_under_an_old_address_is_not_deleted() {
+    let stack = Stack::applied(&file("old", "1"), "mode: auto");
+    let earlier = stack.project.read("terraform.tfstate");
+    let renamed = file("old", "1").replacen("\"old\"", "\"new\"", 1);
+    let moved = "moved {\nfrom = undrift_file.old\nto = undrift_file.new\n}\n";
+    for main in [renamed.clone() + moved, renamed] {
+        stack.project.write("main.tf", main);
+        stack.settles("InSync", &[]);
+    }
+    stack.project.write("terraform.tfstate", earlier);
+    stack.holds(&["undrift_file.new create", "undrift_file.old delete"]);
+    stack.has("old", "1");
+}
