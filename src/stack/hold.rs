@@ -25,6 +25,9 @@ pub enum HoldKind {
     /// Someone's write has left just the objects of an earlier state. That may be a restore, so it
     /// holds in every mode; or a `state rm`, so an edit of the object's own arguments lifts it.
     RolledBack,
+    /// It read as gone in a new destination, and an approved apply has dropped it from the state
+    /// without making it again. It may still exist in the old one.
+    LeftBehind,
     /// The object had `prevent_destroy`, and is gone.
     Vanished,
 }
@@ -93,6 +96,9 @@ pub(super) fn hold(
     if makes_or_ends && (was(HoldKind::Forgotten) || is_among(record.forgotten())) {
         return new(HoldKind::Forgotten);
     }
+    if proposal.creates().is_some() && was(HoldKind::LeftBehind) {
+        return new(HoldKind::LeftBehind);
+    }
     // Someone's refresh may have taken the object out of the state before it was seen to be gone.
     let has_vanished = proposal.drifted || is_among(record.overwritten());
     let is_protected = was(HoldKind::Vanished) || (details.prevent_destroy && has_vanished);
@@ -114,7 +120,7 @@ pub(super) fn hold(
 
     let earlier = earlier?;
     match (earlier.kind, arguments) {
-        (HoldKind::Forgotten | HoldKind::Vanished, _) => {
+        (HoldKind::Forgotten | HoldKind::LeftBehind | HoldKind::Vanished, _) => {
             (proposal.action == Action::Import).then(|| (earlier.clone(), true))
         }
         (HoldKind::RolledBack, _) if !makes_or_ends => Some((earlier.clone(), true)),

@@ -135,6 +135,7 @@ fn reason_from_hold(proposal: &Proposal, policy: &Policy) -> Option<ApprovalReas
     }
     match proposal.hold.as_ref()?.kind {
         HoldKind::Forgotten | HoldKind::RolledBack => Some(ApprovalReason::Forgotten),
+        HoldKind::LeftBehind => Some(ApprovalReason::NewDestination),
         HoldKind::Vanished => (policy.mode <= Mode::Safe).then_some(ApprovalReason::Vanished),
         HoldKind::Overwritten => {
             let guards = policy.mode <= Mode::Safe && !policy.destroying;

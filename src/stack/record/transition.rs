@@ -11,7 +11,8 @@ use super::{
 use crate::address::ObjectAddress;
 use crate::stack::outside::Readings;
 use crate::stack::{
-    Action, Applied, Cause, Findings, Proposal, Revision, StackSpec, Subject, Subjects,
+    Action, Applied, Cause, Findings, Hold, HoldKind, Proposal, Revision, StackSpec, Subject,
+    Subjects,
 };
 
 /// Of the changes that remain, those that a record lists.
@@ -224,6 +225,9 @@ impl Record {
         }
         self.planned(findings, &findings.decision.left_out());
         self.note_unfinished(findings);
+        if findings.doubt.is_some() {
+            self.hold_left_behind(findings);
+        }
         self.adopted = true;
         if findings.unread.is_empty() {
             self.trust_destinations(findings);
@@ -233,6 +237,19 @@ impl Record {
             self.applied_inputs.iter_mut().for_each(String::clear);
         }
         Ok(())
+    }
+
+    /// The apply stores a state without the objects that read as gone. Should it stop before it has
+    /// made one again, nothing else would tell that it may exist.
+    fn hold_left_behind(&mut self, findings: &Findings) {
+        for proposal in
+            findings.proposals.iter().filter(|it| it.action == Action::Create && it.drifted)
+        {
+            let hold = Some(Hold { kind: HoldKind::LeftBehind, arguments: Default::default() });
+            let held = Proposal { hold, ..proposal.clone() };
+            self.pending
+                .extend(PendingChange::of(&held, false, false).map(|it| (held.key.clone(), it)));
+        }
     }
 
     fn note_unfinished(&mut self, findings: &Findings) {

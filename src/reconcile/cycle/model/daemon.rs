@@ -31,7 +31,9 @@ use crate::state::State;
 
 const SPEC: &str = "
 source: {git: {url: memory}}
+ignoreDrift: [{match: m_thing.e, attributes: [value]}]
 rules:
+  - {match: m_thing.b, when: 'endswith(try(after.value, \"\"), \"/2\")', then: deny}
   - {match: m_thing.b, cause: drift, then: approve}
   - {match: m_thing.f, actions: [update], cause: config, then: approve}";
 
@@ -43,6 +45,8 @@ pub struct Commit {
     pub b: u32,
     pub c: u32,
     pub d: u32,
+    /// Of an attribute under `ignoreDrift`.
+    pub e: u32,
     pub comment: u32,
     /// Of a file that only the data source reads.
     pub code: u32,
@@ -52,7 +56,7 @@ pub struct Commit {
 impl Commit {
     /// `b` follows `a`, whose drift is ignored. An edit of `d` replaces it, and `e` with it.
     fn text(&self) -> String {
-        let Self { account, b, c, d, comment, .. } = self;
+        let Self { account, b, c, d, e, comment, .. } = self;
         let thing = |resource: &str, name: &str, value: &str, more: &str| {
             format!(
                 "resource \"m_thing\" \"{resource}\" {{\nname = \"{name}\"\nvalue = \"{value}\"\n{more}}}\n"
@@ -65,7 +69,7 @@ impl Commit {
             thing("b", "b", &format!("${{m_thing.a.value}}/{b}"), ""),
             thing("c", "c", &c.to_string(), ""),
             thing("d", &format!("d{d}"), "", ""),
-            thing("e", "e${m_thing.d.id}", "", ""),
+            thing("e", "e${m_thing.d.id}", &e.to_string(), ""),
             (if self.has_typo { "locals { typo = nothing }\n" } else { "" }).to_owned(),
             thing("f", "f", "${data.m_code.code.value}", ""),
         ]
@@ -104,7 +108,7 @@ struct CommitLoader {
     applied: Option<Commit>,
     /// Set while the applied commit stands in for it.
     newest: Option<Commit>,
-    engine: Option<(String, Arc<Engine>)>,
+    engine: Option<Arc<Engine>>,
     memo: Arc<Memo>,
 }
 
@@ -254,11 +258,11 @@ impl Loader for CommitLoader {
         Ok(self.source().unwrap())
     }
 
-    async fn open(&mut self, _: &UpstreamOutputs, afresh: bool) -> Result<OpenState, CycleError> {
+    async fn open(&mut self, _: &UpstreamOutputs, _: bool) -> Result<OpenState, CycleError> {
         let text = self.commit.text();
-        if afresh || self.engine.as_ref().is_none_or(|(loaded, _)| *loaded != text) {
-            self.engine = Some((text.clone(), Arc::new(self.new_engine(&text))));
-        }
+        let engines = &mut self.world.get().engines;
+        let engine = engines.entry(text).or_insert_with_key(|text| Arc::new(self.new_engine(text)));
+        self.engine = Some(engine.clone());
         Ok(OpenState { store: self.store.clone(), directory: None, origin: None })
     }
 
@@ -291,13 +295,13 @@ impl Loader for CommitLoader {
             revision: self.newest.as_ref().unwrap_or(&self.commit).id.to_string(),
             commit: None,
             first_seen: Instant::now(),
-            error: None,
+            error: self.world.get().remote_is_down.then(|| "cannot fetch".into()),
             has_other_workspace: false,
         })
     }
 
     fn engine(&self) -> Option<Arc<Engine>> {
-        Some(self.engine.as_ref()?.1.clone())
+        self.engine.clone()
     }
 
     fn secrets(&self) -> Arc<Secrets> {

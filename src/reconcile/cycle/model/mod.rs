@@ -9,19 +9,21 @@ mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use tempfile::TempDir;
 
 use self::daemon::{Commit, Daemon};
-use self::world::{Mishap, World};
+use self::world::{Mishap, Remotes, World};
 use crate::backend::LockInfo;
 use crate::reconcile::View;
-use crate::stack::{Event, GivenApproval, Phase, Reason, TOKEN_HOLDER, Transition};
+use crate::stack::{
+    Event, GivenApproval, Pattern, Phase, Reason, Record, TOKEN_HOLDER, Transition,
+};
 use crate::state::State;
 
 const SEQUENCES: u64 = 1000;
@@ -34,6 +36,7 @@ enum Step {
     EditB,
     EditC,
     EditD,
+    EditIgnored,
     EditComment,
     EditCode,
     MakeOrMendTypo,
@@ -42,6 +45,10 @@ enum Step {
     TamperWithC,
     DeleteC,
     Approve,
+    ApproveOnlyF,
+    Unapprove,
+    ADayPasses,
+    RemoteGoesDownOrUp,
     SuspendOrResume,
     DependencyWaitsOrGoes,
     Restart,
@@ -52,10 +59,15 @@ enum Step {
 }
 
 /// Each is a story that leads to where faults hide. A sequence interleaves two, among other steps.
-const STORIES: [&[Step]; 11] = {
+const STORIES: [&[Step]; 16] = {
     use Step::*;
     [
         &[EditD, Approve],
+        &[EditB, EditB, Approve],
+        &[EditIgnored, EditComment, Approve],
+        &[EditCode, EditD, ApproveOnlyF],
+        &[EditD, SuspendOrResume, Approve, Unapprove],
+        &[EditD, SuspendOrResume, Approve, ADayPasses],
         &[MakeOrMendTypo, TamperWithC, MakeOrMendTypo],
         &[DependencyWaitsOrGoes, EditB, TamperWithC],
         &[EditD, Approve, SuspendOrResume, SuspendOrResume],
@@ -68,9 +80,17 @@ const STORIES: [&[Step]; 11] = {
         &[EditC, ColleagueLocksOrUnlocks, ColleagueFixesC, ColleagueLocksOrUnlocks],
     ]
 };
-const OTHER_STEPS: [Step; 6] = {
+const OTHER_STEPS: [Step; 7] = {
     use Step::*;
-    [TamperWithC, DeleteC, Restart, Approve, DependencyWaitsOrGoes, SwitchAccount]
+    [
+        TamperWithC,
+        DeleteC,
+        Restart,
+        Approve,
+        DependencyWaitsOrGoes,
+        RemoteGoesDownOrUp,
+        SwitchAccount,
+    ]
 };
 const MISHAPS: [Mishap; 5] =
     [Mishap::CrashBefore, Mishap::CrashAfter, Mishap::Refusal, Mishap::LostAnswer, Mishap::Stop];
@@ -78,12 +98,14 @@ const MISHAPS: [Mishap; 5] =
 struct Model {
     world: World,
     daemon: Daemon,
-    dir: TempDir,
+    dir: PathBuf,
     disks: u32,
     commit: Commit,
     commits: Vec<Commit>,
     /// For each approval id, the account of the plan that first showed it.
     offers: BTreeMap<String, u32>,
+    /// What the last approval has added to what is approved.
+    last_approved: Vec<(char, String)>,
     now: Timestamp,
     suspended: bool,
     awaits_dependency: bool,
@@ -105,28 +127,25 @@ impl Drop for Model {
 }
 
 impl Model {
-    async fn applied(dir: TempDir, is_lax: bool) -> Self {
-        let world = World::default();
-        world.get().is_lax = is_lax;
-        let mut model = Self {
-            daemon: Daemon::start(&world, dir.path(), "0"),
-            world,
-            dir,
+    /// Takes the world as it is.
+    fn new(world: &World, dir: &Path) -> Self {
+        Self {
+            daemon: Daemon::start(world, dir, "0"),
+            world: world.clone(),
+            dir: dir.to_owned(),
             disks: 0,
             commit: Commit::default(),
             commits: vec![Commit::default()],
             offers: BTreeMap::new(),
+            last_approved: Vec::new(),
             now: Timestamp::UNIX_EPOCH,
             suspended: false,
             awaits_dependency: false,
-            backup: None,
-            is_settled: false,
+            backup: world.get().state.clone(),
+            is_settled: true,
             may_see_foreign_write: false,
             log: Vec::new(),
-        };
-        model.cycle(None, false).await;
-        model.backup = model.world.get().state.clone();
-        model
+        }
     }
 
     fn view(&self) -> View {
@@ -140,6 +159,7 @@ impl Model {
             Step::EditB => self.commit.b += 1,
             Step::EditC => self.edit_c(),
             Step::EditD => self.commit.d += 1,
+            Step::EditIgnored => self.commit.e += 1,
             Step::EditComment => self.commit.comment += 1,
             Step::EditCode => self.commit.code += 1,
             Step::MakeOrMendTypo => self.commit.has_typo ^= true,
@@ -147,7 +167,10 @@ impl Model {
             Step::TamperWithA => self.tamper('a', Some(format!("by hand at {}", self.now))),
             Step::TamperWithC => self.tamper('c', Some("by hand".into())),
             Step::DeleteC => self.tamper('c', None),
-            Step::Approve => self.approve().await,
+            Step::Approve => self.approve(None).await,
+            Step::ApproveOnlyF => self.approve(Some("m_thing.f")).await,
+            Step::Unapprove | Step::ADayPasses => self.end_unused_approval(step).await,
+            Step::RemoteGoesDownOrUp => self.world.get().remote_is_down ^= true,
             Step::SuspendOrResume => {
                 self.suspended ^= true;
                 let transition =
@@ -170,7 +193,10 @@ impl Model {
             self.commit.id += 1;
             self.commits.push(self.commit.clone());
         }
-        if self.commit.d != before.d || self.commit.account != before.account {
+        if self.commit.d != before.d
+            || self.commit.e != before.e
+            || self.commit.account != before.account
+        {
             self.world.get().oracle.owed.clear();
         }
     }
@@ -191,16 +217,41 @@ impl Model {
         }
     }
 
-    async fn approve(&mut self) {
+    async fn approve(&mut self, only: Option<&str>) {
         let view = self.view();
         let Some(id) = &view.status.approval_id else { return };
-        let given = GivenApproval { by: TOKEN_HOLDER.into(), time: self.now, only: Vec::new() };
-        if self.daemon.record.advance(Transition::ApprovalGiven { id, given }).await.is_err() {
+        let asked = view.plan.diffs.changes.iter().filter(|diff| diff.asked);
+        let addresses = asked.map(|diff| diff.change.address.as_str());
+        let chosen: Vec<_> = addresses.filter(|it| only.is_none_or(|only| only == *it)).collect();
+        let only = only.map(|pattern| Pattern(pattern.into())).into_iter().collect();
+        let given = GivenApproval { by: TOKEN_HOLDER.into(), time: self.now, only };
+        let transition = Transition::ApprovalGiven { id, given };
+        if chosen.is_empty() || self.daemon.record.advance(transition).await.is_err() {
             return;
         }
-        for diff in view.plan.diffs.changes.iter().filter(|diff| diff.asked) {
-            let resource = diff.change.address.chars().last().unwrap();
-            self.world.get().oracle.approved.insert((resource, self.offers[id].to_string()));
+        let remotes = &mut *self.world.get();
+        let account = self.offers[id].to_string();
+        self.last_approved.clear();
+        for address in chosen {
+            let approval = (address.chars().last().unwrap(), account.clone());
+            if remotes.oracle.approved.insert(approval.clone()) {
+                self.last_approved.push(approval);
+            }
+        }
+        // To approve another account is to leave behind what is in the old one.
+        let left_behind = remotes.things.iter().filter(|(_, thing)| thing.account != account);
+        remotes.oracle.untracked.extend(left_behind.map(|(id, _)| id.clone()));
+    }
+
+    async fn end_unused_approval(&mut self, step: Step) {
+        let withdrawal = Transition::ApprovalWithdrawn { now: self.now };
+        let record = self.daemon.record.get().await.unwrap();
+        if Record::clone(&record).after(withdrawal.clone()).is_ok() {
+            self.world.get().oracle.approved.retain(|it| !self.last_approved.contains(it));
+        }
+        match step {
+            Step::Unapprove => drop(self.daemon.record.advance(withdrawal).await),
+            _ => self.now += Duration::from_secs(25 * 3600),
         }
     }
 
@@ -248,7 +299,7 @@ impl Model {
     }
 
     async fn restart(&mut self) {
-        self.daemon = Daemon::start(&self.world, self.dir.path(), &self.disks.to_string());
+        self.daemon = Daemon::start(&self.world, &self.dir, &self.disks.to_string());
         // The dead process's tasks end, and let go of its journal.
         tokio::time::sleep(Duration::from_secs(1)).await;
         self.world.get().crashed = Default::default();
@@ -319,6 +370,7 @@ impl Model {
         }
         assert_eq!(remotes.lock, None, "a lock is stuck");
         assert!(view.status.checked, "it has stopped looking");
+        assert_eq!(view.status.source_error.is_some(), remotes.remote_is_down);
         let has_failed = view.reason == Some(Reason::PlanFailed);
         assert_eq!(has_failed, self.commit.has_typo, "{}", view.status.message);
         self.is_settled = true;
@@ -346,7 +398,13 @@ impl Model {
             let stored = |id: &&String| state.contains(&format!("\"{id}\""));
             let things = remotes.things.iter().filter(|(id, _)| stored(id));
             let found: Vec<_> = things.map(|(_, it)| format!("{} {}", it.name, it.value)).collect();
-            let Commit { c, d, code, .. } = self.commit;
+            let Commit { c, d, e, code, .. } = self.commit;
+            let e = format!("e{} {e}", remotes.oracle.current[&'d']);
+            assert!(
+                !state.contains(&format!("\"{}\"", remotes.oracle.current[&'d']))
+                    || found.contains(&e),
+                "{e}: {found:?}"
+            );
             for wanted in [format!("c {c}"), format!("d{d} "), format!("f {code}")] {
                 assert!(found.contains(&wanted), "it is in sync, but has no {wanted:?}: {found:?}");
             }
@@ -357,6 +415,9 @@ impl Model {
     async fn settle(&mut self) {
         self.awaits_dependency = false;
         self.world.get().lock.take_if(|info| info.id == "colleague");
+        if self.commit.b == 2 {
+            self.take(Step::EditB).await;
+        }
         if self.commit.has_typo {
             self.take(Step::MakeOrMendTypo).await;
         }
@@ -364,7 +425,9 @@ impl Model {
             self.take(Step::SuspendOrResume).await;
         }
         for _ in 0..4 {
-            if self.is_settled && self.view().status.phase == Phase::InSync {
+            let status = self.view().status;
+            let is_current = status.checked_revision == Some(self.commit.id.to_string());
+            if self.is_settled && is_current && status.phase == Phase::InSync {
                 return;
             }
             self.take(Step::Approve).await;
@@ -384,11 +447,23 @@ fn steps(random: &mut SmallRng) -> Vec<Step> {
     steps
 }
 
-async fn run_sequence(seed: u64) {
-    let random = &mut SmallRng::seed_from_u64(seed);
+/// Each sequence begins with the world as it is after the first apply.
+async fn run_sequences(seeds: impl Iterator<Item = u64>) {
     // A journal is synced to its disk many times in each apply.
     let dir = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-    let mut model = Model::applied(dir, random.random_bool(0.5)).await;
+    let world = World::default();
+    Model::new(&world, dir.path()).cycle(None, false).await;
+    let applied = world.get().clone();
+    for seed in seeds {
+        let engines = std::mem::take(&mut world.get().engines);
+        *world.get() = Remotes { engines, crashed: Default::default(), ..applied.clone() };
+        run_sequence(Model::new(&world, &dir.path().join(seed.to_string())), seed).await;
+    }
+}
+
+async fn run_sequence(mut model: Model, seed: u64) {
+    let random = &mut SmallRng::seed_from_u64(seed);
+    model.world.get().is_lax = random.random_bool(0.5);
     model.log.push(format!("seed {seed}"));
     for step in steps(random) {
         model.take(step).await;
@@ -414,9 +489,7 @@ fn no_sequence_of_events_breaks_an_invariant() {
     let run_share = |share: usize| {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_time().start_paused(true).build().unwrap();
-        for seed in seeds().skip(share).step_by(threads) {
-            runtime.block_on(run_sequence(seed));
-        }
+        runtime.block_on(run_sequences(seeds().skip(share).step_by(threads)));
     };
     std::thread::scope(|scope| {
         for share in 0..threads {

@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::world::{Mishap, Thing};
 
+/// How the value of `b` ends after its second edit, which a rule denies.
+const DENIED: &str = "/2";
+
 pub struct Operation<'a> {
     pub id: &'a str,
     pub account: &'a str,
@@ -12,7 +15,7 @@ pub struct Operation<'a> {
 }
 
 /// Resources are known by their letter.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Oracle {
     /// What is happening at this write.
     pub mishap: Option<Mishap>,
@@ -41,6 +44,8 @@ impl Oracle {
         let resource = letter(operation.after.or(before).unwrap());
         let approval = (resource, operation.account.to_owned());
         let is_answered = matches!(self.mishap, None | Some(Mishap::Stop));
+        let is_denied = operation.after.is_some_and(|thing| thing.value.ends_with(DENIED));
+        assert!(!is_denied, "a denied change was applied");
         if !self.approved.contains(&approval) {
             self.judge_unapproved(resource, before, operation.after, things);
         }
@@ -79,6 +84,7 @@ impl Oracle {
                 let part_of_a = |thing: &Thing| thing.value.split('/').next().map(str::to_owned);
                 let follows_drift = resource == 'b' && part_of_a(before) != part_of_a(after);
                 assert!(!follows_drift, "b followed the drift of a unapproved");
+                assert!(resource != 'e', "an ignored attribute was overwritten unapproved");
                 assert!(resource != 'f', "a commit's code was applied unapproved");
             }
         }

@@ -10,6 +10,7 @@ use super::oracle::{Operation, Oracle};
 use crate::address::{Mode, ProviderAddress, ProviderConfigAddress};
 use crate::backend::{Backend, BackendError, Holder, LockInfo};
 use crate::diagnostic::Diagnostic;
+use crate::engine::Engine;
 use crate::provider::{
     Applied, ApplyRequest, Attribute, Block, Lease, Opened, PlanRequest, Planned, Provider,
     ProviderSchema, Providers, Remote, Reply, Schema, Stored,
@@ -39,7 +40,7 @@ pub enum Mishap {
     Stop,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Remotes {
     pub things: BTreeMap<String, Thing>,
     pub made: usize,
@@ -50,6 +51,9 @@ pub struct Remotes {
     /// As with `http`: the backend cannot be asked for its holder, and unlocks for any id.
     pub is_lax: bool,
     pub record: Option<Vec<u8>>,
+    pub remote_is_down: bool,
+    /// By their text. Loading is no part of what is tested, and would take most of the time.
+    pub engines: BTreeMap<String, Arc<Engine>>,
     /// After so many more writes.
     pub mishap: Option<(usize, Mishap)>,
     pub stop: CancellationToken,
