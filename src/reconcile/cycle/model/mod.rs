@@ -129,6 +129,7 @@ impl Drop for Model {
 impl Model {
     /// Takes the world as it is.
     fn new(world: &World, dir: &Path) -> Self {
+        std::fs::create_dir_all(dir).unwrap();
         Self {
             daemon: Daemon::start(world, dir, "0"),
             world: world.clone(),
