@@ -4,17 +4,25 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
-use super::parts;
+use super::{parts, rules};
 use crate::reconcile::{ChangeDiff, Detail};
 use crate::render::{Page, Tone, UNKNOWN};
-use crate::stack::{Cause, Change, Phase};
+use crate::stack::{Cause, Change, Mode, Phase, Status};
 use crate::syntax::is_identifier;
 
 /// With more changes, only those that destroy begin unfolded.
 const UNFOLDED: usize = 10;
+/// How long a diff is, unless all of it is asked for.
+const LINES: usize = 300;
+const FORCES_REPLACEMENT: (Tone, &str) = (Tone::Removed, "# forces replacement");
 
-/// Those that destroy come first, and those to outputs last.
-pub fn list(Detail { status, diffs, .. }: &Detail, most: usize) -> Markup {
+/// Those that destroy come first, and those to outputs last. `whole_diff` gives the link to all of
+/// the diff with a name, or none if this page is to show all of it.
+pub fn list(
+    Detail { status, diffs, .. }: &Detail,
+    most: usize,
+    whole_diff: &dyn Fn(&str) -> Option<String>,
+) -> Markup {
     let known: BTreeMap<_, _> = diffs.changes.iter().map(|it| (&it.change.address, it)).collect();
     // During an apply the status is ahead of the plan.
     let diff_of = |it: &Change| known.get(&it.address).copied().filter(|diff| diff.change == *it);
@@ -25,35 +33,40 @@ pub fn list(Detail { status, diffs, .. }: &Detail, most: usize) -> Markup {
     let unasked = |diff: &ChangeDiff| status.approval_id.is_some() && !diff.asked;
     html! {
         h2 { "Changes " span.count { (changes.len()) } }
-        @if let Some(hint) = hint(status.phase) { p #hint .hint { (hint) } }
+        @if let Some(hint) = hint(status) { p #hint .hint { (hint) } }
         @for (change, diff) in changes.iter().take(most) {
+            @let whole = whole_diff(&change.address);
             details.card.change id={ "change-" (change.address) }
-                open[changes.len() <= UNFOLDED || change.action.is_destructive()] {
+                open[changes.len() <= UNFOLDED || change.action.is_destructive() || whole.is_none()] {
                 summary {
                     (parts::action(change.action))
                     code { (change.address) }
                     span.cause {
                         @if diff.is_some_and(unasked) { span.tag.idle { "not in this approval" } }
                         @if change.drifted { span.tag.warn { "drifted" } }
+                        (rules::decision(change))
                         (cause(change.cause))
                     }
                 }
-                @if let Some(diff) = diff { (coloured(&diff.page)) }
+                @if let Some(diff) = diff { (coloured(&diff.page, whole)) }
             }
         }
         @if diffs.drift.runs().next().is_some() {
-            details #outside .card.change {
+            @let whole = whole_diff("outside");
+            details #outside .card.change open[whole.is_none()] {
                 summary { "What was changed outside of undrift" }
-                (coloured(&diffs.drift))
+                (coloured(&diffs.drift, whole))
             }
         }
     }
 }
 
-fn hint(phase: Phase) -> Option<&'static str> {
-    match phase {
-        Phase::Failed | Phase::Suspended => Some("As found by the last check that made a plan."),
-        Phase::Drifted => Some("To have them applied, set the mode to manual, safe or auto."),
+fn hint(status: &Status) -> Option<&'static str> {
+    match status.phase {
+        _ if !status.checked => Some("As found by the last check that made a plan."),
+        Phase::Drifted if status.mode == Mode::Observe => {
+            Some("To have them applied, set the mode to manual, safe or auto.")
+        }
         _ => None,
     }
 }
@@ -66,7 +79,8 @@ fn cause(cause: Cause) -> &'static str {
     }
 }
 
-fn coloured(page: &Page) -> Markup {
+/// With a link to the `whole`, a long diff is cut. Lines that force a replacement are always shown.
+fn coloured(page: &Page, whole: Option<String>) -> Markup {
     let mut lines = vec![Vec::new()];
     for (tone, run) in page.runs() {
         for (index, text) in run.split('\n').enumerate() {
@@ -79,7 +93,20 @@ fn coloured(page: &Page) -> Markup {
         }
     }
     lines.retain(|line| !line.is_empty());
-    html! { pre.diff tabindex="0" { code { @for runs in &lines { (line(runs)) } } } }
+    let most = if whole.is_some() { LINES } else { usize::MAX };
+    let forcing = lines.iter().skip(most).filter(|runs| runs.contains(&FORCES_REPLACEMENT));
+    html! {
+        pre.diff tabindex="0" { code {
+            @for runs in lines.iter().take(most) { (line(runs)) }
+            @for runs in forcing { (line(&[(Tone::Faint, "    ⋮")])) (line(runs)) }
+        } }
+        @if let Some(whole) = whole.filter(|_| lines.len() > most) {
+            p.more.cut {
+                "This diff is cut after " (most) " of its " (lines.len()) " lines. "
+                a href=(whole) { "Show all" }
+            }
+        }
+    }
 }
 
 /// A line takes the tone of its symbol, unless it only opens a block or awaits a computed value.
@@ -93,9 +120,9 @@ fn line(runs: &[(Tone, &str)]) -> Markup {
     html! {
         span class={ "line of-" (class(tone)) } {
             @for (tone, text) in runs {
-                @match (tone, *text) {
+                @match (*tone, *text) {
                     (Tone::Plain, _) => (with_padding(text)),
-                    (Tone::Removed, "# forces replacement") => mark { (text) },
+                    run if run == FORCES_REPLACEMENT => mark { (text) },
                     _ => span class=(class(*tone)) { (text) },
                 }
             }

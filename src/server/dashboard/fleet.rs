@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{parts, stack_path};
-use crate::stack::{Phase, Status};
+use crate::stack::{ChangeDecision, Phase, Status};
 
 const ROWS: usize = 100;
 /// Of a message, the characters that a row has room for.
@@ -34,7 +34,8 @@ pub fn page(statuses: &[Status], warnings: &[String], filter: &Filter) -> Markup
     let mut rows = found.clone();
     rows.retain(|it| filter.phase.is_empty() || it.phase.to_string() == filter.phase);
     rows.sort_by_cached_key(|it| {
-        (Phase::BY_URGENCY.iter().position(|phase| *phase == it.phase), Reverse(parts::drifted(it)))
+        let urgency = Phase::BY_URGENCY.iter().position(|phase| *phase == it.phase);
+        (!needs_attention(it), urgency, Reverse(parts::drifted(it)))
     });
     let most = if filter.all.is_some() { usize::MAX } else { ROWS };
     let whole = parts::link("/", &[("q", &filter.q), ("phase", &filter.phase), ("all", "1")]);
@@ -66,11 +67,15 @@ pub fn page(statuses: &[Status], warnings: &[String], filter: &Filter) -> Markup
     }
 }
 
-fn verdict(statuses: &[Status]) -> String {
+fn needs_attention(status: &Status) -> bool {
     use Phase::*;
-    let troubled = |it: &&Status| matches!(it.phase, Failed | AwaitingApproval | Drifted | Blocked);
+    matches!(status.phase, Failed | AwaitingApproval | Drifted | Blocked)
+        || !parts::warnings(status).is_empty()
+}
+
+fn verdict(statuses: &[Status]) -> String {
     let all = parts::counted(statuses.len(), "stack");
-    match statuses.iter().filter(troubled).count() {
+    match statuses.iter().filter(|it| needs_attention(it)).count() {
         0 => format!("{all}. None needs attention."),
         1 => format!("{all}. One needs attention."),
         some => format!("{all}. {some} need attention."),
@@ -93,8 +98,10 @@ fn phases(found: &[&Status], filter: &Filter) -> Markup {
         nav #phases aria-label="Filter by phase" {
             (choice("", "all", "", found.len()))
             @for phase in Phase::BY_URGENCY {
-                @let count = found.iter().filter(|it| it.phase == phase).count();
-                (choice(&phase.to_string(), phase.words(), parts::mood(phase), count))
+                @let stacks = found.iter().filter(|it| it.phase == phase);
+                @let mut moods = stacks.clone().map(|it| parts::stack_mood(it));
+                @let mood = moods.find(|it| *it != "good").unwrap_or(parts::mood(phase));
+                (choice(&phase.to_string(), phase.words(), mood, stacks.count()))
             }
         }
     }
@@ -103,21 +110,49 @@ fn phases(found: &[&Status], filter: &Filter) -> Markup {
 fn row(status: &Status) -> Markup {
     let path = stack_path(&status.name);
     let count = |count: usize, word: &str, mood: &str| {
-        html! { td.number.(if count > 0 { mood } else { "zero" }) data-word=(word) { (count) } }
+        let class = match count {
+            0 if status.checked => "zero",
+            0 => "unknown",
+            _ => mood,
+        };
+        html! { td.number.(class) data-word=(word) { (parts::figure(status, count)) } }
     };
     html! {
         tr id=(path) {
             td.name {
                 a href=(path) { (status.name) }
-                @if status.phase != Phase::InSync {
+                (tags(status))
+                @if status.phase != Phase::InSync || status.source_error.is_some() {
                     p.faint { (format!("{:.SUMMARY$}", parts::gist(&status.message))) }
                 }
             }
-            td.state { (parts::phase(status.phase)) }
+            td.state { (parts::phase(status)) }
             (count(parts::drifted(status), "drifted", "warn"))
             (count(status.changes.len(), "waiting", "waiting"))
-            td.faint { (parts::revision(status.revision.as_deref())) }
+            td.faint {
+                (parts::revision(status.revision.as_deref()))
+                @if let Some(checked) = parts::older_checked_revision(status) {
+                    p { "checked " (parts::revision(Some(checked))) }
+                }
+            }
             td.faint { (parts::time(status.last_check)) }
         }
     }
+}
+
+fn tags(status: &Status) -> Markup {
+    let mut tags = parts::warnings(status);
+    let denied = status.changes.iter().filter(|it| it.decision == Some(ChangeDecision::Deny));
+    let denied = denied.count();
+    if denied > 0 {
+        tags.push(("bad", format!("{denied} denied")));
+    }
+    if status.approved.is_some() {
+        tags.push(("waiting", "approval given".to_owned()));
+    }
+    let unwatched = status.changed_outside.len().saturating_sub(status.watched_changes.len());
+    if unwatched > 0 {
+        tags.push(("idle", format!("{unwatched} changed outside")));
+    }
+    html! { @for (mood, words) in tags { " " span.tag.(mood) { (words) } } }
 }

@@ -1,7 +1,5 @@
 //! A posted form, once it is known to come from one of our own pages.
 
-use std::collections::BTreeMap;
-
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
 
@@ -10,7 +8,7 @@ use super::{Refused, frame, refused};
 use crate::limits::API_BODY_BYTES;
 use crate::server::read_body;
 
-pub struct Form(BTreeMap<String, String>);
+pub struct Form(Vec<(String, String)>);
 
 impl Form {
     pub async fn read(headers: &HeaderMap, body: Body) -> Result<Self, Refused> {
@@ -29,15 +27,29 @@ impl Form {
         body: Body,
     ) -> Result<Self, Refused> {
         let form = Self::read(headers, body).await?;
-        if !session.has_proof(form.field("proof")) {
-            let why = "This form is not from your session, so nothing was done. Reload its page.";
-            return Err((StatusCode::FORBIDDEN, frame::refusal(why)));
-        }
+        form.check_proof(session)?;
         Ok(form)
     }
 
-    pub fn field(&self, name: &str) -> &str {
-        self.0.get(name).map_or("", String::as_str)
+    pub fn check_proof(&self, session: &Session) -> Result<(), Refused> {
+        if session.has_proof(self.field("proof")) {
+            return Ok(());
+        }
+        let why = if self.field("action") == "approve" {
+            "This form is not from your session, so the approval was not given. Reload its page."
+        } else {
+            "This form is not from your session, so nothing was done. Reload its page."
+        };
+        Err((StatusCode::FORBIDDEN, frame::refusal(why)))
+    }
+
+    pub fn field<'a>(&'a self, name: &'a str) -> &'a str {
+        self.values(name).last().unwrap_or_default()
+    }
+
+    /// Of a field that is repeated, as checkboxes are.
+    pub fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 }
 

@@ -37,14 +37,17 @@ fn document(title: &str, tools: Markup, body: Markup) -> Markup {
 /// The script keeps `#live` up to date, and says in `#connection` when it cannot.
 pub fn page(session: &Session, title: &str, notice: Option<Notice<'_>>, body: Markup) -> Markup {
     let tools = html! {
-        form method="post" action="/sign-out" { (session.field()) button.quiet { "Sign out" } }
+        form method="post" action="/sign-out" {
+            (session.field()) (session.sign_out_field())
+            button #sign-out .quiet { "Sign out" }
+        }
     };
     let body = html! {
         div #connection role="alert" {}
         main.column {
             @match notice {
-                Some(Notice::Done(text)) => p.notice.good role="status" { (text) },
-                Some(Notice::Refused(text)) => p.notice.bad role="alert" { (text) },
+                Some(Notice::Done(text)) => p #outcome .notice.good role="status" { (text) },
+                Some(Notice::Refused(text)) => p #outcome .notice.bad role="alert" { (text) },
                 None => {}
             }
             div #live { (body) }

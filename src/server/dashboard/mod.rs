@@ -1,5 +1,6 @@
 //! The dashboard's routes: pages drawn on the server, and the forms that they post.
 
+mod actions;
 mod approval;
 mod changes;
 mod fleet;
@@ -7,15 +8,18 @@ mod form;
 mod frame;
 mod graph;
 mod parts;
+mod rules;
 mod session;
 mod stack;
+mod watching;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderName, Method, StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
@@ -26,7 +30,7 @@ use serde::Deserialize;
 use self::form::Form;
 use self::frame::Notice;
 use self::session::Session;
-use super::{Command, Failure, Served, Server};
+use super::{Failure, Served, Server};
 use crate::reconcile::{Detail, Refusal};
 use crate::sync::lock;
 
@@ -49,7 +53,7 @@ pub fn routes() -> Router<Arc<Server>> {
         |kind, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
     Router::new()
         .route("/", get(show_fleet))
-        .route("/stacks/{*name}", get(show_stack).post(act))
+        .route("/stacks/{*name}", get(show_stack).post(actions::act))
         .route("/sign-in", get(Redirect::to("/")).post(sign_in))
         .route("/sign-out", post(sign_out))
         .route("/assets/style.css", asset("text/css", include_str!("assets/style.css")))
@@ -91,13 +95,19 @@ fn own_page(wanted: &str) -> &str {
     if ours && wanted.bytes().all(|byte| byte.is_ascii_graphic()) { wanted } else { "/" }
 }
 
+/// Also works from a page whose own session has ended, or has been replaced in another tab.
 async fn sign_out(
     State(server): Served,
-    session: Session,
+    session: Result<Session, Refused>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<impl IntoResponse, Refused> {
-    Form::read_in(&session, &headers, body).await?;
+    let form = Form::read(&headers, body).await?;
+    if let Ok(session) = &session
+        && !session.has_sign_out_proof(form.field("sign-out"))
+    {
+        form.check_proof(session)?;
+    }
     Ok(([(header::SET_COOKIE, session::end(&server.token))], Redirect::to("/")))
 }
 
@@ -125,11 +135,7 @@ async fn show_stack(
     Query(scope): Query<stack::Scope>,
     Query(Asked { after }): Query<Asked>,
 ) -> Result<Markup, Refused> {
-    let done = match after.as_str() {
-        "approve" => Some("The approval was saved."),
-        "reconcile" => Some("A cycle was asked for."),
-        _ => None,
-    };
+    let done = actions::confirmation(&after);
     draw_stack(&server, &session, &name, &scope, done.map(Notice::Done)).await
 }
 
@@ -155,37 +161,16 @@ async fn draw_stack(
     Ok(frame::page(session, name, notice, body))
 }
 
-async fn act(
-    State(server): Served,
-    session: Session,
-    Path(name): Path<String>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Redirect, Refused> {
-    let form = Form::read_in(&session, &headers, body).await?;
-    let command = match form.field("action") {
-        "approve" => Command::approve(form.field("approval"), Vec::new()),
-        "reconcile" => Command::Reconcile { wait: false },
-        "suspend" => Command::Suspend,
-        "resume" => Command::Resume,
-        _ => return Err(refused(Failure::new(StatusCode::BAD_REQUEST, "there is no such action"))),
+/// The answer to someone without a session. Signing in leads back to the page that they asked for.
+fn unknown_visitor(request: &Parts) -> Refused {
+    let wanted = request.uri.path_and_query().map_or("/", |it| it.as_str());
+    let is_approval = request.uri.query().is_some_and(|query| query.starts_with("approval="));
+    let problem = if request.method != Method::POST {
+        None
+    } else if is_approval {
+        Some("Your session has ended, so the approval was not given. Sign in, and approve again.")
+    } else {
+        Some("Your session has ended, so nothing was done. Sign in, and try again.")
     };
-    let Err(refusal) = server.carry_out(name.clone(), command).await else {
-        return Ok(Redirect::to(&format!("{}?after={}", stack_path(&name), form.field("action"))));
-    };
-    let why = match refusal {
-        Refusal::NotCurrent { .. } => approval::STALE.to_owned(),
-        _ => parts::sentence(&refusal.to_string()),
-    };
-    let (scope, notice) = (stack::Scope::default(), Some(Notice::Refused(&why)));
-    Err((
-        Failure::from(refusal).status,
-        draw_stack(&server, &session, &name, &scope, notice).await?,
-    ))
-}
-
-/// The answer to someone without a session. Signing in leads back to `uri`.
-fn unknown_visitor(uri: &Uri) -> Refused {
-    let wanted = uri.path_and_query().map_or("/", |it| it.as_str());
-    (StatusCode::UNAUTHORIZED, frame::sign_in(own_page(wanted), None))
+    (StatusCode::UNAUTHORIZED, frame::sign_in(own_page(wanted), problem))
 }

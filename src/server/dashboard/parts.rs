@@ -18,8 +18,48 @@ pub fn mood(phase: Phase) -> &'static str {
     }
 }
 
-pub fn phase(phase: Phase) -> Markup {
-    html! { span class={ "phase " (mood(phase)) } { (capital(phase.words())) } }
+/// Trouble that a stack's phase does not tell, each with the class that colours it.
+pub fn warnings(status: &Status) -> Vec<(&'static str, String)> {
+    let mut warnings = Vec::new();
+    if status.source_error.is_some() {
+        warnings.push(("bad", "source is down".to_owned()));
+    }
+    if status.has_failed_apply() {
+        warnings.push(("bad", "last apply failed".to_owned()));
+    }
+    if !status.watched_changes.is_empty() {
+        warnings.push(("warn", counted(status.watched_changes.len(), "watched change")));
+    }
+    if !status.failed_checks.is_empty() {
+        warnings.push(("warn", counted(status.failed_checks.len(), "failed check")));
+    }
+    warnings
+}
+
+/// As [`mood`], but never green for a stack that has [`warnings`].
+pub fn stack_mood(status: &Status) -> &'static str {
+    if status.phase == Phase::InSync && !warnings(status).is_empty() {
+        return "warn";
+    }
+    mood(status.phase)
+}
+
+pub fn phase(status: &Status) -> Markup {
+    html! { span class={ "phase " (stack_mood(status)) } { (capital(status.phase.words())) } }
+}
+
+/// A count from the last check. Without a check, a zero would claim that nothing is there.
+pub fn figure(status: &Status, count: usize) -> Markup {
+    html! {
+        @if count == 0 && !status.checked {
+            span title="The last cycle did not read the resources" { "?" }
+        } @else { (count) }
+    }
+}
+
+/// The revision that the resources were checked against, if that is not the newest.
+pub fn older_checked_revision(status: &Status) -> Option<&str> {
+    status.checked_revision.as_deref().filter(|it| Some(*it) != status.revision.as_deref())
 }
 
 pub fn action(action: Action) -> Markup {

@@ -23,6 +23,8 @@ const ATTRIBUTES: &str = "Path=/; HttpOnly; SameSite=Lax";
 pub struct Session {
     /// Goes into each form. Another site can neither read it nor work it out.
     proof: String,
+    /// The same in every session, so that a page from an earlier one can still sign out.
+    sign_out_proof: String,
 }
 
 impl Session {
@@ -30,11 +32,22 @@ impl Session {
         let (claim, signature) = cookie.rsplit_once('.')?;
         let ends: i64 = claim.split_once('.')?.0.parse().ok()?;
         let valid = same_secret(&token.sign("session", claim), signature) && now.as_second() < ends;
-        valid.then(|| Self { proof: token.sign("form", claim) })
+        valid.then(|| Self {
+            proof: token.sign("form", claim),
+            sign_out_proof: token.sign("sign-out", ""),
+        })
     }
 
     pub fn has_proof(&self, given: &str) -> bool {
         same_secret(&self.proof, given)
+    }
+
+    pub fn has_sign_out_proof(&self, given: &str) -> bool {
+        same_secret(&self.sign_out_proof, given)
+    }
+
+    pub fn sign_out_field(&self) -> Markup {
+        html! { input type="hidden" name="sign-out" value=(self.sign_out_proof); }
     }
 
     pub fn field(&self) -> Markup {
@@ -53,7 +66,7 @@ impl FromRequestParts<Arc<Server>> for Session {
         let cookies = lines.iter().flat_map(|it| it.split(';')).filter_map(|it| it.split_once('='));
         let mut ours = cookies.filter(|(key, _)| key.trim() == name);
         let session = ours.find_map(|(_, value)| Self::of(token, value, Timestamp::now()));
-        session.ok_or_else(|| unknown_visitor(&parts.uri))
+        session.ok_or_else(|| unknown_visitor(parts))
     }
 }
 

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::session::Session;
-use super::{approval, changes, graph, parts, stack_path};
+use super::{approval, changes, graph, parts, rules, stack_path, watching};
 use crate::reconcile::Detail;
 use crate::stack::{Event, EventType, Phase, Reason, Status};
 
@@ -23,6 +23,10 @@ pub struct Scope {
     module: String,
     /// The list that is shown whole.
     all: String,
+    /// The diff that is shown whole.
+    diff: String,
+    /// The id of the approval whose end is announced.
+    approval: String,
 }
 
 /// `gap` says why nothing but the status is known.
@@ -39,17 +43,24 @@ pub fn page(
         let whole = parts::link(&path, &[("module", &scope.module), ("all", list)]);
         parts::more(most(list, usual), count, &format!("{whole}#{list}"))
     };
-    let offer = status.approval_id.as_deref().filter(|_| gap.is_none());
+    let whole_diff = |name: &str| {
+        let parameters = [("module", scope.module.as_str()), ("all", &scope.all), ("diff", name)];
+        (scope.diff != name).then(|| parts::link(&path, &parameters))
+    };
+    let offer = approval::offered_id(status).filter(|_| gap.is_none());
     html! {
         a.back href="/" { "← All stacks" }
         div #heading .heading {
-            div.title { h1 { (status.name) } (parts::phase(status.phase)) }
+            div.title { h1 { (status.name) } (parts::phase(status)) }
             (actions(session, status, offer.is_some()))
         }
         @if let Some(why) = gap {
             p #gap .notice.warn { "This is only the last known status, since " (why) "." }
         }
+        @if offer.is_some() { (approval::plan_changed()) }
+        (approval::notice(session, status, &scope.approval))
         (summary(status))
+        (failures(status))
         @if detail.errors.iter().any(|it| it.strip_prefix("error: ") != Some(&status.message)) {
             section #errors {
                 h2 { "Errors" }
@@ -61,10 +72,17 @@ pub fn page(
             div {
                 @if !status.changes.is_empty() {
                     section #changes {
-                        (changes::list(detail, most("changes", CHANGES)))
+                        (changes::list(detail, most("changes", CHANGES), &whole_diff))
                         (more("changes", CHANGES, status.changes.len()))
                     }
                 }
+                @if !status.failed_checks.is_empty() {
+                    section #checks { (watching::failed_checks(status)) }
+                }
+                @if !status.changed_outside.is_empty() {
+                    section #changed-outside { (watching::changed_outside(session, status)) }
+                }
+                @if !detail.policy.rules.is_empty() { section #rules { (rules::list(&detail.policy)) } }
                 @if !detail.graph.is_empty() {
                     section #graph { (graph::figure(detail, &scope.module, &path)) }
                 }
@@ -107,18 +125,43 @@ fn actions(session: &Session, status: &Status, approvable: bool) -> Markup {
 fn summary(status: &Status) -> Markup {
     let fact = |name: &str, value: Markup| html! { div { dt { (name) } dd { (value) } } };
     html! {
-        section #summary class={ "card " (parts::mood(status.phase)) } aria-label="Status" {
+        section #summary class={ "card " (parts::stack_mood(status)) } aria-label="Status" {
             p.message role="status" { (parts::prose(parts::gist(&status.message))) }
             dl {
-                (fact("Drifted", html! { (parts::drifted(status)) }))
-                (fact("Waiting", html! { (status.changes.len()) }))
+                (fact("Resources", parts::figure(status, status.resources)))
+                (fact("Drifted", parts::figure(status, parts::drifted(status))))
+                (fact("Waiting", parts::figure(status, status.changes.len())))
                 (fact("Mode", html! { (status.mode) }))
                 (fact("Revision", parts::revision(status.revision.as_deref())))
+                @if let Some(checked) = parts::older_checked_revision(status) {
+                    (fact("Checked against", parts::revision(Some(checked))))
+                }
                 (fact("Applied", parts::revision(status.applied_revision.as_deref())))
                 (fact("Last check", parts::time(status.last_check)))
                 @if status.last_success != status.last_check {
                     (fact("Last success", parts::time(status.last_success)))
                 }
+                @if let Some(last) = &status.last_approval {
+                    (fact("Last approval", approval::last_result(last)))
+                }
+            }
+        }
+    }
+}
+
+/// These outlast the phase that they caused, or cause none.
+fn failures(status: &Status) -> Markup {
+    html! {
+        @if let Some(error) = &status.source_error {
+            div #source-error .notice.bad.failure {
+                b { "The source cannot be fetched, so new revisions are not seen." }
+                p { (parts::prose(error)) }
+            }
+        }
+        @if let Some(failure) = &status.last_failure {
+            div #last-failure .notice.bad.failure {
+                b { "An apply failed " (parts::time(Some(failure.time))) "." }
+                p { (parts::prose(&failure.message)) }
             }
         }
     }
@@ -135,8 +178,10 @@ fn resources(Detail { status, resources, .. }: &Detail, most: usize) -> Markup {
     let mut sorted: Vec<_> = resources.iter().collect();
     sorted.sort_by_key(|address| !marks.contains_key(address));
     html! {
-        h2 { "Resources " span.count { (resources.len()) } }
-        @if resources.is_empty() { p.card.empty { "None is known." } } @else {
+        h2 { "Resources " span.count { (parts::figure(status, status.resources)) } }
+        @if resources.is_empty() && status.resources > 0 {
+            p.card.empty { "That is the last known count. The next check lists them." }
+        } @else if resources.is_empty() { p.card.empty { "None is known." } } @else {
             ul.card.rows {
                 @for address in sorted.into_iter().take(most) {
                     li { code { (address) } @if let Some(marks) = marks.get(address) { (marks) } }

@@ -199,3 +199,19 @@ fn a_large_graph_is_folded_and_its_drift_stays_in_sight() {
     assert_eq!(boxes(&large, "calm folded"), ["module.large.undrift_file.*"]);
     assert_eq!(boxes(&small, "calm").len(), 2);
 }
+
+#[test]
+fn an_empty_choice_approves_nothing_and_an_unseen_list_is_not_accepted() {
+    let (project, daemon) = settled(FILES);
+    project.edit("main.tf", "site.txt", "moved.txt");
+    daemon.reconcile("work");
+    let visitor = Visitor::signed_in(&daemon);
+    let page = visitor.get(PAGE);
+    let (proof, id) = (page.field("proof"), page.field("approval"));
+    let empty = [("action", "approve"), ("proof", &proof), ("approval", &id), ("part", "1")];
+    visitor.post(PAGE, &empty).is(409).says("no change was chosen");
+    assert_eq!(daemon.reconcile("work")["phase"], "AwaitingApproval");
+
+    let unseen = [("action", "accept"), ("proof", &proof), ("seen", "another list")];
+    visitor.post(PAGE, &unseen).is(409).says("nothing was accepted");
+}

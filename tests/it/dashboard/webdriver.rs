@@ -68,6 +68,68 @@ impl Browser {
         self.command("url", &json!({"url": url}));
     }
 
+    /// As [`Browser::start`], with the window of a small laptop.
+    pub fn start_1280_wide() -> Self {
+        let browser = Self::start();
+        browser.command("window/rect", &json!({"width": 1280, "height": 1100}));
+        browser
+    }
+
+    pub fn reload(&self) {
+        self.command("refresh", &json!({}));
+    }
+
+    pub fn set_latency(&self, milliseconds: u32) {
+        let conditions = json!({"latency": milliseconds, "throughput": 1 << 30});
+        self.command("chromium/network_conditions", &json!({"network_conditions": conditions}));
+    }
+
+    /// Keeps the page as it is between two of its updates, until another is loaded.
+    pub fn hold_updates(&self) {
+        self.value("void (window.fetch = () => new Promise(() => {}))");
+        self.value("document.dispatchEvent(new Event('visibilitychange'))");
+    }
+
+    /// Does something in a new tab, closes that, and returns to this one.
+    pub fn in_another_tab(&self, action: impl FnOnce()) {
+        let url = format!("{}/window", self.session);
+        let first = send(request(Method::GET, &url)).json()["value"].take();
+        let second = self.command("window/new", &json!({"type": "tab"}));
+        self.command("window", &json!({"handle": second["handle"]}));
+        action();
+        send(request(Method::DELETE, &url)).is(200);
+        self.command("window", &json!({"handle": first}));
+    }
+
+    /// With the mouse, once the element is shown.
+    #[track_caller]
+    pub fn click(&self, selector: &str) {
+        self.click_times(selector, 1);
+    }
+
+    /// The clicks are as far apart as those of a quick double click.
+    #[track_caller]
+    pub fn click_times(&self, selector: &str, times: usize) {
+        self.wait_until("document.readyState == 'complete'");
+        self.wait_for(selector, "");
+        let element = format!("document.querySelector({selector:?})");
+        self.value(&format!("{element}.scrollIntoView({{block: 'center'}})"));
+        let origin = self.value(&element);
+        let mut actions = vec![json!({"type": "pointerMove", "origin": origin, "x": 0, "y": 0})];
+        for _ in 0..times {
+            actions.push(json!({"type": "pause", "duration": 50}));
+            actions.extend(["pointerDown", "pointerUp"].map(|it| json!({"type": it, "button": 0})));
+        }
+        let mouse = json!({"type": "pointer", "id": "mouse", "actions": actions});
+        self.command("actions", &json!({"actions": [mouse]}));
+    }
+
+    /// Whether an element that is shown has these words now.
+    #[track_caller]
+    pub fn shows(&self, selector: &str, words: &str) -> bool {
+        self.value(&shows(selector, words)) == true
+    }
+
     /// Presses each key, wherever the focus is.
     pub fn press(&self, keys: impl IntoIterator<Item = char>) {
         let stroke = |key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key}));
@@ -93,10 +155,7 @@ impl Browser {
     /// Until an element that is shown has these words. The page may be replaced meanwhile.
     #[track_caller]
     pub fn wait_for(&self, selector: &str, words: &str) {
-        self.wait_until(&format!(
-            "[...document.querySelectorAll({selector:?})]
-                .some(it => it.checkVisibility() && it.textContent.includes({words:?}))"
-        ));
+        self.wait_until(&shows(selector, words));
     }
 
     #[track_caller]
@@ -115,6 +174,13 @@ impl Browser {
         let log = self.command("se/log", &json!({"type": "browser"}));
         log.as_array().unwrap().iter().filter(|it| it["source"] != "network").cloned().collect()
     }
+}
+
+fn shows(selector: &str, words: &str) -> String {
+    format!(
+        "[...document.querySelectorAll({selector:?})]
+            .some(it => it.checkVisibility() && it.textContent.includes({words:?}))"
+    )
 }
 
 fn script(expression: &str) -> Value {

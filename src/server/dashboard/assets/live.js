@@ -44,13 +44,83 @@ function updateChildren(shown, fresh) {
   }
 }
 
-function show(page) {
-  const [dialog, focused] = [byId("approval"), document.activeElement];
+const planOf = (page) => page.getElementById("approval")?.dataset.id;
+
+// The id of the last plan that the reader knows to be on the page.
+let knownPlan = planOf(document);
+
+// Changes `page`, before it is shown, so that a plan never takes another's place unnoticed.
+function guardPlan(page) {
+  const [dialog, plan] = [byId("approval"), planOf(page)];
   // An open confirmation keeps the plan that was read, and can no longer approve it.
-  if (dialog?.open && dialog.dataset.id !== page.getElementById("approval")?.dataset.id) {
+  if (dialog?.open && dialog.dataset.id !== plan) {
     byId("stale").hidden = false;
     byId("approve").disabled = true;
+    knownPlan = plan ?? knownPlan;
   }
+  if (!plan) return;
+  knownPlan ??= plan;
+  if (plan === knownPlan) return;
+  byId("outcome")?.remove();
+  page.getElementById("changed").hidden = false;
+  page.getElementById("review").disabled = true;
+}
+
+function acknowledgePlan() {
+  knownPlan = planOf(document);
+  byId("changed").hidden = true;
+  byId("review").disabled = false;
+  byId("review").focus();
+  byId("changes")?.scrollIntoView({ block: "nearest" });
+}
+
+const choices = (within) => [...within.querySelectorAll("[name=only]")];
+const isTicked = (box) => box.checked;
+
+// Makes the confirmation's words fit the changes that are ticked.
+function describeChoice() {
+  const all = choices(byId("approval"));
+  if (all.length === 0) return;
+  const ticked = all.filter(isTicked);
+  const destroyed = ticked.filter((box) => box.closest("#destroyed")).length;
+  byId("chosen").textContent = ticked.length < all.length ? `${ticked.length} of ` : "";
+  byId("approve").textContent = destroyed ? "Approve and destroy" : "Approve";
+  byId("approve").className = destroyed ? "danger" : "primary";
+  byId("approve").disabled = ticked.length === 0 || !byId("stale").hidden;
+  if (!byId("destroyed")) return;
+  const objects = ["Nothing", "1 object"][destroyed] ?? `${destroyed} objects`;
+  byId("destroyed").querySelector("b").textContent = `${objects} will be destroyed`;
+  byId("destroyed").classList.toggle("bad", destroyed > 0);
+}
+
+function openConfirmation() {
+  byId("approval").querySelector("form").reset();
+  describeChoice();
+  byId("approval").showModal();
+}
+
+// With everything ticked the whole plan is approved, and its addresses need not fit in a request.
+function omitWholeChoice({ target, formData }) {
+  if (!choices(target).every(isTicked)) return;
+  formData.delete("only");
+  formData.delete("part");
+}
+
+const isSending = () => document.body.classList.contains("sending");
+const stopSending = () => document.body.classList.remove("sending");
+
+// A page sends one form. Disabling the button instead would leave its value out of the request.
+function sendOnce(event) {
+  if (isSending()) return event.preventDefault();
+  if (event.target.method !== "post" || event.submitter?.formMethod === "dialog") return;
+  document.body.classList.add("sending");
+  // The reader may stop the request, and stay on this page.
+  setTimeout(stopSending, PATIENCE);
+}
+
+function show(page) {
+  const focused = document.activeElement;
+  guardPlan(page);
   update(byId("live"), page.getElementById("live"));
   if (focused !== document.activeElement) focused?.focus({ preventScroll: true });
 }
@@ -86,6 +156,8 @@ async function refresh() {
   const { page, problem } = await fetchPage();
   if (mine !== round) return;
   timer = setTimeout(refresh, PAUSE);
+  // The reader's own approval must not be reported as a change of the plan.
+  if (isSending()) return;
   complain(problem);
   if (page) {
     lastSeen = new Date();
@@ -118,9 +190,18 @@ if (byId("live")) {
   setParameter("after", "");
   timer = setTimeout(refresh, PAUSE);
   document.addEventListener("visibilitychange", refresh);
-  document.addEventListener("click", ({ target }) => {
-    if (target.id === "review") byId("approval")?.showModal();
+  document.addEventListener("click", (event) => {
+    // The second half of a double click may land on a button that has only just appeared.
+    if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+    else if (event.target.id === "review") openConfirmation();
+    else if (event.target.id === "reread") acknowledgePlan();
   });
+  document.addEventListener("change", ({ target }) => {
+    if (target.name === "only") describeChoice();
+  });
+  document.addEventListener("formdata", omitWholeChoice);
+  document.addEventListener("submit", sendOnce);
+  addEventListener("pageshow", stopSending);
   // The event does not bubble. A closed confirmation catches up with the plan.
   document.addEventListener("close", refresh, true);
   byId("q")?.addEventListener("input", ({ target }) => {

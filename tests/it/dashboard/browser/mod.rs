@@ -1,10 +1,32 @@
-//! A person on call, with a browser and only a keyboard.
+//! A person on call, with a browser.
+
+mod approvals;
+mod sessions;
+mod status;
 
 use serde_json::{Value, json};
 
-use super::FILES;
 use super::webdriver::{Browser, ENTER};
+use super::{FILES, settled};
 use crate::support::Project;
+use crate::support::daemon::Daemon;
+
+/// Opens the page of the stack `work` in a browser that has no session with this daemon.
+fn sign_in(browser: &Browser, daemon: &Daemon) {
+    browser.open(&format!("{}/stacks/work", daemon.url));
+    browser.wait_until("document.activeElement.id == 'token'");
+    browser.press(daemon.token.chars().chain([ENTER]));
+    browser.wait_for(".title", "work");
+}
+
+/// The stack `work`, whose replacement of `site.txt` by `moved.txt` waits, and is on the page.
+fn awaiting_replacement(browser: &Browser) -> (Project, Daemon) {
+    let (project, daemon) = settled(FILES);
+    project.edit("main.tf", "site.txt", "moved.txt");
+    assert_eq!(daemon.reconcile("work")["phase"], "AwaitingApproval");
+    sign_in(browser, &daemon);
+    (project, daemon)
+}
 
 #[test]
 #[ignore = "needs Chromium"]

@@ -1,0 +1,112 @@
+//! What the buttons on a stack's page do, and what the page then says.
+
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Redirect;
+
+use super::form::Form;
+use super::frame::Notice;
+use super::session::Session;
+use super::stack::Scope;
+use super::{Refused, approval, draw_stack, parts, stack_path, watching};
+use crate::reconcile::Refusal;
+use crate::server::{Command, Failure, Served, Server};
+use crate::stack::{Pattern, Phase, Status};
+
+pub async fn act(
+    State(server): Served,
+    session: Session,
+    Path(name): Path<String>,
+    Query(scope): Query<Scope>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Redirect, Refused> {
+    let form = Form::read_in(&session, &headers, body).await?;
+    match carry_out(&server, &name, &form).await {
+        Ok(status) => Ok(Redirect::to(&next_page(&name, &form, &status))),
+        Err(failure) => {
+            let why = parts::sentence(&failure.error);
+            let notice = Some(Notice::Refused(&why));
+            Err((failure.status, draw_stack(&server, &session, &name, &scope, notice).await?))
+        }
+    }
+}
+
+async fn carry_out(server: &Server, name: &str, form: &Form) -> Result<Status, Failure> {
+    let command = match form.field("action") {
+        "approve" => {
+            let only = chosen_part(server, name, form).await.map_err(explain)?;
+            Command::approve(form.field("approval"), only)
+        }
+        "unapprove" => Command::Unapprove,
+        "accept" => {
+            let status = server.stacks.status(name).await?;
+            if watching::fingerprint(&status) != form.field("seen") {
+                let why = "the list has changed since you saw it, so nothing was accepted";
+                return Err(Failure::new(StatusCode::CONFLICT, why));
+            }
+            Command::Accept
+        }
+        "reconcile" => Command::Reconcile { wait: false },
+        "suspend" => Command::Suspend,
+        "resume" => Command::Resume,
+        _ => return Err(Failure::new(StatusCode::BAD_REQUEST, "there is no such action")),
+    };
+    server.carry_out(name.to_owned(), command).await.map_err(explain)
+}
+
+/// Empty if the whole plan is approved.
+async fn chosen_part(server: &Server, name: &str, form: &Form) -> Result<Vec<Pattern>, Refusal> {
+    let chosen: Vec<_> = form.values("only").collect();
+    if chosen.is_empty() && form.field("part").is_empty() {
+        return Ok(Vec::new());
+    }
+    let detail = server.stacks.detail(name).await?;
+    let asked = detail.diffs.changes.iter().filter(|it| it.asked);
+    let asked: Vec<_> = asked.map(|it| it.change.address.as_str()).collect();
+    approval::patterns_for(&chosen, &asked).map_err(Refusal::BadPart)
+}
+
+/// Words a refusal for someone who has a page and no command line.
+fn explain(refusal: Refusal) -> Failure {
+    let why = match refusal {
+        Refusal::NotCurrent { .. } => {
+            "the plan has changed since you saw it, so nothing was approved. Review it again"
+        }
+        Refusal::Used { .. } => "this plan was already approved, and that approval has been used",
+        Refusal::TooLateToWithdraw => {
+            "the approval is already being used. Suspend lets nothing more start"
+        }
+        _ => return refusal.into(),
+    };
+    Failure::new(StatusCode::CONFLICT, why)
+}
+
+/// The stack's page, following the approval that the action concerns. `status` is the one after it.
+fn next_page(name: &str, form: &Form, status: &Status) -> String {
+    let action = form.field("action");
+    let followed = match action {
+        "approve" => Some(form.field("approval")),
+        "unapprove" => status.last_approval.as_ref().map(|it| it.id.as_str()),
+        _ => status.approved.as_ref().map(|it| it.id.as_str()),
+    };
+    let after = match action {
+        "suspend" if status.phase == Phase::Applying => "interrupt",
+        "reconcile" | "accept" => action,
+        _ => "",
+    };
+    parts::link(&stack_path(name), &[("approval", followed.unwrap_or_default()), ("after", after)])
+}
+
+/// What to say for the parameter `after` of [`next_page`].
+pub fn confirmation(after: &str) -> Option<&'static str> {
+    match after {
+        "reconcile" => Some("A cycle was asked for."),
+        "accept" => Some("The changes made outside were accepted."),
+        "interrupt" => Some(
+            "The stack was suspended during an apply. What had begun may finish, and nothing more starts.",
+        ),
+        _ => None,
+    }
+}

@@ -1,0 +1,56 @@
+//! A stack's rules, and what they have made of each change.
+
+use maud::{Markup, html};
+
+use super::parts;
+use crate::reconcile::PolicyView;
+use crate::stack::{Change, ChangeDecision, Rule};
+
+/// The rule that decided a change, or the denial that holds it up.
+pub fn decision(change: &Change) -> Markup {
+    let (mood, words) = match (change.decision, &change.rule) {
+        (Some(ChangeDecision::Wait), _) => ("warn", "waits for a denied change".to_owned()),
+        (Some(ChangeDecision::Deny), Some(rule)) => ("bad", format!("denied by {rule}")),
+        (Some(ChangeDecision::Deny), None) => ("bad", "denied".to_owned()),
+        (_, Some(rule)) => ("idle", format!("decided by {rule}")),
+        (_, None) => return html! {},
+    };
+    html! { span.tag.(mood) { (words) } }
+}
+
+pub fn list(policy: &PolicyView) -> Markup {
+    html! {
+        h2 { "Rules " span.count { (policy.rules.len()) } }
+        dl.card.rows {
+            @for coverage in &policy.rules {
+                div {
+                    dt { code { (coverage.name) } }
+                    dd {
+                        (describe(&coverage.rule))
+                        @if let Some(warning) = &coverage.warning {
+                            p.notice.warn { (warning) }
+                        } @else if let Some(addresses) = &coverage.addresses {
+                            span.faint { " · fits " (parts::counted(addresses.len(), "item")) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The text of its `when` is left out, since that may spell a secret.
+fn describe(rule: &Rule) -> Markup {
+    html! {
+        @if let Some(pattern) = &rule.pattern { "match " code { (pattern.0) } "; " }
+        @if let Some(actions) = &rule.actions {
+            "actions" @for action in actions { " " code { (action) } } "; "
+        }
+        @if let Some(cause) = rule.cause { "cause " code { (cause) } "; " }
+        @if let Some(paths) = &rule.attributes {
+            "attributes" @for path in paths { " " code { (path.0) } } "; "
+        }
+        @if rule.when.is_some() { "when its condition holds; " }
+        "then " b { (rule.then) }
+    }
+}
