@@ -37,6 +37,14 @@ pub use run::Destination;
 pub use saved::SavedPlan;
 pub use secrets::Secrets;
 
+const PRECONDITION_FAILED: &str = "a precondition failed";
+const POSTCONDITION_FAILED: &str = "a postcondition failed";
+
+/// Whether it is a resource's `precondition` or `postcondition` that has rejected a value.
+pub fn is_failed_condition(error: &crate::diagnostic::Diagnostic) -> bool {
+    [PRECONDITION_FAILED, POSTCONDITION_FAILED].contains(&error.summary.as_str())
+}
+
 use crate::address::{Name, ProviderAddress, ProviderConfigAddress};
 use crate::config::Config;
 use crate::diagnostic::Diagnostics;

@@ -30,15 +30,15 @@ pub struct Revision {
     pub tree: Option<String>,
     /// A keyed digest of the files that people write, and of `vars`.
     pub files: String,
-    /// Set if this is the revision last applied, in place of a newer one that does not work.
+    /// Set if this is the revision last planned, in place of a newer one that does not work.
     pub fallback: Option<Fallback>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fallback {
-    /// Drift is corrected, and nothing else goes.
+    /// Drift is corrected unless that destroys an object, and nothing else goes.
     Corrects,
-    /// The source is a directory that someone may be editing, so nothing goes.
+    /// Someone may be editing the directory, or a condition has rejected a value, so nothing goes.
     OnlyReports,
 }
 
@@ -139,8 +139,10 @@ pub fn assess(
         if let Some(proposal) = proposals.iter_mut().find(|it| carries_out(it, edit)) {
             proposal.edits_ignored = true;
             // The old value stays the applied one for as long as this change waits.
-            let key = ignored::key(&edit.0, &edit.1, record);
-            ignored_values.extend(record.ignored_values().get(&key).map(|old| (key, old.clone())));
+            let keys = ignored::keys(plan, &edit.0, &edit.1, record);
+            if let Some(old) = ignored::applied_value(&keys, record) {
+                ignored_values.extend(keys.into_iter().map(|key| (key, old.clone())));
+            }
         }
     }
     let is_unknown = |address: &&ObjectAddress| {

@@ -124,7 +124,7 @@ pub(super) fn hold(
             (proposal.action == Action::Import).then(|| (earlier.clone(), true))
         }
         (HoldKind::RolledBack, _) if !makes_or_ends => Some((earlier.clone(), true)),
-        // Going back to the applied revision is nobody's edit.
+        // Going back to an earlier revision is nobody's edit.
         (_, Some(now)) if revision.fallback.is_none() => {
             if record.is_behind(revision) {
                 let is_lifted = earlier.arguments.are_edited_in(&now) && !details.influences.drift;

@@ -43,8 +43,26 @@ pub(super) fn ignored_values(plan: &Plan, record: &Record) -> IgnoredValues {
     plan.explanation.ignored.iter().map(entry).collect()
 }
 
-pub(super) fn key(address: &InstanceAddress, path: &Path, record: &Record) -> String {
+fn key(address: &InstanceAddress, path: &Path, record: &Record) -> String {
     record.short_digest(&(address, path))
+}
+
+/// Under its address, and under the one that it is being moved from.
+pub(super) fn keys(
+    plan: &Plan,
+    address: &InstanceAddress,
+    path: &Path,
+    record: &Record,
+) -> Vec<String> {
+    let previous = plan.change(&address.current()).and_then(|it| it.previous_address.as_ref());
+    previous.into_iter().chain([address]).map(|address| key(address, path, record)).collect()
+}
+
+pub(super) fn applied_value<'a>(
+    keys: &[String],
+    record: &'a Record,
+) -> Option<&'a (String, String)> {
+    keys.iter().find_map(|key| record.ignored_values().get(key))
 }
 
 fn digests(ignored: &IgnoredValue, record: &Record) -> (String, String) {
@@ -59,7 +77,7 @@ pub fn ignored_edits(plan: &Plan, record: &Record, revision: &Revision) -> Vec<I
     }
     let is_edited = |ignored: &&IgnoredValue| {
         let (value, argument) = digests(ignored, record);
-        let applied = record.ignored_values().get(&key(&ignored.address, &ignored.path, record));
+        let applied = applied_value(&keys(plan, &ignored.address, &ignored.path, record), record);
         applied.is_some_and(|applied| applied.0 != value && applied.1 != argument)
     };
     let edited = plan.explanation.ignored.iter().filter(is_edited);

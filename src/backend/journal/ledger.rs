@@ -65,6 +65,15 @@ impl Ledger {
             }
             Record::Intend { intent, replaces } => {
                 if intent.operation == Operation::Create {
+                    // The object that read as gone must leave the stored state too, or it would
+                    // pass for the result of this create.
+                    let stored = self.versions.confirmed.as_deref();
+                    if stored.is_some_and(|stored| stored.object(&intent.address).is_some())
+                        && self.state.object(&intent.address).is_none()
+                        && !self.outstanding()
+                    {
+                        self.next_change();
+                    }
                     self.creates.insert(intent.address, replaces);
                 }
             }

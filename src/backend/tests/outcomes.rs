@@ -47,6 +47,18 @@ async fn the_object_that_a_create_was_to_replace_does_not_settle_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_object_that_read_as_gone_does_not_settle_the_create_that_makes_it_again() {
+    let machine = Machine::new();
+    machine.apply(&["a"]).await;
+    let lock = machine.lock().await;
+    lock.begin(State { resources: Default::default(), ..lock.state() }).await.unwrap();
+    lock.intend(creating("a")).await.unwrap();
+    drop(lock);
+    machine.lock().await.unlock().await.unwrap();
+    assert_eq!(unknown(&machine).await, [address("a")]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_create_that_failed_is_known_and_so_are_updates_and_deletes() {
     let machine = Machine::new();
     machine.apply(&["b", "c"]).await;

@@ -1,11 +1,12 @@
 //! Applying part of a plan without losing the rest.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use crate::address::{InstanceAddress, Name, ObjectAddress};
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Action, Change, Node, OutputChange, Plan, Step, Task};
-use crate::state::State;
+use crate::state::{Attributes, Object, State};
 use crate::value::Value;
 
 /// What an apply is to leave for later. What depends on it, and on an unread object, is left too.
@@ -76,10 +77,27 @@ impl Plan {
             variables: Default::default(),
             drift: Vec::new(),
             stored: State::default(),
-            prior: State::default(),
+            prior: self.prior_dependencies(),
             explanation: Default::default(),
             ..self.clone()
         }
+    }
+
+    /// Of the objects that are to change, only what they depend on.
+    fn prior_dependencies(&self) -> State {
+        let mut state = State::default();
+        for change in self.changes.iter().filter(|change| change.is_effective()) {
+            let blank = |object: &Arc<Object>| Object {
+                attributes: Attributes::Flat(Default::default()),
+                private: Vec::new(),
+                identity: None,
+                extra: Default::default(),
+                ..Object::clone(object)
+            };
+            let object = self.prior.object(&change.address).map(blank).map(Arc::new);
+            state.set_object(&change.address, &change.provider, object);
+        }
+        state
     }
 
     fn reach<'a>(
@@ -150,7 +168,27 @@ impl Plan {
                 add(Item::Change(index), *other);
             }
         }
+        self.users_of_deleted().for_each(|(user, at)| add(Item::Change(user), Item::Change(at)));
         drags
+    }
+
+    /// Pairs of an update and a delete of what the object uses until it is updated.
+    fn users_of_deleted(&self) -> impl Iterator<Item = (usize, usize)> {
+        let with_action = |action| {
+            self.changes.iter().enumerate().filter(move |(_, change)| change.action == action)
+        };
+        let mut deletes: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (at, change) in with_action(Action::Delete) {
+            if change.address.deposed.is_none() {
+                deletes.entry(change.address.instance.config()).or_default().push(at);
+            }
+        }
+        with_action(Action::Update).flat_map(move |(user, change)| {
+            let object = self.prior.object(&change.address);
+            let used = object.into_iter().flat_map(|object| object.dependencies.iter());
+            let deleted = used.filter_map(|resource| deletes.get(resource)).flatten();
+            deleted.map(|at| (user, *at)).collect::<Vec<_>>()
+        })
     }
 
     /// The state that an apply starts from: the prior state, less all that is held.

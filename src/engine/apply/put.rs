@@ -10,6 +10,7 @@ use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::graph::BoundResource;
 use crate::engine::run::{Checked, Ignore, Kept, Place, Question, Subject, same};
 use crate::engine::{Action, Activity, Change};
+use crate::engine::{POSTCONDITION_FAILED, PRECONDITION_FAILED};
 use crate::provider::{ApplyRequest, Remote, contract};
 use crate::state::{Instance, Object};
 use crate::value::Value;
@@ -32,7 +33,7 @@ impl Applier<'_> {
         place.require(
             Checked::Resource(instance),
             &resource.block.preconditions,
-            "a precondition failed",
+            PRECONDITION_FAILED,
         )?;
         let value = match change.action {
             Action::NoOp => change.after.clone(),
@@ -53,7 +54,7 @@ impl Applier<'_> {
         place.with_self(&value).require(
             Checked::Resource(instance),
             &resource.block.postconditions,
-            "a postcondition failed",
+            POSTCONDITION_FAILED,
         )
     }
 

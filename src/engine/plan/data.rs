@@ -9,6 +9,7 @@ use crate::address::ModuleInstance;
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::graph::BoundResource;
 use crate::engine::run::{Kept, decode, with_marks};
+use crate::engine::{POSTCONDITION_FAILED, PRECONDITION_FAILED};
 use crate::provider::contract;
 use crate::value::Value;
 
@@ -21,11 +22,7 @@ impl Planner<'_> {
 
     pub(super) async fn data(&self, site: &Site<'_>) -> Result<Option<Value>, Diagnostics> {
         let (handle, resource) = (self.handle(site)?, site.resource);
-        site.place.expect(
-            site.checked(),
-            &resource.block.preconditions,
-            "a precondition failed",
-        )?;
+        site.place.expect(site.checked(), &resource.block.preconditions, PRECONDITION_FAILED)?;
         let config = self.run.arguments(resource, &site.place)?;
         let deferred = match config.is_wholly_known() {
             false => Some(Reason::ReadBecauseConfigUnknown),
@@ -53,7 +50,7 @@ impl Planner<'_> {
         site.place.with_self(&value).expect(
             site.checked(),
             &resource.block.postconditions,
-            "a postcondition failed",
+            POSTCONDITION_FAILED,
         )?;
         Ok(Some(value))
     }

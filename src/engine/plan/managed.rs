@@ -12,6 +12,7 @@ use crate::address::{ConfigResource, InstanceKey, Mode};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::graph::BoundResource;
 use crate::engine::run::{Ignore, Kept, Question, same};
+use crate::engine::{POSTCONDITION_FAILED, PRECONDITION_FAILED};
 use crate::provider::Remote;
 use crate::value::Value;
 
@@ -53,7 +54,7 @@ impl Planner<'_> {
             site.place.expect(
                 site.checked(),
                 &resource.block.preconditions,
-                "a precondition failed",
+                PRECONDITION_FAILED,
             )?;
             if self.plans_changes() {
                 self.decide(site, &handle, &current, kept.tainted, &mut change, &mut memory)
@@ -72,11 +73,7 @@ impl Planner<'_> {
         }
         if let Some(value) = value.as_ref().filter(|_| !unread) {
             let place = site.place.with_self(value);
-            place.expect(
-                site.checked(),
-                &resource.block.postconditions,
-                "a postcondition failed",
-            )?;
+            place.expect(site.checked(), &resource.block.postconditions, POSTCONDITION_FAILED)?;
         }
         // Terraform gives no type to a lone instance that a refresh finds gone.
         let lost = stored.is_some() && site.address.instance.key == InstanceKey::None;

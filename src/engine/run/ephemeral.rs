@@ -9,6 +9,7 @@ use crate::address::{InstanceAddress, Mode, ObjectAddress, ResourceAddress};
 use crate::diagnostic::Diagnostics;
 use crate::engine::Activity;
 use crate::engine::graph::BoundResource;
+use crate::engine::{POSTCONDITION_FAILED, PRECONDITION_FAILED};
 use crate::provider::{Lease, Schema, contract};
 use crate::sync::lock;
 use crate::value::{Marks, Value};
@@ -57,7 +58,7 @@ impl Run<'_> {
         place.require(
             Checked::Resource(address),
             &resource.block.preconditions,
-            "a precondition failed",
+            PRECONDITION_FAILED,
         )?;
         let config = self.arguments(resource, place)?;
         let plain = config.unmarked_deep();
@@ -72,7 +73,7 @@ impl Run<'_> {
         place.with_self(&value).require(
             Checked::Resource(address),
             &resource.block.postconditions,
-            "a postcondition failed",
+            POSTCONDITION_FAILED,
         )?;
         Ok(value)
     }

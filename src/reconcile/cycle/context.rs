@@ -17,7 +17,7 @@ use crate::reconcile::records::{LeftState, RecordCell};
 use crate::reconcile::report::{RunReport, Trigger};
 use crate::reconcile::{Commit, Definition};
 use crate::source::Stake;
-use crate::stack::{Policy, Revision};
+use crate::stack::{Fallback, Policy, Revision};
 use crate::state::State;
 
 /// No stage changes any of it, except the record by a transition.
@@ -99,12 +99,12 @@ pub trait Loader: Send + Sync {
     /// Fails if the files are not those that were planned, or are still being written.
     async fn wait_until_files_settle(&self, stake: Stake) -> Result<(), CycleError>;
 
-    /// Makes the first four methods work on the revision last applied, for the rest of this cycle.
+    /// Makes the first four methods work on the revision last planned, for the rest of this cycle.
     /// False if that is not at hand, or is the one that has just failed.
-    async fn fall_back(&mut self) -> Result<bool, CycleError>;
+    async fn fall_back(&mut self, at_most: Fallback) -> Result<bool, CycleError>;
 
-    /// Told when nothing is left to apply of the revision that was read.
-    fn note_applied(&mut self);
+    /// Told when the newest revision has been planned.
+    fn note_planned(&mut self);
 
     /// The newest that this cycle has read.
     fn source(&self) -> Option<SourceState>;

@@ -4,8 +4,9 @@ use super::memory::managed_instances;
 use super::state::seen;
 use super::{Context, CycleError, Loader, Memory, load};
 use crate::diagnostic::Diagnostic;
+use crate::engine::is_failed_condition;
 use crate::reconcile::report::{Ending, RevisionProblem, Scrubber, StateSummary};
-use crate::stack::{Continuity, Reason, continuity};
+use crate::stack::{Continuity, Fallback, Reason, continuity};
 
 /// What is wrong with the newest revision, if an earlier one may well work.
 pub async fn revision_problem(
@@ -31,7 +32,17 @@ pub async fn revision_problem(
     Some(RevisionProblem::Failed(failure))
 }
 
-/// Whether the run on the applied revision has anything to say that the newest's problem does not.
+/// A condition of the newest revision may reject just the value that a correction would write.
+pub fn allowed_after(error: &CycleError) -> Fallback {
+    match error {
+        CycleError::Configuration(errors) if errors.iter().any(is_failed_condition) => {
+            Fallback::OnlyReports
+        }
+        _ => Fallback::Corrects,
+    }
+}
+
+/// Whether the run on the earlier revision has anything to say that the newest's problem does not.
 pub fn adds_something(ending: &Ending) -> bool {
     !matches!(
         ending,
@@ -54,7 +65,7 @@ pub async fn peek_at_state(
     let source = loader.read_source(false).await?;
     let upstreams = context.fleet.upstreams(&source).unwrap_or_default();
     let opened = match loader.open(&upstreams.outputs, false).await {
-        Err(CycleError::Configuration(_)) if loader.fall_back().await? => {
+        Err(CycleError::Configuration(_)) if loader.fall_back(Fallback::OnlyReports).await? => {
             loader.read_source(false).await?;
             loader.open(&upstreams.outputs, false).await?
         }

@@ -58,7 +58,8 @@ pub(super) async fn run(
         Err(error) if report.apply.is_none() => {
             let scrubber = scrubber(loader);
             report.problem = fallback::revision_problem(context, loader, error, &scrubber).await;
-            if report.problem.is_some() && loader.fall_back().await.unwrap_or(false) {
+            let at_most = fallback::allowed_after(error);
+            if report.problem.is_some() && loader.fall_back(at_most).await.unwrap_or(false) {
                 result = attempts(context, loader, memory, &mut report).await;
             }
         }
@@ -135,8 +136,8 @@ async fn conclude(
     report: &mut RunReport,
 ) -> Result<Ending, CycleError> {
     context.record.advance(Transition::Finished(&planned.findings)).await?;
-    if planned.findings.is_applied() {
-        loader.note_applied();
+    if planned.findings.revision.fallback.is_none() {
+        loader.note_planned();
     }
     let record = context.record.get().await?;
     let before = report.state.take();

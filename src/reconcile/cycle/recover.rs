@@ -38,8 +38,13 @@ pub async fn recover(
         }
     }
     if journal_is_pending {
-        // Taking the lock replays the journal.
-        store.lock(&LockRequest::new("OperationTypeApply")).await?.unlock().await?;
+        // Taking the lock replays the journal. Under the run's id, a successor knows it as ours.
+        let id = record.open_run().map(|run| run.lock.clone());
+        store
+            .lock(&LockRequest { id, ..LockRequest::new("OperationTypeApply") })
+            .await?
+            .unlock()
+            .await?;
     }
     if let Holder::Somebody(holder) = context.unless_stopped(store.holder()).await?? {
         return Err(BackendError::Locked(holder).into());

@@ -1,8 +1,8 @@
 //! The way from a stack's definition to an engine, taken again only when something has changed.
 
-mod applied;
 mod inputs;
 mod pins;
+mod planned;
 mod project;
 mod source;
 mod store;
@@ -17,8 +17,8 @@ use futures::future::{pending, select_all};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use self::applied::AppliedCopy;
 use self::inputs::Inputs;
+use self::planned::PlannedCopy;
 use super::cycle::{CycleError, Loader, OpenState, SourceState, StartedEngine};
 use super::dependencies::UpstreamOutputs;
 use super::reconciler::Shared;
@@ -42,7 +42,7 @@ pub(super) struct LoadCache {
     /// The definition and the files that the stack last had, and since when.
     last_seen: Option<(Arc<Definition>, String, Instant)>,
     loaded: Option<LoadedEngine>,
-    applied: Option<AppliedCopy>,
+    planned: Option<PlannedCopy>,
     store: Option<(store::StoreKey, Store)>,
     providers: Option<(Arc<StackProviders>, Option<Confinement>)>,
     memo: Arc<Memo>,
@@ -94,17 +94,19 @@ pub(super) struct SourceLoader<'a> {
     /// Whether this cycle has got as far as an engine.
     has_started: bool,
     used: UsedRevision,
+    /// The most that may be done with an earlier revision.
+    fallback: Fallback,
     /// The newest files, while an earlier revision is used.
     newest: Option<SourceState>,
 }
 
 enum UsedRevision {
     Newest,
-    /// The rest are ways to have the revision last applied.
+    /// The rest are ways to have the revision last planned.
     Commit(String),
     InlineFiles(BTreeMap<String, Vec<u8>>),
-    /// Only the configuration is the applied one. Any other file is as it is now.
-    Copy(Box<AppliedCopy>),
+    /// Only the configuration is the earlier one. Any other file is as it is now.
+    Copy(Box<PlannedCopy>),
 }
 
 struct ReadFiles {
@@ -132,6 +134,7 @@ impl<'a> SourceLoader<'a> {
             project: None,
             has_started: false,
             used: UsedRevision::Newest,
+            fallback: Fallback::OnlyReports,
             newest: None,
         }
     }
@@ -219,9 +222,9 @@ impl Loader for SourceLoader<'_> {
     async fn revision(&mut self, files_read: &BTreeSet<PathBuf>) -> Result<Revision, CycleError> {
         let record = self.record.get().await?;
         if !self.uses_newest() {
-            let name = record.applied_revision().unwrap_or_default().to_owned();
+            let name = record.planned_revision().unwrap_or_default().to_owned();
             let tree = self.files()?.snapshot.tree.clone();
-            let fallback = if tree.is_some() { Fallback::Corrects } else { Fallback::OnlyReports };
+            let fallback = if tree.is_some() { self.fallback } else { Fallback::OnlyReports };
             let inputs = name.clone();
             return Ok(Revision {
                 name,
@@ -250,15 +253,16 @@ impl Loader for SourceLoader<'_> {
         settled.map_err(CycleError::FilesUnsettled)
     }
 
-    async fn fall_back(&mut self) -> Result<bool, CycleError> {
-        let Some(applied) = self.applied_revision().await? else { return Ok(false) };
+    async fn fall_back(&mut self, at_most: Fallback) -> Result<bool, CycleError> {
+        let Some(planned) = self.planned_revision().await? else { return Ok(false) };
         self.newest = self.source();
-        self.used = applied;
+        self.used = planned;
+        self.fallback = at_most;
         Ok(true)
     }
 
-    fn note_applied(&mut self) {
-        self.keep_applied_copy();
+    fn note_planned(&mut self) {
+        self.keep_planned_copy();
     }
 
     fn source(&self) -> Option<SourceState> {

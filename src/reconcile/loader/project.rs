@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{LoadedEngine, ReadFiles, SourceLoader, UsedRevision, pins};
+use crate::config::VariableArgument;
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Engine, Project, ProjectOptions};
 use crate::install::{Download, InstallOptions, LockFileMode, Progress};
@@ -69,10 +70,17 @@ impl SourceLoader<'_> {
             lock_file: LockFileMode::PinAt(pins::file(&self.home())),
             progress: Some(Arc::new(LogProgress(tracing::Span::current()))),
         };
+        let mut variables = inputs.variables(&self.stack).map_err(CycleError::Inputs)?;
+        // `vars` may have gained a variable that only the newest revision declares.
+        for variable in variables.iter_mut().filter(|_| !self.uses_newest()) {
+            if let VariableArgument::Value { name, value } = variable {
+                *variable = VariableArgument::Offer { name: name.clone(), value: value.clone() };
+            }
+        }
         Ok(ProjectOptions {
             install,
             workspace: self.stack.spec.workspace.clone(),
-            variables: inputs.variables(&self.stack).map_err(CycleError::Inputs)?,
+            variables,
             cwd: snapshot.root.clone(),
             confined_to: confinement.map(|_| snapshot.checkout.clone()).into_iter().collect(),
             allow_provisioners: confinement.is_none_or(|it| it.allow_provisioners),

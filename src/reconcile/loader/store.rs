@@ -43,9 +43,9 @@ impl SourceLoader<'_> {
             && root.ends_with(&self.stack.name)
             && self.mode() == Mode::Auto;
         let store = self.open_store(key).await?;
-        // A newer revision may have moved the state, and left a copy where the applied one has it.
+        // A newer revision may have moved the state, and left a copy where the earlier one has it.
         if !self.uses_newest() && !self.record.has_seen(store.identity()).await {
-            return Err(CycleError::Settings("the applied revision names another state".into()));
+            return Err(CycleError::Settings("the earlier revision names another state".into()));
         }
         Ok(OpenState {
             store,

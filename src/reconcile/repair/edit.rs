@@ -12,6 +12,7 @@ use crate::reconcile::reconciler::Shared;
 use crate::reconcile::records::home;
 use crate::reconcile::report::{Scrubber, hints};
 use crate::reconcile::{Definition, Problem};
+use crate::stack::Fallback;
 use crate::state::State;
 
 pub struct Repairer<'a> {
@@ -45,11 +46,14 @@ impl Repairer<'_> {
             return Err(CycleError::Inputs(message.clone()));
         }
         let mut store = self.open_store().await;
-        // The cycles then use the revision last applied, and so do the hints that they give.
-        if matches!(store, Err(CycleError::Configuration(_))) && self.loader.fall_back().await? {
+        // The cycles then use the revision last planned, and so do the hints that they give.
+        if matches!(store, Err(CycleError::Configuration(_)))
+            && self.loader.fall_back(Fallback::OnlyReports).await?
+        {
             store = self.open_store().await;
         }
         let store = store?;
+        self.claim(&store).await?;
         match repair {
             Repair::ForceUnlock { id } => {
                 store.force_unlock(&id).await?;
@@ -65,6 +69,15 @@ impl Repairer<'_> {
                 Ok(unlocked?)
             }
         }
+    }
+
+    /// A slip in a backend block must not turn a repair on another stack's state.
+    async fn claim(&self, store: &Store) -> Result<(), CycleError> {
+        let identity = store.identity().to_owned();
+        let entry = self.shared.entry(&self.stack.name).ok_or(CycleError::Interrupted)?;
+        let had_it = entry.record.has_seen(&identity).await;
+        let claimed = self.shared.claim(&self.stack.name, &identity, had_it).await;
+        claimed.map_err(|other| CycleError::SharedState { other, identity })
     }
 
     async fn open_store(&mut self) -> Result<Store, CycleError> {

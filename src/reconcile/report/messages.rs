@@ -76,7 +76,7 @@ pub fn approval(stack: &Definition, mode: Mode, findings: &Findings) -> Option<(
         ApprovalReason::NewDestination => doubt(Doubt::NewDestination).to_owned(),
         ApprovalReason::Forgotten => {
             format!(
-                "the state went back to an earlier one, so it may be wrong about {subject}; import what exists already"
+                "the state went back to an earlier one, so {subject} may exist already, under this address or another; import it if it does"
             )
         }
         ApprovalReason::FirstPlan => {
@@ -181,7 +181,7 @@ pub fn fallback(fallback: Fallback, revision: &str) -> String {
         Fallback::Corrects => "checked and corrected",
         Fallback::OnlyReports => "reported, but not corrected,",
     };
-    format!("meanwhile drift is {what} against the applied revision {revision:.12}")
+    format!("meanwhile drift is {what} against the earlier revision {revision:.12}")
 }
 
 pub fn grace(count: usize, end: Timestamp) -> String {

@@ -72,7 +72,7 @@ pub struct RunReport {
     pub changed_outside: Option<Vec<ChangedAttribute>>,
     pub ending: Ending,
     /// What is wrong with the newest revision. The rest of the report is then about the revision
-    /// last applied, if that could be checked in its place.
+    /// last planned, if that could be checked in its place.
     pub problem: Option<RevisionProblem>,
     /// After the run, if the record could be read.
     pub record: Option<RecordSummary>,

@@ -241,7 +241,9 @@ fn show_ending(view: &mut View, report: &RunReport, stack: &Definition, mode: Mo
     };
     match &report.problem {
         Some(RevisionProblem::Failed(failure)) if standing.reason != Some(Reason::StateLost) => {
+            let lock = (standing.reason == Some(Reason::StateLocked)).then_some(standing.message);
             standing = Standing::failed(Reason::PlanFailed, failure);
+            standing.message.extend(lock.map(|lock| format!("; drift is not checked: {lock}")));
         }
         Some(RevisionProblem::AwaitsDependency(wait)) if standing.phase != Phase::Failed => {
             standing = Standing::new(Phase::Blocked, wait);

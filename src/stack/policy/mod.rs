@@ -154,7 +154,7 @@ impl Decision {
         match self.waiting.get(subject) {
             _ if self.denying_rule(subject).is_some() => Some(ChangeDecision::Deny),
             Some(Wait::Observed) => None,
-            Some(Wait::BehindDenied) => Some(ChangeDecision::Wait),
+            Some(Wait::BehindDenied | Wait::Revision) => Some(ChangeDecision::Wait),
             Some(Wait::Approval(_)) => Some(ChangeDecision::Approve),
             _ if self.asks_for(subject) => Some(ChangeDecision::Approve),
             _ => Some(ChangeDecision::Apply),
@@ -266,11 +266,12 @@ fn select(proposals: &[Proposal], test: impl Fn(&Proposal) -> bool) -> Subjects 
     proposals.iter().filter(|it| test(it)).map(|it| it.subject.clone()).collect()
 }
 
-/// What may not go, and cannot be approved, while the applied revision stands in for the newest.
+/// What may not go, and cannot be approved, while an earlier revision stands in for the newest.
+/// Nothing is destroyed, since the newest may have added `prevent_destroy`.
 fn frozen(proposals: &[Proposal], situation: &Situation) -> Subjects {
     match situation.fallback {
         None => Subjects::new(),
-        Some(Fallback::Corrects) => select(proposals, |it| !it.only_drift),
+        Some(Fallback::Corrects) => select(proposals, |it| !it.only_drift || it.destroys()),
         Some(Fallback::OnlyReports) => select(proposals, |_| true),
     }
 }

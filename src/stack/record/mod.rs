@@ -47,6 +47,9 @@ pub struct Record {
     applied_inputs: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     applied_tree: Option<String>,
+    /// The last that could be planned, whether or not all of it was applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    planned_revision: Option<String>,
     /// [`Revision::files`] as last planned.
     planned_files: Option<String>,
     /// [`SeenState::objects`] of the states before the present one, the latest last.
@@ -223,6 +226,7 @@ impl Record {
             applied_revision: None,
             applied_inputs: None,
             applied_tree: None,
+            planned_revision: None,
             planned_files: None,
             earlier_states: Vec::new(),
             hidden_outputs: BTreeSet::new(),
@@ -287,6 +291,12 @@ impl Record {
 
     pub fn applied_revision(&self) -> Option<&str> {
         self.applied_revision.as_deref()
+    }
+
+    /// What stands in for a revision that does not work. The applied one would undo what a later
+    /// one has settled while another of its changes waits.
+    pub fn planned_revision(&self) -> Option<&str> {
+        self.planned_revision.as_deref().or(self.applied_revision())
     }
 
     pub fn open_run(&self) -> Option<&OpenRun> {

@@ -371,6 +371,9 @@ impl Record {
                 pending.insert(proposal.key.clone(), change);
             }
         }
+        if findings.revision.fallback.is_none() {
+            self.planned_revision = Some(findings.revision.name.clone());
+        }
         if !findings.is_complete() {
             self.pending.append(&mut pending);
             self.unknown.extend(findings.unknown.iter().cloned());

@@ -108,3 +108,14 @@ fn an_id_in_the_spec_expires_and_the_field_is_called_stale() {
     says(&status, "the field `approve` is stale");
     stack.has("db", "tampered");
 }
+
+#[test]
+fn an_object_is_not_deleted_while_the_update_of_its_user_waits() {
+    let applied = file("a", "${undrift_file.used.content}") + &file("used", "1");
+    let stack = Stack::applied(&applied, "");
+    stack.project.write("main.tf", file("a", "2"));
+    let id = stack.awaits(&["undrift_file.a update config", "undrift_file.used delete config"]);
+    let approve = format!("approve web {id} --only undrift_file.used");
+    stack.project.undrift(&approve).fails("cannot be applied without undrift_file.a");
+    stack.has("used", "1");
+}

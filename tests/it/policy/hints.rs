@@ -119,3 +119,22 @@ fn a_state_is_edited_only_for_someone_who_can_write_to_the_data_directory() {
     assert_eq!(stored(&server)["resources"], json!([]));
     says(&daemon.reconcile("web"), "until it is resumed");
 }
+
+#[test]
+fn a_repair_never_reaches_the_state_of_another_stack() {
+    let project = Project::empty();
+    let main = |state: &str| {
+        let backend = format!("backend \"local\" {{ path = \"../{state}.tfstate\" }}");
+        format!("terraform {{\n{backend}\n}}\n") + &file("a", "1")
+    };
+    let stack = |name| format!("{{name: {name}, source: {{path: {name}}}, mode: auto}}");
+    project.write("undrift.yaml", format!("stacks: [{}, {}]", stack("web"), stack("prod")));
+    project.write("web/main.tf", main("web"));
+    project.write("prod/main.tf", main("prod"));
+    let daemon = project.daemon(super::ARGUMENTS);
+    daemon.wait_for_phase("prod", "InSync");
+    let state = project.read("prod.tfstate");
+    project.write("web/main.tf", main("prod"));
+    project.undrift("state rm undrift_file.a --stack web").fails("prod has the same state");
+    assert_eq!(project.read("prod.tfstate"), state);
+}

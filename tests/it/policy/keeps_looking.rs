@@ -214,3 +214,86 @@ fn an_output_that_a_secret_feeds_stays_hidden_while_its_stack_cannot_be_planned(
     expect(&daemon.reconcile("web"), "Drifted", &["undrift_file.a update config"]);
     project.undrift("diff web").says("(sensitive value)").never_says("CANARY");
 }
+
+const PROTECTED: &str = "lifecycle { prevent_destroy = true }";
+
+/// The stack `web` of one repository, in `mode`, with `main` applied.
+fn repository(main: &str, mode: &str) -> (Forge, Daemon) {
+    let forge = Forge::new();
+    commit(&forge, main);
+    describe(&forge, mode, json!({}));
+    let daemon = forge.0.daemon(ARGUMENTS);
+    daemon.wait_for_phase("web", "InSync");
+    (forge, daemon)
+}
+
+fn describe(forge: &Forge, mode: &str, vars: Value) {
+    let source = json!({"git": {"url": forge.dir("infra"), "interval": "1h"}});
+    let stack = json!({"name": "web", "source": source, "mode": mode, "vars": vars});
+    forge.0.write("undrift.yaml", json!({"stacks": [stack]}).to_string());
+}
+
+fn commit(forge: &Forge, main: &str) -> String {
+    let path = format!("path = \"{}/", forge.0.root().display());
+    forge.commit("infra", "main.tf", &main.replace("path = \"", &path))
+}
+
+fn replaced_with(trigger: &str, more: &str) -> String {
+    format!("resource \"terraform_data\" \"db\" {{\ntriggers_replace = {trigger}\n{more}\n}}\n")
+}
+
+fn within(block: String, more: &str) -> String {
+    block.replace("\n}\n", &format!("\n{more}\n}}\n"))
+}
+
+#[test]
+fn a_broken_commit_does_not_undo_what_a_waiting_one_has_settled() {
+    let main = |size: &str, protection: &str, trigger: &str| {
+        let protected = within(file("data", "1"), protection);
+        file("size", size) + &file("other", "1") + &protected + &replaced_with(trigger, "")
+    };
+    let (forge, daemon) = repository(&main("small", "", "1"), "safe");
+    std::fs::write(forge.0.path("size"), "big").unwrap();
+    let waiting = commit(&forge, &main("big", PROTECTED, "2"));
+    assert_eq!(daemon.reconcile("web")["phase"], "AwaitingApproval");
+    commit(&forge, &(main("big", PROTECTED, "2") + TYPO));
+    daemon.reconcile("web");
+    drop(daemon);
+    tamper(&forge.0, "other");
+    forge.0.remove("data");
+    let status = forge.0.daemon(ARGUMENTS).reconcile("web");
+    assert_eq!(status["checkedRevision"], waiting);
+    assert_eq!(status["changes"][0]["decision"], "wait", "{status:#}");
+    assert_eq!([forge.0.read("size"), forge.0.read("other")], ["big", "1"]);
+    assert!(!forge.0.path("data").exists());
+}
+
+#[test]
+fn an_earlier_revision_does_nothing_that_a_guard_of_the_newest_forbids() {
+    let settings = within(file("settings", "1"), "lifecycle { ignore_changes = [content] }");
+    let value = "undrift_file.settings.content";
+    let condition = format!(
+        "lifecycle {{\nprecondition {{\ncondition = {value} == \"1\"\nerror_message = \"No.\"\n}}\n}}"
+    );
+    let copy = file("copy", &format!("${{{value}}}"));
+    for (plain, guarded, left) in [
+        (replaced_with(value, ""), replaced_with(value, PROTECTED), "terraform_data.db replace"),
+        (copy.clone(), within(copy, &condition), "undrift_file.copy update"),
+    ] {
+        let (forge, daemon) = repository(&(settings.clone() + &plain), "auto");
+        commit(&forge, &(settings.clone() + &guarded));
+        tamper(&forge.0, "settings");
+        expect(&daemon.reconcile("web"), "Failed", &[&format!("{left} drift")]);
+    }
+}
+
+#[test]
+fn a_variable_that_only_the_broken_commit_declares_does_not_stop_the_check() {
+    let (forge, daemon) = repository(&file("a", "1"), "safe");
+    drop(daemon);
+    commit(&forge, &(file("a", "1") + "variable \"new\" {}\n" + TYPO));
+    describe(&forge, "safe", json!({"new": 1}));
+    tamper(&forge.0, "a");
+    expect(&forge.0.daemon(ARGUMENTS).reconcile("web"), "Failed", &[]);
+    assert_eq!(forge.0.read("a"), "1");
+}

@@ -164,3 +164,13 @@ fn an_attribute_that_holds_the_time_is_named_and_fails_nothing() {
     says(&stack.settles("Drifted", &["undrift_file.a update data"]), words);
     says(&stack.event("NotConverging"), words);
 }
+
+#[test]
+fn an_edit_of_an_ignored_attribute_waits_although_its_resource_moves() {
+    let fields = "mode: auto, ignoreDrift: [{match: 'undrift_file.*', attributes: [content]}]";
+    let stack = Stack::applied(&file("a", "first"), fields);
+    let moved = "moved {\nfrom = undrift_file.a\nto = undrift_file.b\n}\n";
+    stack.project.write("main.tf", file("a", "second").replacen("\"a\"", "\"b\"", 1) + moved);
+    stack.approve(&stack.awaits(&["undrift_file.b update config"]));
+    stack.has("a", "second");
+}

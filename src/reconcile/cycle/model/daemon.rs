@@ -105,8 +105,8 @@ struct CommitLoader {
     root: PathBuf,
     store: Store,
     commit: Commit,
-    applied: Option<Commit>,
-    /// Set while the applied commit stands in for it.
+    planned: Option<Commit>,
+    /// Set while the planned commit stands in for it.
     newest: Option<Commit>,
     engine: Option<Arc<Engine>>,
     memo: Arc<Memo>,
@@ -125,7 +125,7 @@ impl Daemon {
                 root: root.to_owned(),
                 store: Store::over(Box::new(world.clone()), DEFAULT_WORKSPACE, &around),
                 commit: Commit::default(),
-                applied: None,
+                planned: None,
                 newest: None,
                 engine: None,
                 memo: Arc::default(),
@@ -140,8 +140,8 @@ impl Daemon {
         let stop = CancellationToken::new();
         self.loader.world.get().stop = stop.clone();
         let record = self.record.get().await.unwrap();
-        let applied = record.applied_revision().map(|id| id.parse::<usize>().unwrap());
-        self.loader.applied = applied.map(|id| commits[id].clone());
+        let planned = record.planned_revision().map(|id| id.parse::<usize>().unwrap());
+        self.loader.planned = planned.map(|id| commits[id].clone());
         self.loader.commit = commits.last().unwrap().clone();
         self.loader.newest = None;
         let Self { record, stack, disk, loader, memory, observer } = self;
@@ -282,13 +282,13 @@ impl Loader for CommitLoader {
         Ok(())
     }
 
-    async fn fall_back(&mut self) -> Result<bool, CycleError> {
-        let applied = self.applied.take_if(|applied| *applied != self.commit);
-        self.newest = applied.map(|applied| std::mem::replace(&mut self.commit, applied));
+    async fn fall_back(&mut self, _: Fallback) -> Result<bool, CycleError> {
+        let planned = self.planned.take_if(|planned| *planned != self.commit);
+        self.newest = planned.map(|planned| std::mem::replace(&mut self.commit, planned));
         Ok(self.newest.is_some())
     }
 
-    fn note_applied(&mut self) {}
+    fn note_planned(&mut self) {}
 
     fn source(&self) -> Option<SourceState> {
         Some(SourceState {

@@ -344,6 +344,8 @@ impl Model {
             None => self.hold_invariants(),
             Some((_, Mishap::Stop)) => {}
             Some((_, mishap)) => {
+                // If the record has missed a write, only the process knows it for its own.
+                self.may_see_foreign_write |= mishap == Mishap::Refusal;
                 // After these a create may have an unknown outcome, or an approval be used up.
                 if mishap != Mishap::CrashAfter || loses_disk {
                     self.world.get().oracle.owed.clear();

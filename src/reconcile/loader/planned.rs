@@ -1,4 +1,4 @@
-//! Keeps the revision that was last applied at hand, for when the newest one does not load.
+//! Keeps the revision that was last planned at hand, for when the newest one does not load.
 //!
 //! A repository has it as a commit. For any other source there is a copy in the stack's directory.
 
@@ -19,7 +19,7 @@ use crate::value::Entries;
 const VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct AppliedCopy {
+pub(super) struct PlannedCopy {
     version: u32,
     revision: String,
     /// [`LoadedEngine::digest`](super::LoadedEngine::digest).
@@ -34,7 +34,7 @@ pub(super) struct AppliedCopy {
     pub variables: Option<Entries>,
 }
 
-impl AppliedCopy {
+impl PlannedCopy {
     pub fn backend(&self) -> Option<Settings> {
         self.backend.clone().map(|(kind, values)| Settings { kind, values })
     }
@@ -47,16 +47,16 @@ impl AppliedCopy {
 
 impl SourceLoader<'_> {
     fn copy_path(&self) -> PathBuf {
-        self.home().join("applied.json")
+        self.home().join("planned.json")
     }
 
-    pub(super) fn keep_applied_copy(&mut self) {
+    pub(super) fn keep_planned_copy(&mut self) {
         let (Some(files), Some(loaded)) = (&self.files, &self.cache.loaded) else { return };
         let revision = files.snapshot.revision();
-        let is_kept = |copy: &AppliedCopy| {
+        let is_kept = |copy: &PlannedCopy| {
             copy.digest == loaded.digest && copy.revision == revision && copy.variables.is_some()
         };
-        if self.cache.applied.as_ref().is_some_and(is_kept) {
+        if self.cache.planned.as_ref().is_some_and(is_kept) {
             return;
         }
         let config = loaded.engine.config();
@@ -65,7 +65,7 @@ impl SourceLoader<'_> {
             _ => None,
         };
         let encode = |(name, bytes)| (name, hex::encode(bytes));
-        let copy = AppliedCopy {
+        let copy = PlannedCopy {
             version: VERSION,
             revision,
             digest: loaded.digest.clone(),
@@ -83,30 +83,30 @@ impl SourceLoader<'_> {
             if std::fs::read(&path).ok().as_ref() != Some(&bytes)
                 && let Err(error) = write_private(&path, &bytes)
             {
-                tracing::warn!("cannot keep the applied revision in {}: {error}", path.display());
+                tracing::warn!("cannot keep the earlier revision in {}: {error}", path.display());
             }
         }
-        self.cache.applied = Some(copy);
+        self.cache.planned = Some(copy);
     }
 
-    /// One that cannot be read, or is a later release's, counts as none: the next apply replaces it.
-    fn applied_copy(&self, revision: &str) -> Option<AppliedCopy> {
+    /// One that cannot be read, or is a later release's, counts as none: the next plan replaces it.
+    fn planned_copy(&self, revision: &str) -> Option<PlannedCopy> {
         let stored = || serde_json::from_slice(&std::fs::read(self.copy_path()).ok()?).ok();
-        let copy: AppliedCopy = self.cache.applied.clone().or_else(stored)?;
+        let copy: PlannedCopy = self.cache.planned.clone().or_else(stored)?;
         (copy.version == VERSION && copy.revision == revision).then_some(copy)
     }
 
-    /// None if the applied revision is not at hand, or is the one that has just failed.
-    pub(super) async fn applied_revision(&self) -> Result<Option<UsedRevision>, CycleError> {
+    /// None if the earlier revision is not at hand, or is the one that has just failed.
+    pub(super) async fn planned_revision(&self) -> Result<Option<UsedRevision>, CycleError> {
         let record = self.record.get().await?;
-        let (Some(files), Some(revision)) = (&self.files, record.applied_revision()) else {
+        let (Some(files), Some(revision)) = (&self.files, record.planned_revision()) else {
             return Ok(None);
         };
         let snapshot = &files.snapshot;
         if self.stack.spec.source.git.is_some() && snapshot.revision() != revision {
             return Ok(Some(UsedRevision::Commit(revision.to_owned())));
         }
-        let Some(copy) = self.applied_copy(revision) else { return Ok(None) };
+        let Some(copy) = self.planned_copy(revision) else { return Ok(None) };
         if copy.tree != snapshot.tree {
             return Ok(copy.inline_files().map(UsedRevision::InlineFiles));
         }
