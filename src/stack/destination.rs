@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Revision};
+use super::{Record, Revision, Subject};
 use crate::address::{Mode, ProviderConfigAddress};
 use crate::engine::{Destination, Drift, Plan};
 
@@ -87,7 +87,10 @@ pub(super) fn doubt(
         BTreeMap::new();
     for drift in plan.drift.iter().filter(|drift| drift.after.is_null()) {
         if let Some(maker) = stored_provider(plan, drift) {
-            *gone.entry((maker, &drift.provider)).or_default() += 1;
+            // A delete that was running when the process died explains its object's absence.
+            let key = record.key_of(&Subject::Object(drift.address.current()));
+            let was_deleted = record.unfinished().get(&key).is_some_and(|change| change.begun);
+            *gone.entry((maker, &drift.provider)).or_default() += usize::from(!was_deleted);
         }
     }
     let has_moved = |(maker, reader): &(&ProviderConfigAddress, &ProviderConfigAddress)| {

@@ -161,3 +161,20 @@ fn a_killed_replacement_that_uses_the_plans_time_is_finished_too() {
     stack.daemon.reconcile("web");
     stack.has("made", &"server\nclient\n".repeat(2));
 }
+
+#[test]
+fn many_deletes_that_a_kill_left_unrecorded_are_not_taken_for_wrong_credentials() {
+    let arguments = "count = 10\npath = \"old${count.index}\"\ncontent = \"1\"";
+    let main = format!("resource \"undrift_file\" \"a\" {{\n{arguments}\n{GATE}\n}}\n");
+    let stack = Stack::applied(&main, "");
+    stack.project.write("hold", "").edit("main.tf", "old$", "new$");
+    let status = stack.daemon.wait_for_phase("web", "AwaitingApproval");
+    stack.daemon.approve("web", super::text(&status["approvalId"])).is(200);
+    wait_until("the deletes", || stack.project.exists("begun"));
+    let stack = stack.crash(|project| {
+        project.remove("hold");
+        (0..10).for_each(|index| _ = project.remove(format!("old{index}")));
+    });
+    assert_eq!(stack.settles("InSync", &[])["resources"], 10);
+    stack.has("new9", "1");
+}
