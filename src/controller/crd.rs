@@ -31,13 +31,13 @@ pub fn crd() -> Result<String, serde_yaml::Error> {
     let column = |name: &str, kind: &str, path: &str, priority: u8| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority});
     let columns = [
         column("Phase", "string", ".status.phase", 0),
-        column("Ready", "string", ".status.conditions[?(@.type==\"Ready\")].status", 0),
         column("Mode", "string", ".status.mode", 0),
         column("Resources", "integer", ".status.resources", 0),
         column("Changes", "integer", ".status.pendingChanges", 0),
         column("Approval", "string", ".status.approvalId", 0),
         column("Checked", "date", ".status.lastCheck", 0),
         column("Age", "date", ".metadata.creationTimestamp", 0),
+        column("Ready", "string", ".status.conditions[?(@.type==\"Ready\")].status", 0),
         column("Revision", "string", ".status.appliedRevision", 1),
         column("Replica", "string", ".status.replica", 1),
         column("Message", "string", ".status.message", 1),

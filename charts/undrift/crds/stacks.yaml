@@ -17,10 +17,6 @@ spec:
       name: Phase
       priority: 0
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
-      name: Ready
-      priority: 0
-      type: string
     - jsonPath: .status.mode
       name: Mode
       priority: 0
@@ -45,6 +41,10 @@ spec:
       name: Age
       priority: 0
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 0
+      type: string
     - jsonPath: .status.appliedRevision
       name: Revision
       priority: 1
