@@ -7,10 +7,9 @@ use reqwest::{ClientBuilder, NoProxy, Proxy};
 use crate::environment::Environment;
 
 /// Chooses the one TLS implementation. Needed before any client is built; harmless to repeat.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
 pub fn install_crypto() {
     // Fails only if it has been done before.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }
 
 /// A client that takes its proxies from `env` and gives up on a silent server.

@@ -93,8 +93,7 @@ impl Registry {
         assert!(made.as_ref().unwrap().status.success(), "{made:?}");
         let certificate = CertificateDer::from_pem_file(dir.join("cert.pem")).unwrap();
         let key = PrivateKeyDer::from_pem_file(dir.join("key.pem")).unwrap();
-        #[allow(deprecated, reason = "ring is the one backend that is built")]
-        let crypto = Arc::new(rustls::crypto::ring::default_provider());
+        let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let config =
             ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions();
         let config = config.unwrap().with_no_client_auth().with_single_cert(vec![certificate], key);
