@@ -26,16 +26,19 @@ use crate::reconcile::records::RecordCell;
 use crate::reconcile::report::{Announced, RunReport, Trigger, next_view};
 use crate::reconcile::{Definition, LeftState, View};
 use crate::source::Stake;
-use crate::stack::{Event, Fallback, Mode, Policy, Revision};
+use crate::stack::{Event, Fallback, Mode, Policy, Revision, StackSpec};
 use crate::state::State;
 
 const SPEC: &str = "
 source: {git: {url: memory}}
 ignoreDrift: [{match: m_thing.e, attributes: [value]}]
+watch: [{match: m_thing.a, attributes: [tags_all]}]
 rules:
   - {match: m_thing.b, when: 'endswith(try(after.value, \"\"), \"/2\")', then: deny}
   - {match: m_thing.b, cause: drift, then: approve}
   - {match: m_thing.f, actions: [update], cause: config, then: approve}";
+
+const CHECK: &str = "check \"a\" {\nassert {\ncondition = m_thing.a.value == \"a\"\nerror_message = \"No.\"\n}\n}\n";
 
 /// One commit of the stack. Each number counts the edits of something.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,6 +54,10 @@ pub struct Commit {
     /// Of a file that only the data source reads.
     pub code: u32,
     pub has_typo: bool,
+    /// Whether the provider has a default tag, which it puts on `c`.
+    pub has_default_tag: bool,
+    /// Whether `c` has `prevent_destroy`, and a `check` block looks at `a`.
+    pub has_guards: bool,
 }
 
 impl Commit {
@@ -62,12 +69,17 @@ impl Commit {
                 "resource \"m_thing\" \"{resource}\" {{\nname = \"{name}\"\nvalue = \"{value}\"\n{more}}}\n"
             )
         };
+        let tag = if self.has_default_tag { "team" } else { "" };
+        let guard = |text| if self.has_guards { text } else { "" };
         [
-            format!("# {comment}\nprovider \"m\" {{ account = \"{account}\" }}\n"),
+            format!(
+                "# {comment}\nprovider \"m\" {{\naccount = \"{account}\"\ntag = \"{tag}\"\n}}\n"
+            ),
+            guard(CHECK).to_owned(),
             "data \"m_code\" \"code\" {}\n".to_owned(),
             thing("a", "a", "a", "lifecycle { ignore_changes = [value] }\n"),
             thing("b", "b", &format!("${{m_thing.a.value}}/{b}"), ""),
-            thing("c", "c", &c.to_string(), ""),
+            thing("c", "c", &c.to_string(), guard("lifecycle { prevent_destroy = true }\n")),
             thing("d", &format!("d{d}"), "", ""),
             thing("e", "e${m_thing.d.id}", &e.to_string(), ""),
             (if self.has_typo { "locals { typo = nothing }\n" } else { "" }).to_owned(),
@@ -115,10 +127,12 @@ struct CommitLoader {
 impl Daemon {
     /// `disk` names the directory of its journals.
     pub fn start(world: &World, root: &Path, disk: &str) -> Self {
+        let mut spec: StackSpec = serde_yaml::from_str(SPEC).unwrap();
+        spec.approvals = world.get().approvals;
         let around = Surroundings::new(root.to_owned(), Environment::default(), disk.into());
         Self {
             record: RecordCell::new("web", Arc::new(world.clone())),
-            stack: Definition::new("web", serde_yaml::from_str(SPEC).unwrap(), root.to_owned()),
+            stack: Definition::new("web", spec, root.to_owned()),
             disk: disk.to_owned(),
             loader: CommitLoader {
                 world: world.clone(),

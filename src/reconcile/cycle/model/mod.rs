@@ -4,10 +4,11 @@
 //! A failure prints its seed and its steps. `UNDRIFT_MODEL_SEEDS=FIRST..END` runs other seeds.
 
 mod daemon;
+mod invariants;
 mod oracle;
 mod world;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -22,14 +23,15 @@ use self::world::{Mishap, Remotes, World};
 use crate::backend::LockInfo;
 use crate::reconcile::View;
 use crate::stack::{
-    Event, GivenApproval, Pattern, Phase, Reason, Record, TOKEN_HOLDER, Transition,
+    ApprovalScope, Event, GivenApproval, Pattern, Phase, Reason, Record, TOKEN_HOLDER, Transition,
 };
-use crate::state::State;
 
 const SEQUENCES: u64 = 1000;
 const STEPS: usize = 6;
 /// More than the writes of the longest cycle.
 const WRITES: usize = 16;
+/// One more than it takes to notice a fight, since the first correction may also carry an edit.
+const FIGHT_ROUNDS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Step {
@@ -39,13 +41,18 @@ enum Step {
     EditIgnored,
     EditComment,
     EditCode,
+    EditDefaultTag,
+    AddGuards,
     MakeOrMendTypo,
     SwitchAccount,
+    TagA,
+    RivalFightsOverC,
     TamperWithA,
     TamperWithC,
     DeleteC,
     Approve,
     ApproveOnlyF,
+    ApproveTwiceAlone,
     Unapprove,
     ADayPasses,
     RemoteGoesDownOrUp,
@@ -59,10 +66,16 @@ enum Step {
 }
 
 /// Each is a story that leads to where faults hide. A sequence interleaves two, among other steps.
-const STORIES: [&[Step]; 16] = {
+const STORIES: [&[Step]; 22] = {
     use Step::*;
     [
         &[EditD, Approve],
+        &[EditD, ApproveTwiceAlone, Approve],
+        &[TagA, EditC, Restart],
+        &[EditDefaultTag, EditDefaultTag],
+        &[AddGuards, DeleteC, EditB],
+        &[AddGuards, TamperWithA, Approve],
+        &[RivalFightsOverC, ADayPasses],
         &[EditB, EditB, Approve],
         &[EditIgnored, EditComment, Approve],
         &[EditCode, EditD, ApproveOnlyF],
@@ -115,6 +128,10 @@ struct Model {
     is_settled: bool,
     /// Whether the stack may take a write for someone else's.
     may_see_foreign_write: bool,
+    /// Whether anything but the stack's own complete applies has touched `c` or its state.
+    c_may_have_drifted: bool,
+    /// The id of an `a` whose tag was set by hand while it was in the state.
+    tagged_a: Option<String>,
     log: Vec<String>,
 }
 
@@ -145,6 +162,8 @@ impl Model {
             backup: world.get().state.clone(),
             is_settled: true,
             may_see_foreign_write: false,
+            c_may_have_drifted: false,
+            tagged_a: None,
             log: Vec::new(),
         }
     }
@@ -163,7 +182,15 @@ impl Model {
             Step::EditIgnored => self.commit.e += 1,
             Step::EditComment => self.commit.comment += 1,
             Step::EditCode => self.commit.code += 1,
+            Step::EditDefaultTag => self.commit.has_default_tag ^= true,
+            Step::AddGuards => self.commit.has_guards = true,
             Step::MakeOrMendTypo => self.commit.has_typo ^= true,
+            Step::TagA => self.tag_a(),
+            Step::RivalFightsOverC => self.fight_over_c().await,
+            Step::ApproveTwiceAlone if self.world.get().approvals.count > 1 => {
+                self.give_approvals(&[TOKEN_HOLDER; 2], None).await;
+            }
+            Step::ApproveTwiceAlone => {}
             Step::SwitchAccount => self.commit.account ^= 1,
             Step::TamperWithA => self.tamper('a', Some(format!("by hand at {}", self.now))),
             Step::TamperWithC => self.tamper('c', Some("by hand".into())),
@@ -190,6 +217,7 @@ impl Model {
                 self.colleague_writes(step);
             }
         }
+        self.c_may_have_drifted |= self.commit.account != before.account;
         if self.commit != before {
             self.commit.id += 1;
             self.commits.push(self.commit.clone());
@@ -209,7 +237,35 @@ impl Model {
         oracle.has_hotfix = false;
     }
 
-    fn tamper(&self, resource: char, value: Option<String>) {
+    fn tag_a(&mut self) {
+        let remotes = &mut *self.world.get();
+        let id = remotes.oracle.current[&'a'].clone();
+        if let Some(thing) = remotes.things.get_mut(&id) {
+            thing.tag = "by hand".into();
+            self.tagged_a = Some(id);
+        }
+    }
+
+    /// Someone undoes each correction at once, which must not go on unremarked.
+    async fn fight_over_c(&mut self) {
+        let mut corrections = 0;
+        for _ in 0..FIGHT_ROUNDS {
+            self.tamper('c', Some("by hand".into()));
+            self.cycle(None, false).await;
+            let remotes = self.world.get();
+            let c = remotes.things.get(&remotes.oracle.current[&'c']);
+            if c.is_none_or(|c| c.value == "by hand") {
+                break;
+            }
+            corrections += 1;
+        }
+        if corrections == FIGHT_ROUNDS {
+            assert!(self.view().status.message.contains("m_thing.c"), "a fight is not reported");
+        }
+    }
+
+    fn tamper(&mut self, resource: char, value: Option<String>) {
+        self.c_may_have_drifted |= resource == 'c';
         let remotes = &mut *self.world.get();
         let Some(id) = remotes.oracle.current.get(&resource) else { return };
         match (value, remotes.things.get_mut(id)) {
@@ -218,16 +274,28 @@ impl Model {
         }
     }
 
+    /// Whether they are on record.
+    async fn give_approvals(&self, people: &[&str], only: Option<&str>) -> bool {
+        let Some(id) = &self.view().status.approval_id else { return false };
+        for person in people {
+            let only = only.map(|pattern| Pattern(pattern.into())).into_iter().collect();
+            let given = GivenApproval { by: (*person).into(), time: self.now, only };
+            if self.daemon.record.advance(Transition::ApprovalGiven { id, given }).await.is_err() {
+                return false;
+            }
+        }
+        true
+    }
+
     async fn approve(&mut self, only: Option<&str>) {
         let view = self.view();
         let Some(id) = &view.status.approval_id else { return };
         let asked = view.plan.diffs.changes.iter().filter(|diff| diff.asked);
         let addresses = asked.map(|diff| diff.change.address.as_str());
         let chosen: Vec<_> = addresses.filter(|it| only.is_none_or(|only| only == *it)).collect();
-        let only = only.map(|pattern| Pattern(pattern.into())).into_iter().collect();
-        let given = GivenApproval { by: TOKEN_HOLDER.into(), time: self.now, only };
-        let transition = Transition::ApprovalGiven { id, given };
-        if chosen.is_empty() || self.daemon.record.advance(transition).await.is_err() {
+        let count = self.world.get().approvals.count as usize;
+        if chosen.is_empty() || !self.give_approvals(&[TOKEN_HOLDER, "second"][..count], only).await
+        {
             return;
         }
         let remotes = &mut *self.world.get();
@@ -297,6 +365,7 @@ impl Model {
         remotes.oracle.owed.clear();
         self.is_settled = false;
         self.may_see_foreign_write = true;
+        self.c_may_have_drifted = true;
     }
 
     async fn restart(&mut self) {
@@ -339,6 +408,14 @@ impl Model {
         {
             assert!(self.view().status.last_failure.is_some(), "a failure is not in the status");
         }
+        let is_drift_of_c = |event: &Event| {
+            event.reason == Reason::DriftDetected && event.address.as_deref() == Some("m_thing.c")
+        };
+        assert!(
+            self.c_may_have_drifted || !events.iter().any(is_drift_of_c),
+            "an edit was called drift"
+        );
+        self.c_may_have_drifted |= befell.is_some();
         self.is_settled = false;
         match befell {
             None => self.hold_invariants(),
@@ -363,57 +440,6 @@ impl Model {
         }
     }
 
-    /// After a cycle in which nothing went wrong.
-    fn hold_invariants(&mut self) {
-        let view = self.view();
-        let remotes = &mut *self.world.get();
-        let is_locked_out = remotes.lock.as_ref().is_some_and(|info| info.id == "colleague");
-        if self.suspended || is_locked_out {
-            return;
-        }
-        assert_eq!(remotes.lock, None, "a lock is stuck");
-        assert!(view.status.checked, "it has stopped looking");
-        assert_eq!(view.status.source_error.is_some(), remotes.remote_is_down);
-        let has_failed = view.reason == Some(Reason::PlanFailed);
-        assert_eq!(has_failed, self.commit.has_typo, "{}", view.status.message);
-        self.is_settled = true;
-        self.may_see_foreign_write = false;
-
-        let state = String::from_utf8(remotes.state.clone().unwrap()).unwrap();
-        State::parse(state.as_bytes()).unwrap();
-        for id in remotes.things.keys().filter(|id| !remotes.oracle.untracked.contains(*id)) {
-            assert!(state.contains(&format!("\"{id}\"")), "{id} is lost to the state");
-        }
-        if view.status.message.contains("outcome of its create is unknown") {
-            remotes.oracle.owed.clear();
-        }
-        if !self.awaits_dependency && !self.commit.has_typo {
-            assert_eq!(remotes.oracle.owed, BTreeSet::new(), "a replacement is left half done");
-        }
-        let c = remotes.things.get(&remotes.oracle.current[&'c']);
-        if c.is_some_and(|c| c.value == "by hand")
-            && state.contains(&format!("\"{}\"", remotes.oracle.current[&'c']))
-        {
-            let is_listed = view.status.changes.iter().any(|it| it.address == "m_thing.c");
-            assert!(is_listed, "drift is neither corrected nor shown");
-        }
-        if view.status.phase == Phase::InSync {
-            let stored = |id: &&String| state.contains(&format!("\"{id}\""));
-            let things = remotes.things.iter().filter(|(id, _)| stored(id));
-            let found: Vec<_> = things.map(|(_, it)| format!("{} {}", it.name, it.value)).collect();
-            let Commit { c, d, e, code, .. } = self.commit;
-            let e = format!("e{} {e}", remotes.oracle.current[&'d']);
-            assert!(
-                !state.contains(&format!("\"{}\"", remotes.oracle.current[&'d']))
-                    || found.contains(&e),
-                "{e}: {found:?}"
-            );
-            for wanted in [format!("c {c}"), format!("d{d} "), format!("f {code}")] {
-                assert!(found.contains(&wanted), "it is in sync, but has no {wanted:?}: {found:?}");
-            }
-        }
-    }
-
     /// With every obstacle out of the way and all approved, the stack must come to rest.
     async fn settle(&mut self) {
         self.awaits_dependency = false;
@@ -427,6 +453,8 @@ impl Model {
         if self.suspended {
             self.take(Step::SuspendOrResume).await;
         }
+        // Longer than the pause after a correction that does not last.
+        self.now += Duration::from_secs(3600);
         for _ in 0..4 {
             let status = self.view().status;
             let is_current = status.checked_revision == Some(self.commit.id.to_string());
@@ -460,13 +488,18 @@ async fn run_sequences(seeds: impl Iterator<Item = u64>) {
     for seed in seeds {
         let engines = std::mem::take(&mut world.get().engines);
         *world.get() = Remotes { engines, crashed: Default::default(), ..applied.clone() };
-        run_sequence(Model::new(&world, &dir.path().join(seed.to_string())), seed).await;
+        run_sequence(&world, &dir.path().join(seed.to_string()), seed).await;
     }
 }
 
-async fn run_sequence(mut model: Model, seed: u64) {
+async fn run_sequence(world: &World, dir: &Path, seed: u64) {
     let random = &mut SmallRng::seed_from_u64(seed);
-    model.world.get().is_lax = random.random_bool(0.5);
+    world.get().is_lax = random.random_bool(0.5);
+    world.get().approvals.count = random.random_range(1..=2);
+    if random.random_bool(0.3) {
+        world.get().approvals.scope = ApprovalScope::Change;
+    }
+    let mut model = Model::new(world, dir);
     model.log.push(format!("seed {seed}"));
     for step in steps(random) {
         model.take(step).await;

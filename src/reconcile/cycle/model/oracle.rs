@@ -25,6 +25,8 @@ pub struct Oracle {
     pub has_hotfix: bool,
     /// Whether `c` was removed from the state and then edited, after which it may be made again.
     pub may_make_c_again: bool,
+    /// Whether the stack has seen `c` exist with `prevent_destroy`.
+    pub c_is_protected: bool,
     /// What a replacement has deleted and must now create unasked.
     pub owed: BTreeSet<char>,
     /// The things that the state may lack through no fault of undrift's.
@@ -79,6 +81,8 @@ impl Oracle {
                 let exists = self.current.get(&resource).is_some_and(|id| things.contains_key(id));
                 let may_exist = resource == 'c' && self.may_make_c_again;
                 assert!(!exists || may_exist, "{resource} was made a second time");
+                let is_protected = resource == 'c' && self.c_is_protected && !may_exist;
+                assert!(!is_protected, "a protected object was made again unapproved");
             }
             (Some(before), Some(after)) => {
                 let part_of_a = |thing: &Thing| thing.value.split('/').next().map(str::to_owned);

@@ -16,6 +16,7 @@ use crate::provider::{
     ProviderSchema, Providers, Remote, Reply, Schema, Stored,
 };
 use crate::reconcile::RecordStore;
+use crate::stack::Approvals;
 use crate::state::Attributes;
 use crate::value::{Path, Type, Value, json};
 
@@ -25,6 +26,8 @@ pub struct Thing {
     /// Its first letter is the name of its resource. Another name needs a replacement.
     pub name: String,
     pub value: String,
+    /// On `c` it is the provider's default tag. On the others, no plan changes it.
+    pub tag: String,
 }
 
 /// What happens at one write of a cycle.
@@ -52,6 +55,8 @@ pub struct Remotes {
     pub is_lax: bool,
     pub record: Option<Vec<u8>>,
     pub remote_is_down: bool,
+    /// The stack's setting.
+    pub approvals: Approvals,
     /// By their text. Loading is no part of what is tested, and would take most of the time.
     pub engines: BTreeMap<String, Arc<Engine>>,
     /// After so many more writes.
@@ -187,10 +192,16 @@ impl Providers for World {
         static SCHEMA: LazyLock<Arc<ProviderSchema>> = LazyLock::new(|| {
             let required = || Attribute { required: true, ..Attribute::of(Type::String) };
             let computed = || Attribute { computed: true, ..Attribute::of(Type::String) };
-            let thing =
-                Block::of([("id", computed()), ("name", required()), ("value", required())]);
+            let thing = Block::of([
+                ("id", computed()),
+                ("name", required()),
+                ("value", required()),
+                ("tags", computed()),
+                ("tags_all", computed()),
+            ]);
             let code = Block::of([("value", computed())]);
-            let mut schema = ProviderSchema::new(Block::of([("account", required())]));
+            let mut schema =
+                ProviderSchema::new(Block::of([("account", required()), ("tag", required())]));
             schema.add(Mode::Managed, "m_thing".into(), || Ok(Schema::new("m_thing", thing)));
             schema.add(Mode::Data, "m_code".into(), || Ok(Schema::new("m_code", code)));
             Arc::new(schema)
@@ -199,11 +210,12 @@ impl Providers for World {
     }
 
     async fn any(&self, _: &ProviderAddress) -> Result<Lease, Diagnostic> {
-        Ok(Arc::new(Account { world: self.clone(), name: String::new() }))
+        Ok(Arc::new(Account { world: self.clone(), name: String::new(), tag: String::new() }))
     }
 
     async fn configured(&self, _: &ProviderConfigAddress, config: &Value) -> Reply<Lease> {
-        Ok((Arc::new(Account { world: self.clone(), name: text(config, "account") }), Vec::new()))
+        let (name, tag) = (text(config, "account"), text(config, "tag"));
+        Ok((Arc::new(Account { world: self.clone(), name, tag }), Vec::new()))
     }
 
     fn retire(&self, _: &ProviderConfigAddress) {}
@@ -215,18 +227,25 @@ impl Providers for World {
 struct Account {
     world: World,
     name: String,
+    tag: String,
 }
 
 fn text(object: &Value, name: &str) -> String {
     object.get(name).and_then(Value::as_str).unwrap_or_default().to_owned()
 }
 
-fn object(id: Value, name: Value, value: Value) -> Value {
-    Value::object([("id", id), ("name", name), ("value", value)])
-}
+impl Account {
+    /// As with AWS, `tags` is `tags_all` less the provider's default.
+    fn object(&self, id: Value, name: Value, value: Value, tag: &str) -> Value {
+        let is_default = name.as_str() != Some("c") || tag == self.tag;
+        let own_tag = if is_default { "" } else { tag };
+        let tags = [("tags", own_tag.into()), ("tags_all", tag.into())];
+        Value::object([("id", id), ("name", name), ("value", value)].into_iter().chain(tags))
+    }
 
-fn value_of(id: &str, thing: &Thing) -> Value {
-    object(id.into(), thing.name.as_str().into(), thing.value.as_str().into())
+    fn value_of(&self, id: &str, thing: &Thing) -> Value {
+        self.object(id.into(), thing.name.as_str().into(), thing.value.as_str().into(), &thing.tag)
+    }
 }
 
 #[async_trait]
@@ -248,7 +267,7 @@ impl Provider for Account {
     async fn read(&self, schema: &Schema, current: &Remote, _: Option<&Value>) -> Reply<Remote> {
         let id = text(&current.value, "id");
         let found = match self.world.get().things.get(&id) {
-            Some(thing) if thing.account == self.name => value_of(&id, thing),
+            Some(thing) if thing.account == self.name => self.value_of(&id, thing),
             _ => Value::null(schema.block.ty.clone()),
         };
         Ok((found.into(), Vec::new()))
@@ -259,8 +278,10 @@ impl Provider for Account {
         let proposed = |name| request.proposed.get(name).unwrap().unmarked();
         let id = prior.get("id").cloned().unwrap_or(Value::unknown(Type::String));
         let is_renamed = prior.get("name").is_some_and(|name| *name != proposed("name"));
+        let is_c = proposed("name").as_str() == Some("c");
+        let tag = if is_c { self.tag.clone() } else { text(prior, "tags_all") };
         let planned = Planned {
-            object: object(id, proposed("name"), proposed("value")).into(),
+            object: self.object(id, proposed("name"), proposed("value"), &tag).into(),
             requires_replace: is_renamed.then(|| Path::attribute("name")).into_iter().collect(),
             legacy: false,
         };
@@ -273,6 +294,7 @@ impl Provider for Account {
             account: self.name.clone(),
             name: text(planned, "name"),
             value: text(planned, "value"),
+            tag: text(planned, "tags_all"),
         });
         let operate = |remotes: &mut Remotes| {
             let is_ours = remotes.lock.as_ref().is_some_and(|info| info.info.contains("undrift"));
@@ -284,7 +306,7 @@ impl Provider for Account {
             }
             let operation = Operation { id: &id, account: &self.name, after: thing.as_ref() };
             remotes.oracle.judge(&operation, &remotes.things);
-            let result = thing.as_ref().map_or(planned.clone(), |thing| value_of(&id, thing));
+            let result = thing.as_ref().map_or(planned.clone(), |thing| self.value_of(&id, thing));
             remotes.things.remove(&id);
             remotes.things.extend(thing.map(|thing| (id, thing)));
             result
