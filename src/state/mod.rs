@@ -177,8 +177,8 @@ pub enum StateError {
     Older,
     #[error("the state is encrypted, which undrift does not support; decrypt it with OpenTofu")]
     Encrypted,
-    #[error("the state is encoded as {0}; save it as UTF-8")]
-    Encoding(&'static str),
+    #[error("the state {0}")]
+    Encoding(String),
     #[error("the state of {0} uses provider for_each, which undrift does not support")]
     ProviderInstances(ResourceAddress),
     #[error("the state cannot be written: {0}")]

@@ -17,7 +17,7 @@ use super::{
     StateError,
 };
 use crate::address::{ConfigResource, DeposedKey, InstanceKey, Mode, Resource, ResourceAddress};
-use crate::syntax::likely_encoding;
+use crate::syntax::why_not_utf8;
 use crate::value::{Path, PathStep, json};
 
 /// Lists of dependencies by their text, since a resource's instances share one.
@@ -57,14 +57,14 @@ impl From<String> for StateError {
 
 fn text(bytes: &[u8]) -> Result<&str, StateError> {
     match bytes {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, 1..=0x7f, 0, ..] | [0, b'{', ..] => {
-            Err(StateError::Encoding(likely_encoding(bytes)))
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, 1..=0x7f, 0, ..] | [0, b'{' | b'G', ..] => {
+            Err(StateError::Encoding(why_not_utf8(bytes)))
         }
         _ if bytes.starts_with(b"tfstate") => Err(StateError::Older),
         _ => match std::str::from_utf8(bytes) {
             Ok(text) => Ok(text.strip_prefix('\u{feff}').unwrap_or(text)),
             Err(_) => match serde_json::from_str::<Fields>(&String::from_utf8_lossy(bytes)) {
-                Ok(_) => Err(StateError::Encoding("Latin-1 or another 8-bit encoding")),
+                Ok(_) => Err(StateError::Encoding(why_not_utf8(bytes))),
                 Err(error) => Err(not_json(error)),
             },
         },

@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub use body::{Attribute, Block, Body, Label};
 pub use expr::{BinaryOp, Expr, ExprKind, For, Step, TemplatePart, Traversal, UnaryOp};
 pub use stack::with_room;
-pub use text::{decode_lines, decode_text, likely_encoding};
+pub use text::{decode_lines, decode_text, why_not_utf8};
 
 use crate::diagnostic::{Diagnostic, SourceFile, Span};
 use lower::Source;

@@ -198,6 +198,8 @@ fn encodings_are_read_or_named() {
     assert_eq!(read(b"\xfe\xff\0\xe9"), "é");
     assert!(read(b"a\0b\0").contains("UTF-16"));
     assert!(read(b"a\n\xe9 ").contains("line 2 seems to be Latin-1"));
+    assert!(read(b"\0GITCRYPT\0\x9c\x01").contains("is not text: git-crypt"));
+    assert!(read(b"PK\x03\x04\0\0\xff").contains("is not text"));
 }
 
 #[test]

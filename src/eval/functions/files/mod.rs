@@ -131,11 +131,8 @@ fn read(call: &Call) -> Outcome<Vec<u8>> {
 
 fn read_text(call: &Call) -> Outcome<String> {
     String::from_utf8(read(call)?).map_err(|error| {
-        let encoding = crate::syntax::likely_encoding(error.as_bytes());
-        let problem = format!(
-            "it is not UTF-8, and may be {encoding}; save it as UTF-8, or use filebase64 or a \
-             file hash, which take any bytes"
-        );
+        let problem = crate::syntax::why_not_utf8(error.as_bytes());
+        let problem = format!("it {problem}. filebase64 and the file hashes take any bytes");
         unreadable(call, &io::Error::other(problem))
     })
 }
