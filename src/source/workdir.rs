@@ -38,7 +38,16 @@ struct Manifest {
     version: u32,
     /// Absent while the files are between two commits.
     label: Option<Label>,
+    /// False for files whose modes came from the umask, which are then placed again.
+    #[serde(default, rename = "hasFixedModes")]
+    has_fixed_modes: bool,
     files: BTreeMap<PathBuf, Placed>,
+}
+
+impl Manifest {
+    fn new(label: Option<Label>, files: BTreeMap<PathBuf, Placed>) -> Self {
+        Self { version: VERSION, label, has_fixed_modes: true, files }
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,11 +116,14 @@ impl Workdir {
     pub fn fill(&self, tree: &Tree, label: Option<Label>) -> Result<(), SourceError> {
         create_private_dir(&self.path).map_err(cannot("create", &self.path))?;
         // Should this be cut short, the next attempt must know every file that may be here.
-        let mut files = self.manifest()?.files;
+        let Manifest { mut files, has_fixed_modes, .. } = self.manifest()?;
+        if !has_fixed_modes {
+            files.values_mut().for_each(|placed| *placed = Placed::default());
+        }
         for path in tree.keys() {
             files.entry(path.clone()).or_default();
         }
-        self.save(&Manifest { version: VERSION, label: None, files: files.clone() })?;
+        self.save(&Manifest::new(None, files.clone()))?;
         for gone in files.keys().filter(|path| !tree.contains_key(*path)) {
             self.remove(gone).map_err(cannot("remove", &self.path.join(gone)))?;
         }
@@ -123,7 +135,7 @@ impl Workdir {
                 files.insert(path.clone(), now());
             }
         }
-        self.save(&Manifest { version: VERSION, label, files })
+        self.save(&Manifest::new(label, files))
     }
 
     fn stamp(&self, path: &Path) -> Option<(u64, i64, i64)> {
@@ -161,7 +173,13 @@ impl Workdir {
             }
             Content::Like(original) => match original.read_link() {
                 Ok(target) => symlink(target, place),
-                Err(_) => fs::copy(original, place).map(drop),
+                Err(_) => {
+                    // `archive_file` hashes modes, so they must not depend on the daemon's umask.
+                    fs::copy(original, &place)?;
+                    let is_program = original.metadata()?.mode() & 0o100 != 0;
+                    let mode = if is_program { 0o755 } else { 0o644 };
+                    fs::set_permissions(place, Permissions::from_mode(mode))
+                }
             },
         }
     }
