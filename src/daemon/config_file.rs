@@ -8,6 +8,7 @@ use serde_yaml::{Mapping, Value};
 
 use super::file_error;
 use super::settings::Settings;
+use super::yaml::{self, typed};
 use crate::diagnostic::Diagnostic;
 use crate::limits::FILE_BYTES;
 use crate::reconcile::Definition;
@@ -60,15 +61,14 @@ impl ConfigSource {
     }
 
     fn parse(&self, text: &str, base: &Path, settle: SettleReceiver<'_>) -> Result<Config, String> {
-        let mut document: Value = serde_yaml::from_str(text).map_err(|error| {
-            let line = error.location().and_then(|at| text.lines().nth(at.line().checked_sub(1)?));
-            match line.is_some_and(|line| line.trim_start_matches(' ').starts_with('\t')) {
-                true => format!("{error}; YAML is indented with spaces, never with tabs"),
-                false => error.to_string(),
-            }
-        })?;
-        document.apply_merge().map_err(|error| error.to_string())?;
+        let document = yaml::parse(text)?;
         let mut top: Mapping = typed::<Option<_>>(document)?.unwrap_or_default();
+        for key in top.keys().filter_map(Value::as_str) {
+            let lower = key.to_ascii_lowercase();
+            if key != lower && ["defaults", "stacks", "notifications"].contains(&&*lower) {
+                return Err(format!("write `{lower}`, not `{key}`: case counts in keys"));
+            }
+        }
         let defaults: Mapping = take(&mut top, "defaults")?.unwrap_or_default();
         let listed: Option<Vec<Mapping>> = take(&mut top, "stacks")?;
         let mut notifications: Vec<Receiver> = take(&mut top, "notifications")?.unwrap_or_default();
@@ -163,18 +163,6 @@ fn take<T: DeserializeOwned>(from: &mut Mapping, key: &str) -> Result<Option<T>,
     })
 }
 
-fn typed<T: DeserializeOwned>(value: Value) -> Result<T, String> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let problem = error.to_string();
-        // Text in the wrong place may be a secret, such as `env: TOKEN=...`.
-        let parts = problem.split_once("invalid type: string ").zip(problem.rfind(", expected"));
-        match parts {
-            Some(((place, _), end)) => format!("{place}found a string{}", problem.split_at(end).1),
-            None => problem,
-        }
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -217,6 +205,21 @@ mod tests {
     }
 
     #[test]
+    fn words_of_a_fixed_set_may_have_any_case_and_free_text_keeps_its_own() {
+        let spec = |fields: &str| {
+            let free = "vars: {Word: \"Auto\u{a0}\"}, env: {}, rules:";
+            let text = format!("stacks: [{{name: a, source: {{path: a}}, {free} {fields}}}]");
+            parse(&text).unwrap().stacks.remove(0).spec
+        };
+        let typed =
+            spec("[{actions: [Delete], cause: DRIFT, then: Deny}], mode: Auto, suspend: Yes");
+        let clean =
+            spec("[{actions: [delete], cause: drift, then: deny}], mode: auto, suspend: true");
+        assert!(typed == clean);
+        assert_eq!(serde_json::json!(typed)["vars"]["Word"], "Auto\u{a0}");
+    }
+
+    #[test]
     fn a_bad_file_is_refused_with_the_place_and_without_secrets() {
         let stack = |fields| format!("stacks: [{{name: a, source: {{path: a}}, {fields}}}]");
         for (text, expected) in [
@@ -233,6 +236,16 @@ mod tests {
             (stack("interval: soon"), "stack \"a\": interval: \"soon\" is not a duration"),
             (stack("destroyOnDelete: true"), "is only for a Stack in Kubernetes"),
             (stack("env: TOKEN=canary"), "env: found a string, expected a map"),
+            (stack("Mode: auto"), "write `mode`, not `Mode`"),
+            ("Stacks: []".into(), "write `stacks`, not `Stacks`"),
+            ("stacks:\n\t- name: a".into(), "line 2 has a tab"),
+            ("stacks:\n  - name: a\n\tmode: auto".into(), "line 3 has a tab"),
+            ("stacks:\n-\tname: a\n  mode: auto".into(), "line 2 has a tab"),
+            ("stacks:\n\u{a0}\u{a0}- name: a".into(), "line 2 has a no-break space"),
+            ("stacks:\n- name: a\n  mode:\u{a0}auto\n".into(), "line 3 has a no-break space"),
+            ("stacks:\n- name: a\n\u{a0} mode: auto\n".into(), "line 3 has a no-break space"),
+            (stack("rules: [{match: db.*\u{a0}, then: deny}]"), "line 1 has a no-break space"),
+            (stack("vars: {size:\u{a0}canary}"), "line 1 has a no-break space"),
             ("notifications: [{url: 'ftp://canary'}]".into(), "notifications[0]: needs an http"),
             ("notifications: [{format: irc}]".into(), "notifications[0].format: unknown variant"),
         ] {

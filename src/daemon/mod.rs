@@ -9,6 +9,7 @@ mod reload;
 mod settings;
 mod summary;
 mod systemd;
+mod yaml;
 
 use std::fmt::Display;
 use std::path::Path;

@@ -32,10 +32,10 @@ pub struct Settings {
     #[arg(long, env = "UNDRIFT_REGISTRY", value_name = "HOST")]
     registry: Option<String>,
     /// The form of the log on standard error [default: text]
-    #[arg(long, env = "UNDRIFT_LOG_FORMAT", value_name = "FORMAT")]
+    #[arg(long, env = "UNDRIFT_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
     pub log_format: Option<LogFormat>,
     /// The least that is logged [default: info]
-    #[arg(long, env = "UNDRIFT_LOG_LEVEL", value_name = "LEVEL")]
+    #[arg(long, env = "UNDRIFT_LOG_LEVEL", value_name = "LEVEL", ignore_case = true)]
     pub log_level: Option<LogLevel>,
     /// How many stacks may be in a cycle at once [default: 4 for each core, at most 32]
     #[arg(long, env = "UNDRIFT_CONCURRENCY", value_name = "N")]

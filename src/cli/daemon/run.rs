@@ -24,10 +24,11 @@ pub struct Run {
     #[arg(long, env = "UNDRIFT_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// What is applied without approval, in stacks that do not say
-    #[arg(long, env = "UNDRIFT_MODE", default_value_t = Mode::Safe)]
+    #[arg(long, env = "UNDRIFT_MODE", default_value_t = Mode::Safe, ignore_case = true)]
     mode: Mode,
     /// No stack or rule may go beyond this mode
     #[arg(long, env = "UNDRIFT_MAX_MODE", value_name = "MODE", default_value_t = Mode::Auto)]
+    #[arg(ignore_case = true)]
     max_mode: Mode,
     /// The time between checks, in stacks that do not say
     #[arg(long, env = "UNDRIFT_INTERVAL", value_name = "DURATION", default_value = "1m")]
