@@ -44,6 +44,23 @@ pub fn masked_plan(plan: &Plan, schemas: &Schemas, secrets: &Secrets) -> Plan {
     plan
 }
 
+/// Hides each attribute of `after` that is not as in `before`, or all of it if it is no object.
+pub fn mask_new_values(before: &Value, after: &mut Value) {
+    if !matches!(after.kind(), Kind::Object(_)) {
+        if !after.is_null() {
+            *after = after.clone().marked(MASKED_IN_PLAN);
+        }
+        return;
+    }
+    *after = after.map_parts(|step, new| {
+        let old = before.steps().zip(before.parts()).find(|(it, _)| *it == step);
+        if new.is_null() || !new.is_known() || old.is_some_and(|(_, old)| old == new) {
+            return new.clone();
+        }
+        new.clone().marked(MASKED_IN_PLAN)
+    });
+}
+
 /// `value`, with the parts that hold a secret marked as sensitive.
 pub fn masked_value(value: &Value, secrets: &Secrets) -> Value {
     Masker { secrets, marks: Marks::SENSITIVE }.mask(value, &Type::Dynamic)

@@ -13,7 +13,7 @@ mod value;
 
 pub use dot::{Links, configuration_dot, plan_dot, resource_links, without_shortcuts};
 pub use json::{outputs_json, plan_json, redacted_change, state_json, stream};
-pub use mask::{masked_plan, masked_value};
+pub use mask::{mask_new_values, masked_plan, masked_value};
 pub use page::{Page, Tone};
 pub use plan::{Tally, TextOptions, change_page, drift_page, output_page, plan_text};
 pub use state::state_text;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-use super::checks::has_new_results;
+use super::checks::{failed_checks, has_new_results};
 use super::destination::{destinations, doubt};
 use super::ignored::{self, IgnoredEdit, IgnoredValues, carries_out};
 use super::policy::{Situation, coverage, decide};
@@ -90,6 +90,8 @@ pub struct Findings {
     pub rules: Arc<[RuleCoverage]>,
     /// The managed instances in the state.
     pub resources: usize,
+    /// The addresses of the `check` blocks that fail.
+    pub failed_checks: Vec<String>,
     /// What counts as applied of the attributes under `ignoreDrift`.
     pub ignored_values: IgnoredValues,
     /// The keys of pending changes that the record must keep, although this plan lacks them.
@@ -181,6 +183,10 @@ pub fn assess(
         time: now,
         rules: coverage(&policy.spec.rules, plan).into(),
         resources: managed_instances(plan),
+        failed_checks: failed_checks(plan, |_| String::new())
+            .into_iter()
+            .map(|check| check.address)
+            .collect(),
         ignored_values,
         dormant,
     };

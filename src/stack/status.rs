@@ -197,6 +197,11 @@ pub struct Output {
 }
 
 impl Status {
+    /// Whether its figures are those that an earlier process has left in the record.
+    pub fn is_from_before_restart(&self) -> bool {
+        self.last_check.is_none() && self.checked_revision.is_some()
+    }
+
     /// Whether the last apply failed, and has left something to do.
     pub fn has_failed_apply(&self) -> bool {
         self.last_failure.is_some() && self.phase != Phase::InSync

@@ -45,7 +45,7 @@ pub fn stack(status: &Status, now: Timestamp, colour: bool) -> String {
         ("Resources", plain(status.resources)),
         ("Revision", plain(revision(&status.revision))),
         ("Applied", plain(revision(&status.applied_revision))),
-        ("Checked", plain(ago(status.last_check, now))),
+        ("Checked", last_check(status, now)),
         ("Succeeded", plain(ago(status.last_success, now))),
     ];
     if let Some(approved) = &status.approved {
@@ -182,6 +182,13 @@ pub fn event(event: &Event, colour: bool) -> String {
     format!("{time:.0}  {what}  {}  {}\n", printable(stack), message.join("\n    "))
 }
 
+fn last_check(status: &Status, now: Timestamp) -> Cell {
+    if status.is_from_before_restart() {
+        return plain("before the restart");
+    }
+    plain(ago(status.last_check, now))
+}
+
 fn row(status: &Status, now: Timestamp) -> Vec<Cell> {
     // Without a check, what was last known is worth showing, but a zero would be a claim.
     let count = |count: usize| match count {
@@ -197,7 +204,7 @@ fn row(status: &Status, now: Timestamp) -> Vec<Cell> {
         count(status.changes.iter().filter(|change| change.drifted).count()),
         count(status.changes.len()),
         plain(format_args!("{:.8}", status.revision.as_deref().unwrap_or("-"))),
-        plain(ago(status.last_check, now)),
+        last_check(status, now),
     ]
 }
 

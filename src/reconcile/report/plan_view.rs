@@ -7,8 +7,8 @@ use crate::engine::{self, Engine, Plan, Schemas, Secrets};
 use crate::reconcile::view::ShownOutputs;
 use crate::reconcile::{ChangeDiff, Diffs, PlanView};
 use crate::render::{
-    TextOptions, change_page, drift_page, masked_plan, masked_value, output_page, plan_text,
-    redacted_change, value_text,
+    TextOptions, change_page, drift_page, mask_new_values, masked_plan, masked_value, output_page,
+    plan_text, redacted_change, value_text,
 };
 use crate::stack::{Findings, Offer, Output, Outputs, Proposal, Subject};
 use crate::state::State;
@@ -24,7 +24,10 @@ pub async fn plan_view(plan: &Plan, findings: &Findings, engine: &Engine) -> Pla
         objects.chain(reads.map(|it| &it.address)).cloned().collect::<BTreeSet<_>>()
     });
     let schemas = engine.schemas(Some(plan), &plan.prior).await.unwrap_or_default();
-    let masked = masked_plan(plan, &schemas, engine.secrets());
+    let mut masked = masked_plan(plan, &schemas, engine.secrets());
+    if findings.revision.fallback.is_some() {
+        mask_new_inputs(&mut masked, proposals);
+    }
     let changes = proposals.iter().filter_map(|it| masked.change(it.subject.object()?));
     let offered = decision.approval.as_ref().filter(|approval| !approval.is_granted());
     PlanView {
@@ -37,6 +40,23 @@ pub async fn plan_view(plan: &Plan, findings: &Findings, engine: &Engine) -> Pla
             .approval
             .as_ref()
             .map(|it| (it.id.clone(), Arc::new(Offer::new(it.subjects.clone(), plan)))),
+    }
+}
+
+/// An earlier revision is planned with today's variables, and only the newest may say which of
+/// those are sensitive. So it shows new values only where it corrects drift.
+fn mask_new_inputs(plan: &mut Plan, proposals: &[Proposal]) {
+    let corrections: BTreeSet<&Subject> =
+        proposals.iter().filter(|it| it.only_drift).map(|it| &it.subject).collect();
+    for change in &mut plan.changes {
+        if !corrections.contains(&Subject::Object(change.address.clone())) {
+            mask_new_values(&change.before, &mut change.after);
+        }
+    }
+    for (name, output) in &mut plan.outputs {
+        if !corrections.contains(&Subject::Output(name.clone())) {
+            mask_new_values(&output.before, &mut output.after);
+        }
     }
 }
 

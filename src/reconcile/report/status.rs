@@ -11,7 +11,7 @@ use super::{
 };
 use crate::backend::BackendError;
 use crate::reconcile::{Definition, PlanView, View};
-use crate::stack::{Cause, Mode, Phase, Proposal, Reason, Wait};
+use crate::stack::{Cause, FailedCheck, Mode, Phase, Proposal, Reason, Wait};
 
 /// For what is likely to pass by itself, such as someone's lock.
 const SOON: Duration = Duration::from_secs(5);
@@ -153,6 +153,11 @@ fn show_record(view: &mut View, record: &RecordSummary) {
         status.revision.get_or_insert_with(|| known.revision.clone());
         status.resources = known.resources;
         status.changes.clone_from(&known.changes);
+        let failed = |address: &String| FailedCheck {
+            address: address.clone(),
+            message: "it failed when it was last evaluated".into(),
+        };
+        status.failed_checks = known.failed_checks.iter().map(failed).collect();
     }
 }
 

@@ -135,7 +135,7 @@ fn row(status: &Status) -> Markup {
                     p { "checked " (parts::revision(Some(checked))) }
                 }
             }
-            td.faint { (parts::time(status.last_check)) }
+            td.faint { (parts::last_check(status)) }
         }
     }
 }

@@ -85,6 +85,13 @@ pub fn time(time: Option<Timestamp>) -> Markup {
     }
 }
 
+pub fn last_check(status: &Status) -> Markup {
+    if status.is_from_before_restart() {
+        return html! { "before the restart" };
+    }
+    time(status.last_check)
+}
+
 pub fn revision(revision: Option<&str>) -> Markup {
     html! { code title=[revision] { (format!("{:.8}", revision.unwrap_or("–"))) } }
 }

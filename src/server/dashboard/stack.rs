@@ -137,7 +137,7 @@ fn summary(status: &Status) -> Markup {
                     (fact("Checked against", parts::revision(Some(checked))))
                 }
                 (fact("Applied", parts::revision(status.applied_revision.as_deref())))
-                (fact("Last check", parts::time(status.last_check)))
+                (fact("Last check", parts::last_check(status)))
                 @if status.last_success != status.last_check {
                     (fact("Last success", parts::time(status.last_success)))
                 }

@@ -153,6 +153,9 @@ pub struct LastKnown {
     pub resources: usize,
     /// Only the first of them, if there are hundreds.
     pub changes: Vec<Change>,
+    /// Their addresses.
+    #[serde(default, rename = "failedChecks", skip_serializing_if = "Vec::is_empty")]
+    pub failed_checks: Vec<String>,
 }
 
 /// Some of a state's instances.

@@ -339,6 +339,7 @@ impl Record {
                 .take(MOST_LISTED)
                 .map(|it| findings.change(it))
                 .collect(),
+            failed_checks: findings.failed_checks.iter().take(MOST_LISTED).cloned().collect(),
         });
         if findings.is_complete() {
             self.conclude(findings);

@@ -172,6 +172,8 @@ fn a_remote_that_is_down_shows_in_the_row_and_the_metric_until_it_is_back() {
     assert!(text(&daemon.reconcile("net")["sourceError"]).contains("cannot fetch"));
     assert_eq!(is_up(&daemon), Some(0.0));
     forge.0.undrift("status").says("InSync, source down").says("cannot fetch");
+    daemon.reconcile("app");
+    forge.0.undrift("status").says("2 stacks: 2 with the source down.");
 
     // As a new pod, which has only the record.
     drop(daemon);
@@ -296,4 +298,64 @@ fn a_variable_that_only_the_broken_commit_declares_does_not_stop_the_check() {
     tamper(&forge.0, "a");
     expect(&forge.0.daemon(ARGUMENTS).reconcile("web"), "Failed", &[]);
     assert_eq!(forge.0.read("a"), "1");
+}
+
+#[test]
+fn a_value_that_only_the_broken_commit_calls_sensitive_is_not_shown() {
+    let main = |declaration: &str| {
+        let variable = format!("variable \"word\" {{\ndefault = \"plain\"\n{declaration}\n}}\n");
+        variable + &file("a", "${var.word}") + "output \"word\" { value = var.word }\n"
+    };
+    let (forge, daemon) = repository(&main(""), "safe");
+    drop(daemon);
+    commit(&forge, &(main("sensitive = true") + TYPO));
+    describe(&forge, "safe", json!({"word": "canary"}));
+    let daemon = forge.0.daemon(ARGUMENTS);
+    assert_eq!(daemon.reconcile("web")["changes"][0]["decision"], "wait");
+    forge.0.undrift("diff web").says("undrift_file.a").never_says("canary");
+    assert!(!daemon.get("/api/v1/stacks/web/plan").text.contains("canary"));
+}
+
+#[test]
+fn a_broken_commit_does_not_hide_that_a_lock_keeps_drift_unchecked() {
+    let mut stack = Stack::applied(&file("a", "1"), "");
+    stack.append(TYPO);
+    stack.settles("Failed", &[]);
+    let state = std::fs::File::options().write(true).open(stack.project.path("terraform.tfstate"));
+    let state = state.unwrap();
+    rustix::fs::fcntl_lock(&state, rustix::fs::FlockOperation::LockExclusive).unwrap();
+    stack.tamper("a");
+    let status = stack.daemon.reconcile("web");
+    says(&status, "main.tf");
+    says(&status, "drift is not checked");
+    assert_eq!([&status["phase"], &status["checked"]], [&json!("Failed"), &json!(false)]);
+    drop(state);
+    stack = stack.crash(|_| ());
+    stack.settles("Failed", &["undrift_file.a update drift"]);
+}
+
+#[test]
+fn a_failed_apply_stays_in_the_status_while_an_earlier_revision_corrects_drift() {
+    let failing = "provisioner \"local-exec\" { command = \"false\" }";
+    let (forge, daemon) = repository(&file("a", "1"), "safe");
+    let main = file("a", "1") + &replaced_with("1", failing);
+    commit(&forge, &main);
+    let failure = daemon.reconcile("web")["lastFailure"].clone();
+    says(&failure, "local-exec");
+    commit(&forge, &(main + TYPO));
+    daemon.reconcile("web");
+    tamper(&forge.0, "a");
+    assert_eq!(daemon.reconcile("web")["lastFailure"], failure);
+    assert_eq!(forge.0.read("a"), "1");
+}
+
+#[test]
+fn a_suspended_stack_keeps_its_failed_checks_across_a_restart() {
+    let check = "check \"up\" {\nassert {\ncondition = undrift_file.a.content == \"2\"\nerror_message = \"No.\"\n}\n}\n";
+    let stack = Stack::applied(&(file("a", "1") + check), "");
+    stack.project.undrift("suspend web").ok();
+    let stack = stack.crash(|_| ());
+    let status = stack.daemon.wait_for_phase("web", "Suspended");
+    assert_eq!(status["failedChecks"][0]["address"], "check.up", "{status:#}");
+    stack.project.undrift("status web").says("before the restart");
 }
