@@ -14,6 +14,8 @@ pub const SPLATS: usize = 16;
 pub const MODULE_DEPTH: usize = 64;
 /// Module calls in one configuration, counting each way to reach one.
 pub const MODULES: usize = 20_000;
+/// Directories in one tree that discovery looks through.
+pub const DIRECTORIES: usize = 100_000;
 /// Instances of resources and modules in one stack.
 pub const INSTANCES: usize = 200_000;
 /// Errors, and warnings, that a command prints at a time.

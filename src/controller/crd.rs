@@ -1,4 +1,4 @@
-//! The CustomResourceDefinition, made from the types of a stack's spec and status.
+//! The CustomResourceDefinitions, made from the types of their specs and statuses.
 
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -6,7 +6,9 @@ use schemars::{JsonSchema, Schema};
 use serde_json::{Value as Json, json};
 
 use super::object::{GROUP, KIND, PLURAL, VERSION};
+use super::sets::{SET_KIND, SET_PLURAL, SetStatus};
 use super::status::ObjectStatus;
+use crate::discover::SetSpec;
 use crate::stack::StackSpec;
 
 /// By a field's place in the spec's schema: those of its fields of which it needs exactly one.
@@ -26,9 +28,28 @@ const REFUSED: [(&str, &[&str]); 4] = [
 /// The API server refuses rules whose cost it cannot bound.
 const MOST_ITEMS: usize = 256;
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+#[value(rename_all = "lower")]
+pub enum CustomKind {
+    Stack,
+    StackSet,
+}
+
 /// As YAML.
-pub fn crd() -> Result<String, serde_yaml::Error> {
-    let column = |name: &str, kind: &str, path: &str, priority: u8| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority});
+pub fn crd(kind: CustomKind) -> Result<String, serde_yaml::Error> {
+    let crd = match kind {
+        CustomKind::Stack => stack(),
+        CustomKind::StackSet => stack_set(),
+    };
+    // By way of text, since our JSON numbers of any precision would be written as maps.
+    serde_yaml::to_string(&serde_yaml::from_str::<serde_yaml::Value>(&crd.to_string())?)
+}
+
+fn column(name: &str, kind: &str, path: &str, priority: u8) -> Json {
+    json!({"name": name, "type": kind, "jsonPath": path, "priority": priority})
+}
+
+fn stack() -> Json {
     let columns = [
         column("Phase", "string", ".status.phase", 0),
         column("Mode", "string", ".status.mode", 0),
@@ -42,6 +63,32 @@ pub fn crd() -> Result<String, serde_yaml::Error> {
         column("Replica", "string", ".status.replica", 1),
         column("Message", "string", ".status.message", 1),
     ];
+    let description = "A Terraform root module that undrift keeps equal to its configuration.";
+    let properties = json!({"spec": spec(), "status": status::<ObjectStatus>()});
+    definition(KIND, PLURAL, description, &columns, &properties)
+}
+
+fn stack_set() -> Json {
+    let columns = [
+        column("Stacks", "integer", ".status.stacks", 0),
+        column("InSync", "integer", ".status.inSync", 0),
+        column("Ready", "string", ".status.conditions[?(@.type==\"Ready\")].status", 0),
+        column("Age", "date", ".metadata.creationTimestamp", 0),
+        column("Revision", "string", ".status.revision", 1),
+        column("Message", "string", ".status.conditions[?(@.type==\"Ready\")].message", 1),
+    ];
+    let description = "A tree of root modules and Terragrunt units, each of which gets a Stack.";
+    let properties = json!({"spec": set_spec(), "status": status::<SetStatus>()});
+    definition(SET_KIND, SET_PLURAL, description, &columns, &properties)
+}
+
+fn definition(
+    kind: &str,
+    plural: &str,
+    description: &str,
+    columns: &[Json],
+    properties: &Json,
+) -> Json {
     let version = json!({
         "name": VERSION,
         "served": true,
@@ -50,24 +97,38 @@ pub fn crd() -> Result<String, serde_yaml::Error> {
         "additionalPrinterColumns": columns,
         "schema": {"openAPIV3Schema": {
             "type": "object",
-            "description": "A Terraform root module that undrift keeps equal to its configuration.",
+            "description": description,
             "required": ["spec"],
-            "properties": {"spec": spec(), "status": status()},
+            "properties": properties,
         }},
     });
-    let crd = json!({
+    let singular = kind.to_lowercase();
+    json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{PLURAL}.{GROUP}")},
+        "metadata": {"name": format!("{plural}.{GROUP}")},
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",
-            "names": {"kind": KIND, "plural": PLURAL, "singular": "stack", "categories": ["undrift"]},
+            "names": {"kind": kind, "plural": plural, "singular": singular, "categories": ["undrift"]},
             "versions": [version],
         },
-    });
-    // By way of text, since our JSON numbers of any precision would be written as maps.
-    serde_yaml::to_string(&serde_yaml::from_str::<serde_yaml::Value>(&crd.to_string())?)
+    })
+}
+
+fn set_spec() -> Json {
+    // A default in an override would take the place of what the whole set says.
+    let mut schema = structural::<SetSpec>(|field| drop(field.remove("default")));
+    schema["properties"]["source"] = spec()["properties"]["source"].take();
+    for place in ["/properties/stack", "/properties/overrides/items/properties/stack"] {
+        if let Some(Json::Object(stack)) = schema.pointer_mut(place) {
+            stack.remove("required");
+            if let Some(Json::Object(fields)) = stack.get_mut("properties") {
+                fields.remove("source");
+            }
+        }
+    }
+    schema
 }
 
 fn spec() -> Json {
@@ -104,8 +165,8 @@ fn spec() -> Json {
     schema
 }
 
-fn status() -> Json {
-    let mut schema = structural::<ObjectStatus>(|field| drop(field.remove("default")));
+fn status<T: JsonSchema>() -> Json {
+    let mut schema = structural::<T>(|field| drop(field.remove("default")));
     // Without it, kstatus takes a Stack that no controller has seen yet for a healthy one.
     schema["default"] = json!({"observedGeneration": -1});
     schema

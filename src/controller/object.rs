@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::names;
+use super::sets::SET_KIND;
 use super::status::ObjectStatus;
 use crate::stack::{self, Source, StackSpec};
 
@@ -63,6 +64,10 @@ impl Object {
     pub fn generation(&self) -> i64 {
         self.metadata.generation.unwrap_or_default()
     }
+
+    pub fn spec_field(&self, name: &str) -> &Json {
+        &self.spec[name]
+    }
 }
 
 /// Not the spec, which may hold credentials.
@@ -112,10 +117,14 @@ impl From<Object> for Stack {
         let namespace = metadata.namespace.unwrap_or_default();
         let name = metadata.name.unwrap_or_default();
         let key = format!("{namespace}/{name}");
-        let (spec, invalid) = match serde_path_to_error::deserialize(&spec) {
+        let (mut spec, invalid): (StackSpec, _) = match serde_path_to_error::deserialize(&spec) {
             Ok(spec) => (spec, None),
             Err(error) => (salvage(&spec), Some(format!("spec.{error}"))),
         };
+        // It is deleted when its directory or its set goes, and neither may destroy anything.
+        if metadata.owner_references.iter().flatten().any(|owner| owner.kind == SET_KIND) {
+            spec.destroy_on_delete = false;
+        }
         let own = [Some(names::record_secret(&name)), output_secret(&spec).map(str::to_owned)];
         let own = own.into_iter().flatten().map(Neighbour::Secret);
         Self {
@@ -136,6 +145,13 @@ impl From<Object> for Stack {
 }
 
 impl Stack {
+    /// One that the API server does not have, by which to read the inputs of a spec.
+    pub fn unsaved(namespace: &str, name: &str, spec: StackSpec) -> Self {
+        let (namespace, name) = (Some(namespace.to_owned()), Some(name.to_owned()));
+        let metadata = ObjectMeta { namespace, name, ..ObjectMeta::default() };
+        Object { metadata, spec: serde_json::json!(spec), status: Json::Null }.into()
+    }
+
     /// Whether the two differ in nothing but what the controller does not act on, such as status.
     pub fn asks_the_same_as(&self, other: &Self) -> bool {
         let facts = |it: &Self| (it.generation, it.deleting, it.has_finalizer);

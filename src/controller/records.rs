@@ -20,7 +20,7 @@ use super::election::{self, Term};
 use super::object::Stack;
 use super::{names, origins, watch};
 use crate::reconcile::{LeftState, RecordStore, Upstream};
-use crate::stack::{Record, SeenState};
+use crate::stack::{Record, SeenState, Transition};
 use crate::sync::lock;
 
 const TYPE: &str = "undrift.dev/record";
@@ -129,6 +129,26 @@ impl Records {
         lock(&self.claims).remove(stack);
         lock(&self.marked).remove(stack);
         Ok(())
+    }
+
+    /// Gives the record of a Stack whose directory has moved to the Stack that takes its place,
+    /// before that one exists.
+    pub async fn copy(&self, old: &str, new: &str) -> Outcome {
+        let Some(record) = self.get(old).await?.as_ref().and_then(parse) else { return Ok(()) };
+        if record.open_run().is_some() {
+            return Err(Fault::Refused(format!("the move of {old} waits for its apply to end")));
+        }
+        let record =
+            record.after(Transition::Moved).map_err(|it| Fault::Refused(it.to_string()))?;
+        if self.get(new).await?.is_some() {
+            return Ok(());
+        }
+        let (api, name) = self.place(new);
+        let mut secret = Secret { type_: Some(TYPE.into()), ..Secret::default() };
+        secret.metadata.name = Some(name.clone());
+        set(&mut secret, RECORD, Some(record.to_bytes()));
+        let purpose = format!("write the Secret {name:?}");
+        call(purpose, api.create(&PostParams::default(), &secret)).await.map(drop)
     }
 
     pub async fn publish(&self, stack: &str, published: Option<&Published>) -> Outcome {

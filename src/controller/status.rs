@@ -38,7 +38,7 @@ pub struct Additions {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Condition {
+pub struct Condition {
     /// What the condition is about.
     #[serde(rename = "type")]
     kind: String,
@@ -53,6 +53,35 @@ struct Condition {
     /// When its status last changed.
     #[schemars(with = "String", extend("format" = "date-time"))]
     last_transition_time: Timestamp,
+}
+
+impl Condition {
+    pub fn ready(
+        holds: bool,
+        reason: &str,
+        message: String,
+        generation: i64,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            kind: "Ready".into(),
+            status: holds.into(),
+            reason: reason.into(),
+            message,
+            observed_generation: generation,
+            last_transition_time: whole(now),
+        }
+    }
+
+    /// With the time of the earlier one, if its status has not changed.
+    pub fn following(mut self, earlier: &[Self]) -> Self {
+        if let Some(same) =
+            earlier.iter().find(|it| it.kind == self.kind && it.status == self.status)
+        {
+            self.last_transition_time = same.last_transition_time;
+        }
+        self
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -87,8 +116,6 @@ impl ObjectStatus {
             .or(source_failed)
             .map_or(stack.phase.to_string(), |reason| reason.to_string());
         let condition = |(kind, status): (&str, Truth)| {
-            let mut before = self.object.conditions.iter();
-            let unchanged = before.find(|it| it.kind == kind && it.status == status);
             let explains = kind == "Ready" || status == Truth::True;
             Condition {
                 kind: kind.to_owned(),
@@ -96,8 +123,9 @@ impl ObjectStatus {
                 reason: reason.clone(),
                 message: if explains { stack.message.clone() } else { String::new() },
                 observed_generation: view.generation,
-                last_transition_time: unchanged.map_or(whole(now), |it| it.last_transition_time),
+                last_transition_time: whole(now),
             }
+            .following(&self.object.conditions)
         };
         let object = Additions {
             observed_generation: view.generation,

@@ -1,6 +1,7 @@
-//! Follows Stacks, and the names of changing Secrets and ConfigMaps, into the directory.
+//! Follows Stacks and StackSets, and the names of changing Secrets and ConfigMaps, into the directory.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use futures::{Stream, StreamExt};
@@ -16,12 +17,13 @@ use super::Shared;
 use super::object::{Neighbour, Object, Stack};
 
 /// A watch is opened anew this often, which bounds how long a dead connection can hide changes.
-const WATCH_SECONDS: u32 = 60;
+pub const WATCH_SECONDS: u32 = 60;
 
 /// Never ends. Without a namespace it follows all.
-pub async fn follow(shared: &Shared, namespace: Option<&str>) {
+pub async fn follow(shared: &Arc<Shared>, namespace: Option<&str>) {
     tokio::join!(
         stacks(shared, namespace),
+        super::sets::follow(shared, namespace),
         neighbours::<Secret>(shared, namespace, Neighbour::Secret),
         neighbours::<ConfigMap>(shared, namespace, Neighbour::ConfigMap),
     );

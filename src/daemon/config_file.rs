@@ -8,18 +8,24 @@ use serde_yaml::{Mapping, Value};
 
 use super::file_error;
 use super::settings::Settings;
-use super::yaml::{self, typed};
 use crate::diagnostic::Diagnostic;
+use crate::discover::{SetSpec, StackSet};
 use crate::limits::FILE_BYTES;
 use crate::reconcile::Definition;
 use crate::server::Receiver;
-use crate::stack::{Platform, StackSpec, validate_name};
+use crate::stack::{Mode, Platform, Source, StackSpec, inherit, validate_name};
 use crate::syntax::decode_text;
+use crate::yaml::{self, typed};
 
 /// What the command line gives. Its paths are absolute.
+#[derive(Default)]
 pub struct ConfigSource {
     pub file: Option<PathBuf>,
     pub dirs: Vec<PathBuf>,
+    /// The trees of `--discover`.
+    pub trees: Vec<Source>,
+    /// For stacks that name none.
+    pub mode: Mode,
     pub settings: Settings,
     /// Whether the stacks come from Kubernetes, and the file has only settings.
     pub kubernetes: bool,
@@ -28,6 +34,9 @@ pub struct ConfigSource {
 pub struct Config {
     pub settings: Settings,
     pub stacks: Vec<Definition>,
+    pub sets: Vec<StackSet>,
+    /// Where relative paths start.
+    pub base: PathBuf,
     pub notifications: Vec<Receiver>,
 }
 
@@ -65,12 +74,16 @@ impl ConfigSource {
         let mut top: Mapping = typed::<Option<_>>(document)?.unwrap_or_default();
         for key in top.keys().filter_map(Value::as_str) {
             let lower = key.to_ascii_lowercase();
-            if key != lower && ["defaults", "stacks", "notifications"].contains(&&*lower) {
+            if key != lower
+                && ["defaults", "stacks", "discover", "notifications"].contains(&&*lower)
+            {
                 return Err(format!("write `{lower}`, not `{key}`: case counts in keys"));
             }
         }
         let defaults: Mapping = take(&mut top, "defaults")?.unwrap_or_default();
         let listed: Option<Vec<Mapping>> = take(&mut top, "stacks")?;
+        let discover: Option<Vec<Mapping>> = take(&mut top, "discover")?;
+        let has_sets = discover.is_some() || !self.trees.is_empty();
         let mut notifications: Vec<Receiver> = take(&mut top, "notifications")?.unwrap_or_default();
         if let Some(field) = ["mode", "interval"].into_iter().find(|it| top.contains_key(it)) {
             return Err(format!("{field}: is a field of a stack; put it under `defaults`"));
@@ -83,8 +96,11 @@ impl ConfigSource {
         if self.kubernetes && (listed.is_some() || !defaults.is_empty()) {
             return Err("with --kubernetes, the file can have no `stacks` or `defaults`".into());
         }
+        if self.kubernetes && has_sets {
+            return Err("with --kubernetes, a StackSet takes the place of `discover`".into());
+        }
         // So a file that is caught empty removes none.
-        if listed.is_none() && self.dirs.is_empty() && !self.kubernetes {
+        if listed.is_none() && !has_sets && self.dirs.is_empty() && !self.kubernetes {
             return Err("there is no list `stacks`; to run none, write `stacks: []`".into());
         }
         let entries = listed.into_iter().flatten().chain(self.dirs.iter().map(|dir| entry(dir)));
@@ -97,7 +113,24 @@ impl ConfigSource {
             }
             stacks.push(stack);
         }
-        Ok(Config { settings, stacks, notifications })
+        let sets = self.sets(discover.unwrap_or_default(), &defaults)?;
+        Ok(Config { settings, stacks, sets, base: base.to_owned(), notifications })
+    }
+
+    fn sets(&self, entries: Vec<Mapping>, defaults: &Mapping) -> Result<Vec<StackSet>, String> {
+        let mut default_source = defaults.clone();
+        default_source.retain(|field, _| field == "source");
+        let listed = entries.into_iter().map(|mut entry| {
+            inherit(&mut entry, &default_source);
+            typed(entry.into())
+        });
+        let of_flags =
+            self.trees.iter().cloned().map(|source| Ok(SetSpec { source, ..SetSpec::default() }));
+        let checked = |(index, spec): (usize, Result<SetSpec, String>)| {
+            spec.and_then(|spec| StackSet::new(spec, defaults.clone(), Platform::Host, self.mode))
+                .map_err(|problem| format!("discover[{index}]: {problem}"))
+        };
+        listed.chain(of_flags).enumerate().map(checked).collect()
     }
 }
 
@@ -127,34 +160,6 @@ fn define(
     Ok(Definition::new(name, spec, base.to_owned()))
 }
 
-/// Maps merge by key, and any other field of the stack's replaces the default. But its rules go
-/// before the default ones, so that adding an exception does not drop a safeguard.
-fn inherit(stack: &mut Mapping, defaults: &Mapping) {
-    for (field, default) in defaults {
-        match (field.as_str(), stack.get_mut(field), default) {
-            (_, None, _) => drop(stack.insert(field.clone(), default.clone())),
-            (Some("rules"), Some(Value::Sequence(own)), Value::Sequence(shared)) => {
-                own.extend(shared.iter().cloned());
-            }
-            (Some("source"), Some(own), _) => {
-                if let (Some(Value::Mapping(own)), Some(Value::Mapping(shared))) =
-                    (own.get_mut("git"), default.get("git"))
-                {
-                    fill(own, shared);
-                }
-            }
-            (_, Some(Value::Mapping(own)), Value::Mapping(shared)) => fill(own, shared),
-            _ => {}
-        }
-    }
-}
-
-fn fill(own: &mut Mapping, shared: &Mapping) {
-    for (key, value) in shared {
-        own.entry(key.clone()).or_insert_with(|| value.clone());
-    }
-}
-
 fn take<T: DeserializeOwned>(from: &mut Mapping, key: &str) -> Result<Option<T>, String> {
     let value = from.shift_remove(key).unwrap_or_default();
     typed(value).map_err(|problem| match problem.starts_with('[') {
@@ -168,12 +173,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Config, String> {
-        let settings = Settings::default();
-        ConfigSource { file: None, dirs: Vec::new(), settings, kubernetes: false }.parse(
-            text,
-            "/".as_ref(),
-            &Receiver::settle,
-        )
+        ConfigSource::default().parse(text, "/".as_ref(), &Receiver::settle)
     }
 
     #[test]
@@ -236,6 +236,14 @@ mod tests {
             (stack("interval: soon"), "stack \"a\": interval: \"soon\" is not a duration"),
             (stack("destroyOnDelete: true"), "is only for a Stack in Kubernetes"),
             (stack("env: TOKEN=canary"), "env: found a string, expected a map"),
+            ("discover: [{source: {inline: {}}}]".into(), "discover[0]: source: must be a tree"),
+            ("discover: [{source: {path: a}, include: ['[']}]".into(), "discover[0]: include: "),
+            ("discover: [{source: {path: a}, stack: {mood: x}}]".into(), "unknown field `mood`"),
+            (
+                "discover: [{source: {path: a}, overrides: [{match: a, stack: {source: {}}}]}]"
+                    .into(),
+                "overrides[0].stack.source: ",
+            ),
             (stack("Mode: auto"), "write `mode`, not `Mode`"),
             ("Stacks: []".into(), "write `stacks`, not `Stacks`"),
             ("stacks:\n\t- name: a".into(), "line 2 has a tab"),

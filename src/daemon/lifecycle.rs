@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::config_file::{Config, ConfigSource};
 use super::data_dir::{Claim, DataDir};
+use super::discovery::Discovery;
 use super::file_error;
 use super::kubernetes::KubernetesOptions;
 use super::reload::Reloader;
@@ -50,10 +51,7 @@ pub async fn run_once(
     report: impl FnOnce(&[Status]),
 ) -> Result<Vec<Status>, Diagnostic> {
     let daemon = Daemon::start(options, &config.settings, Lifetime::OneCycle)?;
-    let outcome = daemon.run_once(config, &mut signals).await;
-    if let Ok(statuses) = &outcome {
-        report(statuses);
-    }
+    let outcome = daemon.run_once(config, &mut signals, report).await;
     daemon.notifier.finish().await;
     outcome
 }
@@ -126,15 +124,27 @@ impl Daemon {
         &self,
         config: Config,
         signals: &mut impl Signals,
+        report: impl FnOnce(&[Status]),
     ) -> Result<Vec<Status>, Diagnostic> {
         self.notifier.set(&config.notifications);
-        self.reconciler.set_all(config.stacks);
+        let mut discovery = Discovery::new(&self.reconciler)?;
+        discovery.configure(config.stacks, config.sets, config.base);
+        let run = async {
+            discovery.first_scans().await;
+            discovery.apply().await;
+            self.reconciler.run_once().await
+        };
         let statuses = tokio::select! {
-            statuses = self.reconciler.run_once() => Some(statuses),
+            statuses = run => Some(statuses),
             _ = signals.next() => None,
         };
         self.stop(signals).await?;
-        statuses.ok_or_else(|| Diagnostic::error("interrupted"))
+        let statuses = statuses.ok_or_else(|| Diagnostic::error("interrupted"))?;
+        report(&statuses);
+        match discovery.problems() {
+            [] => Ok(statuses),
+            problems => Err(Diagnostic::error(problems.join("\n"))),
+        }
     }
 
     async fn serve(
@@ -157,7 +167,7 @@ impl Daemon {
         let (version, data_dir) = (env!("CARGO_PKG_VERSION"), self.data_dir.0.display());
         tracing::info!(version, %data_dir, "listening on {url}");
 
-        let reloader =
+        let mut reloader =
             Reloader::start(source, config, &self.reconciler, &server, &self.notifier).await?;
         let closing = CancellationToken::new();
         let serving = tokio::spawn(server.clone().serve(listener, closing.clone()));

@@ -2,6 +2,7 @@
 
 mod config_file;
 mod data_dir;
+mod discovery;
 mod kubernetes;
 mod lifecycle;
 mod quantities;
@@ -9,7 +10,6 @@ mod reload;
 mod settings;
 mod summary;
 mod systemd;
-mod yaml;
 
 use std::fmt::Display;
 use std::path::Path;

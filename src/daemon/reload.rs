@@ -1,12 +1,14 @@
 //! Puts the configuration into force, and again whenever it changes.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use futures::future::OptionFuture;
 use prometheus::IntGauge;
 use tokio::signal::unix::Signal;
 
 use super::config_file::{Config, ConfigSource};
+use super::discovery::Discovery;
 use super::settings::Settings;
 use super::systemd::Systemd;
 use crate::diagnostic::Diagnostic;
@@ -14,11 +16,16 @@ use crate::reconcile::Reconciler;
 use crate::server::{Notifier, Server};
 use crate::source::Follower;
 
+/// How long the start waits for discovery, so that the first answers are not of an empty fleet.
+const FIRST_SCANS: Duration = Duration::from_secs(5);
+
 pub struct Reloader<'a> {
     source: &'a ConfigSource,
-    reconciler: &'a Reconciler,
+    discovery: Discovery,
     server: &'a Server,
     notifier: &'a Notifier,
+    /// About the file itself.
+    warning: Option<String>,
     /// Those that the daemon started with.
     running: Settings,
     follower: Option<Follower>,
@@ -41,30 +48,46 @@ impl<'a> Reloader<'a> {
         let follower = source.file.as_deref().map(|file| reconciler.sources().follow(file));
         let follower = OptionFuture::from(follower).await.transpose().map_err(Diagnostic::error)?;
         let running = first.settings.clone();
-        let reloader = Self { source, reconciler, server, notifier, running, follower, succeeded };
+        let discovery = Discovery::new(reconciler)?;
+        let mut reloader = Self {
+            source,
+            discovery,
+            server,
+            notifier,
+            warning: None,
+            running,
+            follower,
+            succeeded,
+        };
         // The file may have changed before it was followed.
         match source.load() {
-            Ok(newest) => reloader.apply(newest),
+            Ok(newest) => reloader.configure(newest),
             Err(error) => {
-                reloader.apply(first);
+                reloader.configure(first);
                 reloader.refuse(&error);
             }
         }
+        let _ = tokio::time::timeout(FIRST_SCANS, reloader.discovery.first_scans()).await;
+        reloader.apply().await;
         Ok(reloader)
     }
 
-    pub async fn follow(&self, hangups: &mut Signal, systemd: &Systemd) -> Infallible {
+    pub async fn follow(&mut self, hangups: &mut Signal, systemd: &Systemd) -> Infallible {
         loop {
             tokio::select! {
                 Some(()) = hangups.recv() => {}
                 Some(()) = OptionFuture::from(self.follower.as_ref().map(Follower::saved)) => {}
-                else => std::future::pending().await,
+                () = self.discovery.scanned() => {
+                    self.apply().await;
+                    continue;
+                }
             }
             systemd.reloading();
             match self.source.load() {
                 Ok(config) => {
                     let stacks = config.stacks.len();
-                    self.apply(config);
+                    self.configure(config);
+                    self.apply().await;
                     tracing::info!(stacks, "reloaded the configuration");
                 }
                 Err(error) => self.refuse(&error),
@@ -73,26 +96,36 @@ impl<'a> Reloader<'a> {
         }
     }
 
-    fn apply(&self, config: Config) {
-        let warning = config.settings.needs_restart(&self.running).then(|| {
+    fn configure(&mut self, config: Config) {
+        self.warning = config.settings.needs_restart(&self.running).then(|| {
             let warning =
                 "the daemon's settings in undrift.yaml have changed; restart it to use them";
             tracing::warn!("{warning}");
             warning.to_owned()
         });
-        self.server.set_warnings(warning.into_iter().collect());
         self.server.set_hook_secret(config.settings.webhook_secret_file);
         self.notifier.set(&config.notifications);
-        if !self.source.kubernetes {
-            self.reconciler.set_all(config.stacks);
-        }
+        self.discovery.configure(config.stacks, config.sets, config.base);
         self.succeeded.set(1);
     }
 
-    fn refuse(&self, error: &Diagnostic) {
+    async fn apply(&mut self) {
+        if !self.source.kubernetes {
+            self.discovery.apply().await;
+        }
+        self.publish_warnings();
+    }
+
+    fn publish_warnings(&self) {
+        let all = self.warning.iter().chain(self.discovery.problems());
+        self.server.set_warnings(all.cloned().collect());
+    }
+
+    fn refuse(&mut self, error: &Diagnostic) {
         let warning = format!("keeping the last good configuration: {error}");
         tracing::error!("{warning}");
-        self.server.set_warnings(vec![warning]);
+        self.warning = Some(warning);
+        self.publish_warnings();
         self.succeeded.set(0);
     }
 }

@@ -99,6 +99,12 @@ impl Definition {
         self.spec.dependencies().iter().map(|other| stack::sibling(&self.name, other)).collect()
     }
 
+    /// As the status shows it.
+    pub fn path(&self) -> Option<String> {
+        let path = self.spec.source.directory()?;
+        (!path.as_os_str().is_empty()).then(|| path.display().to_string())
+    }
+
     pub(super) fn same_as(&self, other: &Self) -> bool {
         (&self.spec, &self.base, &self.resolved) == (&other.spec, &other.base, &other.resolved)
     }
@@ -110,6 +116,7 @@ impl Definition {
             && (&a.rules, &a.windows, &a.ignore_drift) == (&b.rules, &b.windows, &b.ignore_drift)
             && a.drift_grace == b.drift_grace
             && a.approvals == b.approvals
+            && a.review_first_plan == b.review_first_plan
             && self.resolved.destroying == other.resolved.destroying
     }
 }

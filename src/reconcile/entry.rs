@@ -48,7 +48,13 @@ impl Entry {
     pub fn new(shared: &Shared, definition: Definition) -> Self {
         let (name, mode) = (definition.name.clone(), shared.options.mode_of(&definition.spec));
         let message = "its first cycle is yet to run".to_owned();
-        let status = Status { name: name.clone(), mode, message, ..Status::default() };
+        let status = Status {
+            name: name.clone(),
+            path: definition.path(),
+            mode,
+            message,
+            ..Status::default()
+        };
         let mut view = View { status, ..View::default() };
         view.upstream.depends_on = definition.dependencies();
         Self {

@@ -1,11 +1,11 @@
 //! The metrics. Those of a stack are made from its entry at each scrape, so they go when it does.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{
-    Histogram, HistogramOpts, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
+    Histogram, HistogramOpts, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
 };
 
 use super::entry::Entry;
@@ -81,6 +81,10 @@ pub(super) struct Metrics {
     pub registry: Registry,
     pub duration: Histogram,
     pub lag: Histogram,
+    /// By set, the stacks and the errors that the next two add up.
+    pub sets: Mutex<BTreeMap<String, (usize, usize)>>,
+    pub discovered: IntGauge,
+    pub discovery_errors: IntGauge,
     calls: IntCounterVec,
     processes: IntGaugeVec,
     restarts: IntCounterVec,
@@ -98,12 +102,20 @@ impl Metrics {
             registry: Registry::new(),
             duration: seconds("undrift_reconcile_duration_seconds", "How long cycles take.")?,
             lag: seconds("undrift_schedule_lag_seconds", "How late cycles start.")?,
+            sets: Mutex::default(),
+            discovered: IntGauge::new("undrift_discovered_stacks", "Stacks that were discovered.")?,
+            discovery_errors: IntGauge::new(
+                "undrift_discovery_errors",
+                "Sources that discovery cannot read, and directories that it cannot run.",
+            )?,
             calls: IntCounterVec::new(calls, &["provider", "method"])?,
             processes: IntGaugeVec::new(processes, &["provider"])?,
             restarts: IntCounterVec::new(restarts, &["provider", "reason"])?,
         };
         metrics.registry.register(Box::new(metrics.duration.clone()))?;
         metrics.registry.register(Box::new(metrics.lag.clone()))?;
+        metrics.registry.register(Box::new(metrics.discovered.clone()))?;
+        metrics.registry.register(Box::new(metrics.discovery_errors.clone()))?;
         metrics.registry.register(Box::new(metrics.calls.clone()))?;
         metrics.registry.register(Box::new(metrics.processes.clone()))?;
         metrics.registry.register(Box::new(metrics.restarts.clone()))?;

@@ -6,6 +6,7 @@ mod commands;
 mod cycle;
 mod definition;
 mod dependencies;
+mod discovery;
 mod entry;
 mod events;
 mod fleet;

@@ -21,6 +21,7 @@ use crate::git::GitError;
 pub use follow::{Follower, Stake, Unsettled};
 pub use git::{Credential, Credentials, GitOrigin};
 use git::{Repositories, Tracking};
+pub use reading::is_module_file;
 use reading::{Reading, Subject};
 use watcher::Watcher;
 use workdir::Workdir;

@@ -25,10 +25,16 @@ const CLOCK_GRAIN: Duration = Duration::from_secs(2);
 static LOCAL_SOURCE: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r#"\bsource"?\s*[=:]\s*"(\.\.?/[^"$]*)""#).ok());
 
+/// Whether a file of this name is part of the module in its directory.
+pub fn is_module_file(name: &str) -> bool {
+    let plain = name.strip_suffix(".json").unwrap_or(name);
+    !name.starts_with('.') && (plain.ends_with(".tf") || plain.ends_with(".tofu"))
+}
+
 pub fn is_configuration(name: &OsStr) -> bool {
     let name = name.to_string_lossy();
     let plain = name.strip_suffix(".json").unwrap_or(&name);
-    let module = !name.starts_with('.') && (plain.ends_with(".tf") || plain.ends_with(".tofu"));
+    let module = is_module_file(&name);
     let variables = plain == "terraform.tfvars" || plain.ends_with(".auto.tfvars");
     module || variables && !name.starts_with(".#") || name == LOCK_FILE
 }

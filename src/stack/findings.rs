@@ -155,6 +155,9 @@ pub fn assess(
         now,
         grace,
         is_first_plan: circumstances.inherited && !record.is_adopted(),
+        needs_review: policy.spec.review_first_plan
+            && !policy.destroying
+            && (!record.is_adopted() || creates_into_empty_state(plan, &proposals)),
         doubt: doubt(plan, &destinations, record, &revision),
         has_unread: plan.unread().next().is_some(),
         awaits_dependency: circumstances.awaits_dependency,
@@ -204,6 +207,10 @@ pub fn assess(
     findings.needs_state_write |=
         may_write && is_quiet && circumstances.has_lock && has_new_results(plan);
     findings
+}
+
+fn creates_into_empty_state(plan: &Plan, proposals: &[Proposal]) -> bool {
+    managed_instances(plan) == 0 && proposals.iter().any(|it| it.creates().is_some())
 }
 
 fn managed_instances(plan: &Plan) -> usize {

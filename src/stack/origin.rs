@@ -5,7 +5,7 @@ use std::path::{Component, PathBuf};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{GitSource, StackSpec};
+use super::{GitSource, Source, StackSpec};
 
 /// Equal for two stacks of one source, path and workspace. A directory has none, since its state
 /// does not go by the stack's name.
@@ -22,6 +22,12 @@ pub fn origin_digest(spec: &StackSpec) -> Option<String> {
         _ => return None,
     };
     Some(digest(&json!([files, spec.workspace])))
+}
+
+/// Equal for two sources that name one tree, at whatever revision.
+pub fn tree_digest(source: &Source) -> String {
+    let repository = source.git.as_ref().map(repository);
+    digest(&json!([repository, source.directory()]))
 }
 
 /// Equal for two stacks that follow the same commits.

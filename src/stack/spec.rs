@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -84,6 +84,10 @@ pub struct StackSpec {
     /// A plan with more changes than this waits whole for approval.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_changes: Option<u32>,
+    /// The first plan that changes anything waits for approval in every mode, as does any plan
+    /// while the state has no resources. Discovery sets it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub review_first_plan: bool,
     /// How many people must approve, for how long that lasts, and what waits together.
     #[serde(default, skip_serializing_if = "Approvals::is_default")]
     pub approvals: Approvals,
@@ -326,6 +330,7 @@ impl StackSpec {
             skip_check: Vec::new(),
             windows: Vec::new(),
             max_changes: None,
+            review_first_plan: false,
             approvals: Approvals::default(),
             approve: None,
             approve_only: Vec::new(),
@@ -338,6 +343,26 @@ impl StackSpec {
     pub fn dependencies(&self) -> BTreeSet<&str> {
         let for_variables = self.vars_from.iter().filter_map(|from| from.stack.as_ref());
         self.depends_on.iter().chain(for_variables).map(String::as_str).collect()
+    }
+}
+
+impl Source {
+    /// The root module's directory as it is written, if the source names one.
+    pub fn directory(&self) -> Option<PathBuf> {
+        let path = self.path.as_ref().or(self.git.as_ref().and_then(|git| git.path.as_ref()))?;
+        Some(path.components().filter(|part| *part != Component::CurDir).collect())
+    }
+
+    /// The same source, with its root module in `dir` below the present one.
+    pub fn below(&self, dir: &Path) -> Self {
+        let mut source = self.clone();
+        let path: PathBuf = self.directory().unwrap_or_default().join(dir).components().collect();
+        let path = if path.as_os_str().is_empty() { ".".into() } else { path };
+        match &mut source.git {
+            Some(git) => git.path = Some(path),
+            None => source.path = Some(path),
+        }
+        source
     }
 }
 

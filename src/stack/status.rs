@@ -15,6 +15,9 @@ use crate::value::Value;
 pub struct Status {
     /// The stack's name.
     pub name: String,
+    /// The root module's directory, as the source names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
     /// Where the stack stands.
     pub phase: Phase,
     /// Why, and what to do about it.
@@ -197,6 +200,16 @@ pub struct Output {
 }
 
 impl Status {
+    /// Whether a person should look at it.
+    pub fn needs_attention(&self) -> bool {
+        use Phase::*;
+        matches!(self.phase, Failed | AwaitingApproval | Drifted | Blocked)
+            || self.source_error.is_some()
+            || self.has_failed_apply()
+            || !self.watched_changes.is_empty()
+            || !self.failed_checks.is_empty()
+    }
+
     /// Whether its figures are those that an earlier process has left in the record.
     pub fn is_from_before_restart(&self) -> bool {
         self.last_check.is_none() && self.checked_revision.is_some()

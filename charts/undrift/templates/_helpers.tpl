@@ -39,12 +39,15 @@ subjects:
 {{/* What the controller needs wherever there are Stacks. */}}
 {{- define "undrift.rules" -}}
 rules:
-  # `patch` is for the finalizer.
+  # `patch` is for the finalizer. With `create` and `delete`, it is also for a StackSet's Stacks.
   - apiGroups: [undrift.dev]
     resources: [stacks]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, create, delete]
   - apiGroups: [undrift.dev]
-    resources: [stacks/status]
+    resources: [stacksets]
+    verbs: [get, list, watch]
+  - apiGroups: [undrift.dev]
+    resources: [stacks/status, stacksets/status]
     verbs: [patch]
   # Inputs, outputs, records and state.
   - apiGroups: [""]

@@ -7,7 +7,7 @@ use clap::Subcommand;
 use serde_json::json;
 
 use crate::cli::terminal::Terminal;
-use crate::daemon::{ConfigSource, Settings};
+use crate::daemon::ConfigSource;
 
 #[derive(Subcommand)]
 pub enum ConfigVerb {
@@ -29,9 +29,8 @@ impl ConfigVerb {
         let Self::Check { file, kubernetes, json } = self;
         let source = ConfigSource {
             file: Some(root.join(&file).components().collect()),
-            dirs: Vec::new(),
-            settings: Settings::default(),
             kubernetes,
+            ..ConfigSource::default()
         };
         let names = match source.check() {
             Ok(names) => names,

@@ -1,6 +1,7 @@
 //! `undrift run`, and the verbs that talk to a running daemon.
 
 mod config;
+mod discover;
 mod kubernetes;
 mod log;
 mod remote;
@@ -16,6 +17,7 @@ use clap::Subcommand;
 pub use self::stack_flag::StackFlag;
 use super::Fallible;
 use super::terminal::Terminal;
+use crate::controller::CustomKind;
 use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 
@@ -28,8 +30,13 @@ pub enum DaemonVerb {
     /// Work with undrift.yaml, without a daemon
     #[command(subcommand)]
     Config(config::ConfigVerb),
-    /// Print the Kubernetes definition of Stack
-    Crd,
+    /// List the stacks that `run --discover` would find in a directory
+    Discover(discover::Discover),
+    /// Print the Kubernetes definition of Stack, or of StackSet
+    Crd {
+        #[arg(default_value = "stack", ignore_case = true)]
+        kind: CustomKind,
+    },
 }
 
 impl DaemonVerb {
@@ -43,8 +50,9 @@ impl DaemonVerb {
             Self::Run(run) => run.execute(env, root, terminal).await?,
             Self::Remote(remote) => remote.execute(env, root, terminal).await?,
             Self::Config(verb) => verb.execute(root, terminal),
-            Self::Crd => {
-                terminal.print(crate::controller::crd().map_err(Diagnostic::error)?);
+            Self::Discover(discover) => discover.execute(env, root, terminal)?,
+            Self::Crd { kind } => {
+                terminal.print(crate::controller::crd(kind).map_err(Diagnostic::error)?);
                 ExitCode::SUCCESS
             }
         };

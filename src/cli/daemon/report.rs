@@ -8,7 +8,7 @@ use crate::daemon::summary;
 use crate::reconcile::{PlanView, PolicyView};
 use crate::render::{Tone, ago};
 use crate::stack::{
-    Change, ChangeDecision, Event, EventType, FailedCheck, Mode, Phase, Rule, Status,
+    Change, ChangeDecision, Event, EventType, FailedCheck, Group, Mode, Phase, Rule, Status, groups,
 };
 
 /// How much of one stack's trouble the overview shows.
@@ -18,14 +18,16 @@ type Cell = (Tone, String);
 
 /// Every stack in a table, then those that need someone, then the [`summary`].
 pub fn fleet(statuses: &[Status], now: Timestamp, colour: bool) -> String {
-    let of = |phase| statuses.iter().filter(move |status| status.phase == phase);
-    let sorted: Vec<_> = Phase::BY_URGENCY.into_iter().flat_map(of).collect();
+    let groups = groups(statuses);
+    let sorted: Vec<_> = groups.iter().flat_map(|group| &group.statuses).collect();
     let titles =
         ["STACK", "PHASE", "MODE", "RESOURCES", "DRIFTED", "WAITING", "REVISION", "CHECKED"];
     let mut rows = vec![titles.map(|title| (Tone::Strong, title.to_owned())).to_vec()];
     rows.extend(sorted.iter().map(|status| row(status, now)));
-    let mut parts: Vec<_> =
-        (!sorted.is_empty()).then(|| table(&rows, "", colour)).into_iter().collect();
+    let mut parts = Vec::new();
+    if !sorted.is_empty() {
+        parts.push(with_titles(&table(&rows, "", colour), &groups, colour));
+    }
     for status in sorted.into_iter().filter(|status| next_steps(status).is_some()) {
         let title = format!("{}: {}", status.name, status.phase);
         let title = tone(status.phase).paint(&printable(&title), colour);
@@ -33,6 +35,29 @@ pub fn fleet(statuses: &[Status], now: Timestamp, colour: bool) -> String {
     }
     parts.push(format!("{}\n", summary(statuses)));
     parts.join("\n")
+}
+
+/// Puts each group's title above its rows. `table` has a line of headings, and one for each stack.
+fn with_titles(table: &str, groups: &[Group<'_>], colour: bool) -> String {
+    let mut lines = table.split_inclusive('\n');
+    let mut text: String = lines.by_ref().take(1).collect();
+    for group in groups {
+        if let Some(title) = &group.title {
+            text += &format!("\n{}\n", Tone::Strong.paint(&printable(title), colour));
+        }
+        text.extend(lines.by_ref().take(group.statuses.len()));
+    }
+    text
+}
+
+pub fn plain_table(
+    titles: &[&str],
+    rows: impl Iterator<Item = Vec<String>>,
+    colour: bool,
+) -> String {
+    let mut cells = vec![titles.iter().map(|title| (Tone::Strong, (*title).to_owned())).collect()];
+    cells.extend(rows.map(|row| row.into_iter().map(plain).collect()));
+    table(&cells, "", colour)
 }
 
 /// All that the status of one stack says.

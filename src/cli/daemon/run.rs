@@ -13,13 +13,16 @@ use crate::cli::{Fallible, files, interrupt};
 use crate::daemon::{self, ConfigSource, Settings, StartOptions};
 use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
-use crate::stack::{Mode, Period, Phase, Status};
+use crate::stack::{GitSource, Mode, Period, Phase, Source, Status};
 
 #[derive(Args)]
 pub struct Run {
     /// A root module; each is a stack, named after its last component
     #[arg(value_name = "DIR")]
     dirs: Vec<PathBuf>,
+    /// Make a stack of each root module and Terragrunt unit in a directory or git repository
+    #[arg(long, env = "UNDRIFT_DISCOVER", value_name = "DIR|URL")]
+    discover: Vec<String>,
     /// Take stacks and settings from FILE, again when it changes and on SIGHUP
     #[arg(long, env = "UNDRIFT_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -72,9 +75,10 @@ impl Run {
     }
 
     fn config_source(&self, root: &Path) -> Result<ConfigSource, Diagnostic> {
-        if self.dirs.is_empty() && self.config.is_none() && !self.cluster.kubernetes {
+        let has_stacks = !self.dirs.is_empty() || !self.discover.is_empty();
+        if !has_stacks && self.config.is_none() && !self.cluster.kubernetes {
             return Err(Diagnostic::error("there is nothing to run").with_detail(
-                "Give one or more directories, --config undrift.yaml or --kubernetes.",
+                "Give one or more directories, --discover DIR, --config undrift.yaml or --kubernetes.",
             ));
         }
         // Links stay as they are, since one may be swapped for the next release.
@@ -83,7 +87,27 @@ impl Run {
             let real = files::directory(&path)?;
             Ok(if path.file_name().is_some() { path } else { real })
         };
+        let tree = |place: &String| {
+            let git = |url| Source {
+                git: Some(GitSource { url, ..GitSource::default() }),
+                ..Source::default()
+            };
+            // To git, an address is a path unless it has a colon before its first slash.
+            if !root.join(place).exists()
+                && place.split('/').next().is_some_and(|it| it.contains(':'))
+            {
+                return Ok(git(place.clone()));
+            }
+            let path = absolute(&place.into())?;
+            let is_bare_repository = path.join("HEAD").is_file() && path.join("objects").is_dir();
+            if is_bare_repository {
+                return Ok(git(path.display().to_string()));
+            }
+            Ok(Source { path: Some(path), ..Source::default() })
+        };
         Ok(ConfigSource {
+            trees: self.discover.iter().map(tree).collect::<Result<_, Diagnostic>>()?,
+            mode: self.mode,
             file: self.config.as_ref().map(|file| root.join(file).components().collect()),
             dirs: self.dirs.iter().map(absolute).collect::<Result<_, Diagnostic>>()?,
             settings: self.settings.clone().within(root),

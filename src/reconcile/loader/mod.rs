@@ -18,6 +18,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::inputs::Inputs;
+pub(super) use self::inputs::origin;
 use self::planned::PlannedCopy;
 use super::cycle::{CycleError, Loader, OpenState, SourceState, StartedEngine};
 use super::dependencies::UpstreamOutputs;

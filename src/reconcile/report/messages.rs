@@ -84,6 +84,11 @@ pub fn approval(stack: &Definition, mode: Mode, findings: &Findings) -> Option<(
             so it may show old drift or the wrong workspace"
                 .to_owned()
         }
+        ApprovalReason::Unreviewed => {
+            "this is the first plan of a stack that is new or has moved, so its objects may \
+            exist already, under another state"
+                .to_owned()
+        }
         ApprovalReason::Overwritten => {
             format!("changing {subject} would undo what someone else's apply wrote")
         }

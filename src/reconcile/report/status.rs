@@ -99,6 +99,7 @@ fn next_opening(stack: &Definition, now: Timestamp) -> Option<Timestamp> {
 pub fn next_view(previous: &View, report: &RunReport, stack: &Definition, mode: Mode) -> View {
     let mut view = previous.clone();
     view.status.mode = mode;
+    view.status.path = stack.path();
     view.upstream.depends_on = stack.dependencies();
     if report.revision.is_some() {
         view.status.revision.clone_from(&report.revision);

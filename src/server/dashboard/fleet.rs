@@ -1,12 +1,10 @@
 //! The page of all stacks, trouble first.
 
-use std::cmp::Reverse;
-
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{parts, stack_path};
-use crate::stack::{ChangeDecision, Phase, Status};
+use crate::stack::{ChangeDecision, Phase, Status, groups};
 
 const ROWS: usize = 100;
 /// Of a message, the characters that a row has room for.
@@ -15,7 +13,7 @@ const SUMMARY: usize = 200;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Filter {
-    /// Words, each of which must be in a stack's name, its revision or the address of a change.
+    /// Words, each of which must be in a stack's name or path, its revision or the address of a change.
     q: String,
     phase: String,
     all: Option<String>,
@@ -23,7 +21,11 @@ pub struct Filter {
 
 fn mentions(status: &Status, word: &str) -> bool {
     let addresses = status.changes.iter().map(|change| &change.address);
-    [&status.name].into_iter().chain(addresses).any(|text| text.to_lowercase().contains(word))
+    [&status.name]
+        .into_iter()
+        .chain(&status.path)
+        .chain(addresses)
+        .any(|text| text.to_lowercase().contains(word))
         || (word.len() >= 7 && status.revision.iter().any(|it| it.starts_with(word)))
 }
 
@@ -33,11 +35,14 @@ pub fn page(statuses: &[Status], warnings: &[String], filter: &Filter) -> Markup
     let found: Vec<_> = found.collect();
     let mut rows = found.clone();
     rows.retain(|it| filter.phase.is_empty() || it.phase.to_string() == filter.phase);
-    rows.sort_by_cached_key(|it| {
-        let urgency = Phase::BY_URGENCY.iter().position(|phase| *phase == it.phase);
-        (!needs_attention(it), urgency, Reverse(parts::drifted(it)))
-    });
     let most = if filter.all.is_some() { usize::MAX } else { ROWS };
+    let mut groups = groups(rows.iter().copied());
+    let mut room = most;
+    for group in &mut groups {
+        group.statuses.truncate(room);
+        room -= group.statuses.len();
+    }
+    groups.retain(|group| !group.statuses.is_empty());
     let whole = parts::link("/", &[("q", &filter.q), ("phase", &filter.phase), ("all", "1")]);
     html! {
         div.heading {
@@ -59,7 +64,14 @@ pub fn page(statuses: &[Status], warnings: &[String], filter: &Filter) -> Markup
                         th { "Stack" } th { "Phase" } th.number { "Drifted" } th.number { "Waiting" }
                         th { "Revision" } th { "Last check" }
                     } }
-                    tbody { @for status in rows.iter().take(most) { (row(status)) } }
+                    tbody {
+                        @for group in &groups {
+                            @if let Some(title) = &group.title {
+                                tr.directory id={ "in-" (title) } { th colspan="6" scope="rowgroup" { (title) } }
+                            }
+                            @for status in &group.statuses { (row(status)) }
+                        }
+                    }
                 }
                 (parts::more(most, rows.len(), &whole))
             }
@@ -67,15 +79,9 @@ pub fn page(statuses: &[Status], warnings: &[String], filter: &Filter) -> Markup
     }
 }
 
-fn needs_attention(status: &Status) -> bool {
-    use Phase::*;
-    matches!(status.phase, Failed | AwaitingApproval | Drifted | Blocked)
-        || !parts::warnings(status).is_empty()
-}
-
 fn verdict(statuses: &[Status]) -> String {
     let all = parts::counted(statuses.len(), "stack");
-    match statuses.iter().filter(|it| needs_attention(it)).count() {
+    match statuses.iter().filter(|it| it.needs_attention()).count() {
         0 => format!("{all}. None needs attention."),
         1 => format!("{all}. One needs attention."),
         some => format!("{all}. {some} need attention."),

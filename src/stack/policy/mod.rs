@@ -50,6 +50,8 @@ pub(super) struct Situation {
     pub grace: Duration,
     /// This is the first plan of a stack that has state or a backend block.
     pub is_first_plan: bool,
+    /// The spec's `reviewFirstPlan` holds this plan.
+    pub needs_review: bool,
     pub doubt: Option<Doubt>,
     /// Some read has failed.
     pub has_unread: bool,

@@ -15,6 +15,8 @@ pub enum ApprovalReason {
     Forgotten,
     Vanished,
     FirstPlan,
+    /// The spec asks for a review of the first plan.
+    Unreviewed,
     Overwritten,
     IgnoredEdit,
     TooMany,
@@ -124,6 +126,9 @@ fn reason_for_whole_plan(
 ) -> Option<ApprovalReason> {
     if situation.is_first_plan && policy.mode <= Mode::Safe {
         return Some(ApprovalReason::FirstPlan);
+    }
+    if situation.needs_review {
+        return Some(ApprovalReason::Unreviewed);
     }
     let is_too_many = policy.spec.max_changes.is_some_and(|most| changed_objects > most as usize);
     (is_too_many && !policy.destroying).then_some(ApprovalReason::TooMany)

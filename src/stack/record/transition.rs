@@ -25,6 +25,8 @@ const EARLIER_STATES: usize = 50;
 pub enum Transition<'a> {
     Suspended,
     Resumed,
+    /// The stack's directory has moved, and the record with it. The next plan is a first plan.
+    Moved,
     ApprovalGiven {
         id: &'a str,
         given: GivenApproval,
@@ -134,6 +136,7 @@ impl Record {
         match transition {
             Transition::Suspended => self.suspended = true,
             Transition::Resumed => self.suspended = false,
+            Transition::Moved => self.adopted = false,
             Transition::ApprovalGiven { id, given } => self.approval_given(id, given)?,
             Transition::ApprovalWithdrawn { now } => self.approval_withdrawn(now)?,
             Transition::ApprovalsReviewed { spec, now } => self.approvals_reviewed(spec, now),

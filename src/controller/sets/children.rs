@@ -1,0 +1,197 @@
+//! The `Stack` objects that one `StackSet` owns.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::{Api, ResourceExt};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json, json};
+
+use super::object::{SET_KIND, SetObject};
+use crate::controller::calls::{Fault, Outcome, call};
+use crate::controller::object::{GROUP, KIND, Object, VERSION};
+use crate::controller::{Shared, names};
+use crate::discover::{Candidate, Known, Settled, settle};
+
+/// A label: the uid of the set.
+const OWNER: &str = "undrift.dev/stackset";
+/// An annotation: a [`Note`] as JSON.
+const NOTE: &str = "undrift.dev/discovered.v1";
+const FIELD_MANAGER: &str = "undrift-stackset";
+
+/// What the set remembers of a Stack, on the Stack itself.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Note {
+    known: Known,
+    /// Where its default state is. That stays through a move, although the name changes.
+    state_suffix: String,
+    /// A digest of the labels and fields that the set last gave it.
+    applied: String,
+}
+
+pub struct Children<'a> {
+    shared: &'a Shared,
+    set: &'a SetObject,
+    api: Api<Object>,
+    /// By name.
+    stacks: BTreeMap<String, Object>,
+}
+
+fn note(stack: &Object) -> Note {
+    let note = stack.annotations().get(NOTE).and_then(|text| serde_json::from_str(text).ok());
+    let mut note: Note = note.unwrap_or_default();
+    note.known.name = stack.name_any();
+    note
+}
+
+impl<'a> Children<'a> {
+    pub async fn list(shared: &'a Shared, set: &'a SetObject) -> Outcome<Self> {
+        let api = Api::<Object>::namespaced(shared.client.clone(), set.namespace());
+        let labelled = ListParams::default().labels(&format!("{OWNER}={}", set.uid()));
+        let listed = call("list the set's Stacks", api.list(&labelled)).await?;
+        let is_owned =
+            |stack: &Object| stack.owner_references().iter().any(|it| it.uid == set.uid());
+        let stacks = listed.into_iter().filter(is_owned).map(|it| (it.name_any(), it)).collect();
+        Ok(Self { shared, set, api, stacks })
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.stacks.keys().cloned().collect()
+    }
+
+    /// Gives the reasons why some candidates have no Stack, or an outdated one.
+    pub async fn make_equal_to(&mut self, candidates: Vec<Candidate>) -> Outcome<Vec<String>> {
+        let known: Vec<Known> = self.stacks.values().map(|stack| note(stack).known).collect();
+        let (settled, mut problems) = settle(candidates, &known);
+        let mut wanted = BTreeSet::new();
+        for stack in settled {
+            wanted.insert(stack.stack.name.clone());
+            let moved_from = stack.moved_from.clone();
+            let outcome = match &stack.conflict {
+                Some(conflict) => Err(Fault::Refused(conflict.clone())),
+                None => self.put(stack).await,
+            };
+            match outcome {
+                Err(Fault::Refused(problem)) => {
+                    // The old Stack is all that tells of the move, until that has succeeded.
+                    wanted.extend(moved_from);
+                    if !problems.contains(&problem) {
+                        problems.push(problem);
+                    }
+                }
+                other => other?,
+            }
+        }
+        for name in self.names().into_iter().filter(|name| !wanted.contains(name)) {
+            self.delete(&name).await?;
+        }
+        Ok(problems)
+    }
+
+    async fn put(&mut self, settled: Settled) -> Outcome {
+        let Settled { stack, moved_from, known, .. } = settled;
+        let name = &stack.name;
+        if !self.stacks.contains_key(name)
+            && call("read a Stack", self.api.get_opt(name)).await?.is_some()
+        {
+            return Err(Fault::Refused(format!(
+                "{} would be named {name}, as a Stack is that this set does not own; set a prefix",
+                stack.path
+            )));
+        }
+        let state_suffix = self.state_suffix(name, moved_from.as_ref());
+        let spec = fields(&stack, &state_suffix);
+        let mut labels = self.set.labels().clone();
+        // These would make GitOps tools take the Stack for one of their own, and prune it.
+        labels
+            .retain(|key, _| !key.contains("fluxcd.io/") && !key.starts_with("app.kubernetes.io/"));
+        labels.extend(self.selected_labels());
+        labels.insert(OWNER.into(), self.set.uid().into());
+        let applied = names::digest(&json!([labels, spec]).to_string());
+        let note =
+            json!(Note { known: known.unwrap_or_default(), state_suffix, applied }).to_string();
+        let is_current = self.stacks.get(name).is_some_and(|current| {
+            current.annotations().get(NOTE) == Some(&note)
+                && spec.iter().all(|(field, value)| current.spec_field(field) == value)
+        });
+        if is_current {
+            return Ok(());
+        }
+
+        let namespace = self.set.namespace();
+        if let Some(old) = &moved_from {
+            self.shared
+                .records
+                .copy(&format!("{namespace}/{old}"), &format!("{namespace}/{name}"))
+                .await?;
+        }
+        let api_version = format!("{GROUP}/{VERSION}");
+        let owner = json!({
+            "apiVersion": api_version,
+            "kind": SET_KIND,
+            "name": self.set.name(),
+            "uid": self.set.uid(),
+            "controller": true,
+        });
+        let metadata = json!({"name": name, "labels": labels, "annotations": {NOTE: note}, "ownerReferences": [owner]});
+        let object =
+            json!({"apiVersion": api_version, "kind": KIND, "metadata": metadata, "spec": spec});
+        let (how, patch) = (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(object));
+        let written =
+            call(format!("write the Stack {name}"), self.api.patch(name, &how, &patch)).await?;
+        self.stacks.insert(name.clone(), written);
+        match moved_from {
+            Some(old) => self.delete(&old).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The set's labels that the controller's selector names, without which it would not see a Stack.
+    fn selected_labels(&self) -> BTreeMap<String, String> {
+        let selector = self.shared.settings.selector.as_deref().unwrap_or_default();
+        let mut labels = self.set.labels().clone();
+        labels.retain(|key, _| selector.contains(key.as_str()));
+        labels
+    }
+
+    fn state_suffix(&self, name: &String, moved_from: Option<&String>) -> String {
+        let suffix_of = |stack: &Object| match note(stack).state_suffix {
+            suffix if suffix.is_empty() => names::state_suffix(&stack.name_any()),
+            suffix => suffix,
+        };
+        if let Some(before) = self.stacks.get(moved_from.unwrap_or(name)) {
+            return suffix_of(before);
+        }
+        // A Stack that has moved away from this name still has the state of it.
+        let taken: BTreeSet<_> = self.stacks.values().map(suffix_of).collect();
+        let mut suffix = names::state_suffix(name);
+        while taken.contains(&suffix) {
+            suffix = names::state_suffix(&format!("{name}-{:.6}", names::digest(&suffix)));
+        }
+        suffix
+    }
+
+    /// Its state stays, and the controller destroys nothing for a Stack that a set owns.
+    async fn delete(&mut self, name: &str) -> Outcome {
+        let Some(stack) = self.stacks.remove(name) else { return Ok(()) };
+        let same = Preconditions { uid: stack.uid(), resource_version: None };
+        let how = DeleteParams::default().preconditions(same);
+        match call(format!("delete the Stack {name}"), self.api.delete(name, &how)).await {
+            Ok(_) | Err(Fault::Conflict(_)) => Ok(()),
+            Err(fault) => Err(fault),
+        }
+    }
+}
+
+/// Only the fields that the set decides, so that people may set `approve` or `suspend` on a Stack.
+fn fields(stack: &Candidate, state_suffix: &str) -> Map<String, Json> {
+    let mut spec = stack.spec.clone();
+    if !stack.has_backend && state_suffix != names::state_suffix(&stack.name) {
+        spec.backend_config.entry("secret_suffix".into()).or_insert(state_suffix.into());
+    }
+    let Json::Object(mut fields) = json!(spec) else { return Map::new() };
+    let derived = ["source", "dependsOn", "reviewFirstPlan", "backendConfig"];
+    fields.retain(|field, _| derived.contains(&field.as_str()) || stack.given.contains(field));
+    fields
+}

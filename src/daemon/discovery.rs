@@ -1,0 +1,189 @@
+//! Keeps the reconciler's stacks equal to those that are listed and those that are discovered.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use super::file_error;
+use crate::diagnostic::Diagnostic;
+use crate::discover::{Candidate, Known, Scanner, Settled, StackSet, settle};
+use crate::disk::{if_present, write_private};
+use crate::paths::shortest;
+use crate::reconcile::{Definition, Problem, Reconciler};
+use crate::stack::{StackSpec, origin_digest};
+
+const VERSION: u32 = 1;
+
+/// `discovered.json` in the data directory, by which a move is noticed across a restart.
+#[derive(Serialize, Deserialize)]
+struct Index {
+    version: u32,
+    stacks: Vec<Known>,
+}
+
+pub struct Discovery {
+    reconciler: Reconciler,
+    /// Where the sets' relative paths start.
+    base: PathBuf,
+    listed: Vec<Definition>,
+    scanners: Vec<Scanner>,
+    news: Arc<Notify>,
+    known: Vec<Known>,
+    /// The discovered stacks as they were last put into force, by scope.
+    running: BTreeMap<String, Vec<Definition>>,
+    problems: Vec<String>,
+}
+
+impl Discovery {
+    pub fn new(reconciler: &Reconciler) -> Result<Self, Diagnostic> {
+        let path = index_path(reconciler);
+        let bytes = if_present(std::fs::read(&path)).map_err(|e| file_error("read", &path, e))?;
+        let known = match bytes.map(|bytes| serde_json::from_slice(&bytes)) {
+            None => Vec::new(),
+            Some(Ok(Index { version: VERSION, stacks })) => stacks,
+            Some(_) => {
+                let problem = "it is damaged, or from a newer undrift; remove it";
+                return Err(file_error("read", &path, problem));
+            }
+        };
+        Ok(Self {
+            reconciler: reconciler.clone(),
+            base: PathBuf::new(),
+            listed: Vec::new(),
+            scanners: Vec::new(),
+            news: Arc::default(),
+            known,
+            running: BTreeMap::new(),
+            problems: Vec::new(),
+        })
+    }
+
+    /// A set that has not changed keeps its scanner. Nothing runs before [`Self::apply`].
+    pub fn configure(&mut self, listed: Vec<Definition>, sets: Vec<StackSet>, base: PathBuf) {
+        let mut old: Vec<_> = std::mem::take(&mut self.scanners).into_iter().map(Some).collect();
+        for (index, set) in sets.into_iter().enumerate() {
+            let name = format!("{index} {}", set.scope());
+            let tree = Definition::new(name, StackSpec::new(set.spec.source.clone()), base.clone());
+            let source = self.reconciler.source_of_set(&tree);
+            let before = old.get_mut(index).and_then(Option::take);
+            let scanner = match before.filter(|it| *it.set == set && it.source == source) {
+                Some(scanner) => scanner,
+                None => self.reconciler.start_scanner(set, source, self.news.clone()),
+            };
+            self.scanners.push(scanner);
+        }
+        self.listed = listed;
+        self.base = base;
+    }
+
+    pub async fn first_scans(&self) {
+        join_all(self.scanners.iter().map(Scanner::first_outcome)).await;
+    }
+
+    /// Ends when a scan has. Safe to cancel.
+    pub async fn scanned(&self) {
+        self.news.notified().await;
+    }
+
+    /// What keeps a set, or a directory of one, from running, as of the last [`Self::apply`].
+    pub fn problems(&self) -> &[String] {
+        &self.problems
+    }
+
+    pub async fn apply(&mut self) {
+        let mut problems = Vec::new();
+        let mut candidates = Vec::new();
+        // Until a set has been scanned, the stacks that it had stay as they are.
+        let mut unscanned = BTreeSet::new();
+        for (index, scanner) in self.scanners.iter().enumerate() {
+            let outcome = scanner.outcome();
+            let of_scan = outcome.scan.iter().flat_map(|(scan, _)| &scan.problems);
+            let all = outcome.error.iter().chain(of_scan);
+            problems.extend(all.map(|problem| format!("discover[{index}]: {problem}")));
+            match outcome.scan {
+                Some((scan, _)) => candidates.extend(scan.candidates.iter().cloned()),
+                None => drop(unscanned.insert(scanner.set.scope())),
+            }
+        }
+        candidates.retain(|it| !unscanned.contains(&it.scope));
+        let candidates = self.unlisted(candidates.into_iter(), &mut problems);
+        let (mut known, compared): (Vec<_>, Vec<_>) =
+            self.known.iter().cloned().partition(|it| unscanned.contains(&it.scope));
+        let (settled, nameless) = settle(candidates, &compared);
+        problems.extend(nameless);
+
+        self.running.retain(|scope, _| unscanned.contains(scope));
+        let mut errors = problems.len();
+        for Settled { stack, moved_from, mut conflict, known: mut remembered } in settled {
+            if let Some(old) = moved_from {
+                tracing::info!(stack = stack.name, "its directory has moved; it was {old}");
+                if let Err(problem) = self.reconciler.rename(&old, &stack.name).await {
+                    // The move is tried again after the next scan.
+                    remembered = compared.iter().find(|it| it.name == old).cloned();
+                    conflict = Some(problem);
+                }
+            }
+            known.extend(remembered);
+            errors += usize::from(conflict.is_some());
+            let scope = stack.scope;
+            let mut definition = Definition::new(stack.name, stack.spec, self.base.clone());
+            definition.resolved.problem = conflict.map(Problem::Failed);
+            self.running.entry(scope).or_default().push(definition);
+        }
+        if let Err(error) = self.remember(known) {
+            problems.push(error.to_string());
+        }
+
+        let discovered: Vec<_> = self.running.values().flatten().cloned().collect();
+        self.reconciler.count_discovered("", Some((discovered.len(), errors)));
+        self.reconciler.set_all(discovered.into_iter().chain(self.listed.clone()).collect());
+        for problem in problems.iter().filter(|it| !self.problems.contains(it)) {
+            tracing::warn!("{problem}");
+        }
+        self.problems = problems;
+    }
+
+    /// A stack that is listed takes the place of the one that would be discovered in its directory.
+    fn unlisted(
+        &self,
+        candidates: impl Iterator<Item = Candidate>,
+        problems: &mut Vec<String>,
+    ) -> Vec<Candidate> {
+        let place = |spec: &StackSpec| match &spec.source.path {
+            Some(path) => Some(shortest(&self.base.join(path)).display().to_string()),
+            None => origin_digest(&StackSpec::new(spec.source.clone())),
+        };
+        let places: BTreeSet<_> = self.listed.iter().map(|it| place(&it.spec)).collect();
+        let mut unlisted = Vec::new();
+        for candidate in candidates.filter(|it| !places.contains(&place(&it.spec))) {
+            if self.listed.iter().any(|it| it.name == candidate.name) {
+                let Candidate { name, path, .. } = candidate;
+                problems.push(format!(
+                    "{path} would be named {name}, as a listed stack is; set a prefix"
+                ));
+            } else {
+                unlisted.push(candidate);
+            }
+        }
+        unlisted
+    }
+
+    fn remember(&mut self, known: Vec<Known>) -> Result<(), Diagnostic> {
+        if known == self.known {
+            return Ok(());
+        }
+        self.known.clone_from(&known);
+        let path = index_path(&self.reconciler);
+        let bytes = serde_json::to_vec(&Index { version: VERSION, stacks: known });
+        let written = bytes.map_err(Into::into).and_then(|bytes| write_private(&path, &bytes));
+        written.map_err(|error| file_error("write", &path, error))
+    }
+}
+
+fn index_path(reconciler: &Reconciler) -> PathBuf {
+    reconciler.data_dir().join("discovered.json")
+}

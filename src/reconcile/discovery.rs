@@ -1,0 +1,84 @@
+//! What discovery needs of the reconciler: sources to scan, a way to rename a stack, and metrics.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+use tokio::sync::Notify;
+
+use super::records::{RecordCell, home};
+use super::{Definition, Reconciler, loader};
+use crate::discover::{Scanner, StackSet};
+use crate::source::SourceOptions;
+use crate::stack::{Mode, Transition};
+use crate::sync::lock;
+
+impl Reconciler {
+    /// How the tree of a set is read. `tree` has the set's source, and a name that no other set has.
+    pub fn source_of_set(&self, tree: &Definition) -> SourceOptions {
+        let options = &self.0.options;
+        let directory = format!("{:.32}", hex::encode(Sha256::digest(&tree.name)));
+        SourceOptions {
+            origin: loader::origin(tree),
+            home: options.data_dir.join("discovery").join(directory),
+            env: options.env.clone(),
+            confined: tree.resolved.confinement.is_some(),
+        }
+    }
+
+    pub fn start_scanner(
+        &self,
+        set: StackSet,
+        source: SourceOptions,
+        news: Arc<Notify>,
+    ) -> Scanner {
+        Scanner::start(set, source, self.0.sources.clone(), news)
+    }
+
+    /// For stacks that name no mode.
+    pub fn default_mode(&self) -> Mode {
+        self.0.options.mode
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.0.options.data_dir.clone()
+    }
+
+    /// Ends the stack `old`, and gives its record and the state in its data directory to `new`,
+    /// which must not have started. Harmless to repeat.
+    pub async fn rename(&self, old: &str, new: &str) -> Result<(), String> {
+        self.remove(old).await;
+        self.remove(new).await;
+        let data_dir = &self.0.options.data_dir;
+        let (from, to) = (home(data_dir, old), home(data_dir, new));
+        if !from.exists() {
+            return Ok(());
+        }
+        if ["record.json", "state"].iter().any(|kept| to.join(kept).exists()) {
+            return Err(format!(
+                "its directory has moved from that of the stack {old}, but an earlier stack {new} \
+                 has left its data in {}; move that away to go on with the state of {old}, or \
+                 move {} away to go on with the earlier one",
+                to.display(),
+                from.display()
+            ));
+        }
+        let record = RecordCell::new(old, self.0.records.clone());
+        record.advance(Transition::Moved).await.map_err(|error| error.to_string())?;
+        let moved = crate::disk::if_present(std::fs::remove_dir_all(&to))
+            .and_then(|_| std::fs::rename(&from, &to));
+        moved.map_err(|error| format!("cannot move {}: {error}", from.display()))
+    }
+
+    /// Notes how many stacks and errors a set has, or with None that it is gone.
+    pub fn count_discovered(&self, set: &str, stacks_and_errors: Option<(usize, usize)>) {
+        let metrics = &self.0.metrics;
+        let mut sets = lock(&metrics.sets);
+        match stacks_and_errors {
+            Some(counts) => sets.insert(set.to_owned(), counts),
+            None => sets.remove(set),
+        };
+        metrics.discovered.set(sets.values().map(|(stacks, _)| *stacks as i64).sum());
+        metrics.discovery_errors.set(sets.values().map(|(_, errors)| *errors as i64).sum());
+    }
+}
