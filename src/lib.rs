@@ -27,5 +27,6 @@ mod stack;
 mod state;
 mod sync;
 mod syntax;
+mod terragrunt;
 mod tls;
 mod value;

@@ -22,6 +22,7 @@ pub use error::BackendError;
 pub use journal::{Intent, Operation};
 #[cfg(test)]
 pub use kinds::Backend;
+pub use kinds::s3::caller::{AwsIdentity, AwsRole, assume_aws_role, aws_identity};
 pub use lock::{Holder, LockInfo, LockRequest};
 pub use locked::Locked;
 pub use settings::{Cluster, Settings, Surroundings};

@@ -34,6 +34,8 @@ pub struct Context {
     /// Without an observer, for the verbs whose output is data.
     pub control: Control,
     pub pool: Pool,
+    /// Set in the directory of a Terragrunt unit.
+    pub unit: Option<std::sync::Arc<crate::terragrunt::Unit>>,
     cwd: PathBuf,
     cache: Option<PathBuf>,
 }
@@ -57,6 +59,7 @@ impl Context {
                 && !matches!(env.get("TF_INPUT"), Some("0" | "false")),
             control: Control::default(),
             pool: Pool::new(PoolOptions { cache_dir: cache.clone(), ..PoolOptions::default() }),
+            unit: None,
             root,
             env,
             data,
@@ -86,7 +89,7 @@ impl Context {
             .ok_or_else(|| Diagnostic::error("interrupted"))
     }
 
-    /// They allow nothing to be fetched or installed.
+    /// They allow nothing to be fetched or installed, except for a unit, which needs no `init`.
     pub fn project_options(&self) -> Fallible<ProjectOptions> {
         let mut plugin_dirs = self.data.plugin_dirs()?;
         if plugin_dirs.is_empty() {
@@ -100,19 +103,22 @@ impl Context {
             plugin_dirs: plugin_dirs.iter().map(|dir| self.root.join(dir)).collect(),
             registry: self.env.get("UNDRIFT_REGISTRY").unwrap_or(DEFAULT_REGISTRY).into(),
             env: self.env.clone(),
-            fetch: false,
+            fetch: self.unit.is_some(),
             upgrade: false,
             lock_file: LockFileMode::Update,
             progress: None,
         };
-        Ok(ProjectOptions {
+        let mut options = ProjectOptions {
             install,
             workspace: self.workspace.clone(),
             variables: self.variables.clone(),
             cwd: self.cwd.clone(),
             confined_to: Vec::new(),
             allow_provisioners: true,
-        })
+            overlay: None,
+        };
+        self.unit.iter().for_each(|unit| unit.adapt(&mut options));
+        Ok(options)
     }
 
     /// The configuration, and the store that it names.
@@ -126,6 +132,7 @@ impl Context {
     }
 
     pub async fn engine(&self, mut project: Project, state: &State) -> Fallible<(Engine, Launch)> {
+        self.refuse_mocks(state)?;
         let launch = project.providers(state).await?;
         let providers = self.pool.stack(launch.clone());
         Ok((project.into_engine(&launch, providers), launch))
@@ -150,6 +157,7 @@ impl Context {
 
     /// The recorded settings, provided that they were recorded for `block`.
     fn initialised(&self, block: Option<&BackendSettings>) -> Fallible<Settings> {
+        self.initialise_unit(block)?;
         let choose = "Run `undrift init -migrate-state` to take the state along, \
                       or `undrift init -reconfigure` to leave it where it is.";
         let (summary, advice) = match (Record::read(&self.data)?, block) {
@@ -180,7 +188,10 @@ impl Context {
     }
 
     pub async fn open(&self, settings: &Settings, workspace: &str) -> Fallible<Store> {
-        let (root, env) = (self.root.clone(), self.env.clone());
+        let placed = self.unit.as_ref().map(|unit| unit.place_state(settings, workspace));
+        let placed = placed.transpose()?;
+        let settings = placed.as_ref().unwrap_or(settings);
+        let (root, env) = (self.module_dir().clone(), self.env.clone());
         let surroundings = Surroundings::new(root, env, self.data.ours("journal"));
         Ok(Store::open(settings, workspace, &surroundings).await?)
     }

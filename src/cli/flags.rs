@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, ArgMatches, Args, FromArgMatches};
 
+use super::terragrunt::Invocation;
 use crate::address::{InstanceAddress, Mode, Target};
 use crate::config::VariableArgument;
 use crate::diagnostic::Diagnostic;
@@ -34,6 +35,8 @@ pub struct Common {
     /// Where each `var`, and then each `var_file`, stood on the command line.
     #[arg(skip)]
     positions: Vec<usize>,
+    #[arg(skip)]
+    pub invocation: Invocation,
 }
 
 impl Common {
@@ -41,6 +44,10 @@ impl Common {
         let positions =
             ["var", "var_file"].iter().filter_map(|id| matches.indices_of(id)).flatten();
         Ok(Self { positions: positions.collect(), ..Self::from_arg_matches(matches)? })
+    }
+
+    pub fn of_command(self, matches: &ArgMatches, innermost: &ArgMatches) -> Self {
+        Self { invocation: Invocation::read(matches, innermost), ..self }
     }
 
     /// In the order given.

@@ -13,6 +13,7 @@ mod interrupt;
 mod progress;
 mod prompt;
 mod terminal;
+mod terragrunt;
 mod verbs;
 
 use std::path::PathBuf;
@@ -137,10 +138,27 @@ fn interpret(matches: &ArgMatches) -> Result<(Cli, Common), clap::Error> {
     let cli = Cli::from_arg_matches(matches)?;
     let chain = std::iter::successors(Some(matches), |outer| Some(outer.subcommand()?.1));
     let common = match (&cli.command, chain.last()) {
-        (Command::Verb(_), Some(innermost)) => Common::read(innermost)?,
+        (Command::Verb(_), Some(innermost)) => {
+            Common::read(innermost)?.of_command(matches, innermost)
+        }
         _ => Common::default(),
     };
     Ok((cli, common))
+}
+
+/// The verb of the command line, as it is with `flags` in `TF_CLI_ARGS`.
+fn parse_with(env: &Environment, flags: &[&str]) -> Result<(Verb, Common), String> {
+    let mut env = env.clone();
+    let given = env.get("TF_CLI_ARGS").unwrap_or_default();
+    env.set("TF_CLI_ARGS", format!("{given} {}", shell_words::join(flags)));
+    let parser = arguments::without_empty_variables(grammar(), &env);
+    let words = arguments::prepare(&parser, std::env::args_os().skip(1), &env);
+    let matches = parser.try_get_matches_from(words.map_err(|error| error.to_string())?);
+    match matches.and_then(|matches| interpret(&matches)) {
+        Ok((Cli { command: Command::Verb(verb), .. }, common)) => Ok((*verb, common)),
+        Ok(_) => Err("They change the command.".into()),
+        Err(message) => Err(message.to_string().lines().next().unwrap_or_default().to_owned()),
+    }
 }
 
 #[expect(clippy::disallowed_methods, reason = "this is where the environment comes in")]

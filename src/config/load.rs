@@ -45,9 +45,9 @@ impl Config {
 
     /// Rebuilds a configuration without reading any file. It has no `backend`.
     pub fn from_snapshot(snapshot: Snapshot) -> Result<Self, Diagnostics> {
-        let Snapshot { modules: mut dirs, files } = snapshot;
+        let Snapshot { modules: mut dirs, files, names } = snapshot;
         let mut tree =
-            Tree { snapshot: Snapshot { files, ..Snapshot::default() }, ..Tree::default() };
+            Tree { snapshot: Snapshot { files, names, ..Snapshot::default() }, ..Tree::default() };
         let root = tree.add_root(Extent::Whole)?.module;
         let mut waiting = calls(&ModulePath::root(), &root);
         while let Some((path, ..)) = waiting.pop() {
@@ -64,20 +64,24 @@ fn read_root(
     extent: Extent,
     tree: &mut Tree,
 ) -> Result<(Arc<Module>, Option<BackendSettings>), Diagnostics> {
+    tree.snapshot.names = loader.overlay.map(|it| it.names.clone()).unwrap_or_default();
     tree.snapshot.files.insert(".".into(), files::read_module(loader.host, ".")?);
     let Decoded { module, backend } = tree.add_root(extent)?;
-    if backend.is_none() && files::list(loader.host, ".")?.contains("terragrunt.hcl") {
+    let is_unit = loader.overlay.is_some();
+    if !is_unit && backend.is_none() && files::list(loader.host, ".")?.contains("terragrunt.hcl") {
         let error =
             Diagnostic::error("terragrunt.hcl is here, but no .tf file has a backend block");
         return Err(error
             .with_detail(
-                "undrift does not read Terragrunt's files, so it would start from an empty state. \
-                 Use a directory that Terragrunt has generated, or add the backend and the inputs.",
+                "This copy in Terragrunt's cache would start from an empty state. Use the unit's \
+                 own directory.",
             )
             .into());
     }
     let backend = backend.map(|block| Early::new(loader, &tree.modules).backend(&block));
-    Ok((module, backend.transpose()?))
+    let mut backend = backend.transpose()?;
+    loader.overlay.iter().try_for_each(|overlay| overlay.complete(&mut backend))?;
+    Ok((module, backend))
 }
 
 /// The last comes first, so that popping them goes by name.
@@ -151,7 +155,7 @@ struct Tree {
 impl Tree {
     fn decode(&mut self, dir: &str, extent: Extent) -> Result<Decoded, Diagnostics> {
         let texts = self.snapshot.files.get(dir).ok_or_else(|| not_saved(dir))?;
-        decode::module(dir, texts, extent, &mut self.warnings)
+        decode::module(dir, texts, &self.snapshot.names, extent, &mut self.warnings)
     }
 
     fn add_root(&mut self, extent: Extent) -> Result<Decoded, Diagnostics> {

@@ -8,6 +8,7 @@ mod early;
 mod files;
 mod load;
 mod module;
+mod overlay;
 mod providers;
 mod reference;
 mod variables;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use module::*;
+pub use overlay::{Overlay, RemoteBackend};
 pub use reference::Reference;
 pub use variables::{Inputs, VariableArgument};
 
@@ -50,12 +52,22 @@ pub struct BackendSettings {
 }
 
 /// All the text that a configuration was made from, as a saved plan carries it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     /// Each module's directory, as `path.module` gives it.
     pub modules: BTreeMap<ModulePath, String>,
     /// By directory, then by file name.
     pub files: BTreeMap<String, BTreeMap<String, String>>,
+    /// [`Overlay::names`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub names: BTreeMap<String, String>,
+}
+
+/// What a file is called in messages is no part of the configuration.
+impl std::hash::Hash for Snapshot {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (&self.modules, &self.files).hash(state);
+    }
 }
 
 /// A call to a module that is not a local path.
@@ -81,6 +93,7 @@ pub struct Loader<'a> {
     pub workspace: &'a str,
     /// Every directory and file read goes through its `open`.
     pub host: &'a (dyn Host + Sync),
+    pub overlay: Option<&'a Overlay>,
 }
 
 /// One module's wish for a provider's version.

@@ -23,7 +23,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-pub use apply::Hold;
+pub use apply::{Hold, Outcome};
 pub use files::Files;
 pub use graph::Node;
 pub use inspect::{Console, Decoded, ProviderSchemas, Schemas};

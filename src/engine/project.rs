@@ -27,6 +27,8 @@ pub struct ProjectOptions {
     /// If any, the only directories from which files may be read.
     pub confined_to: Vec<PathBuf>,
     pub allow_provisioners: bool,
+    /// Set for a Terragrunt unit.
+    pub overlay: Option<Arc<crate::config::Overlay>>,
 }
 
 /// A loaded configuration that has yet to meet its state and providers.
@@ -72,11 +74,13 @@ impl Sources {
             inputs: &self.inputs,
             workspace: &options.workspace,
             host: &self.files,
+            overlay: options.overlay.as_deref(),
         }
     }
 
     fn into_project(self, config: Config, options: ProjectOptions) -> Result<Project, Diagnostics> {
-        let (variables, mut warnings) = self.inputs.values(&config.root)?;
+        let (mut variables, mut warnings) = self.inputs.values(&config.root)?;
+        options.overlay.iter().for_each(|overlay| overlay.mark(&mut variables));
         warnings.extend(config.warnings.clone());
         let Self { files, installer, .. } = self;
         Ok(Project { config, variables, warnings, files, installer, options })

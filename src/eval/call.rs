@@ -64,6 +64,9 @@ impl Evaluator<'_> {
                 Err(error) => self.abort(error, span),
             };
         }
+        if let Some(function) = scope.own_function(name) {
+            return self.call_provider(&*function, &written);
+        }
         match name.strip_prefix("core::").unwrap_or(name) {
             "try" => self.first_success(&written),
             "can" => self.can(&written),

@@ -40,6 +40,11 @@ pub trait Scope {
         provider: &str,
         name: &str,
     ) -> Result<Box<dyn ProviderFunction + '_>, Diagnostic>;
+
+    /// A function that only this kind of file has.
+    fn own_function(&self, _name: &str) -> Option<Box<dyn ProviderFunction + '_>> {
+        None
+    }
 }
 
 /// The world outside, as functions may see it.

@@ -122,8 +122,14 @@ fn functions_and_operators_on_arbitrary_arguments() {
 
 fn load(scope: &Confined) -> Result<Config, Diagnostics> {
     let inputs = Inputs::collect(scope, &Environment::default(), &[])?;
-    let loader =
-        Loader { root: scope.root, modules: scope, inputs: &inputs, workspace: "w", host: scope };
+    let loader = Loader {
+        root: scope.root,
+        modules: scope,
+        inputs: &inputs,
+        workspace: "w",
+        host: scope,
+        overlay: None,
+    };
     let config = futures::executor::block_on(Config::load(&loader))?;
     for (name, value) in inputs.values(&config.root)?.0 {
         config.root.variables[&name].accept(Some(value))?;

@@ -206,6 +206,15 @@ impl Body {
         self.items.iter().any(|item| matches!(item, Item::Block(block) if &*block.name == name))
     }
 
+    /// The native blocks named `name`, however many labels they have.
+    pub fn native_blocks(&self, name: &str) -> Vec<Block> {
+        let named = |item: &Item| match item {
+            Item::Block(block) if &*block.name == name => Some(block.clone()),
+            _ => None,
+        };
+        self.items.iter().filter_map(named).collect()
+    }
+
     /// The blocks that `labels` gives a number of labels for, in source order. It is an error if
     /// such a name is a native argument, or has another number of labels.
     pub fn blocks(&self, labels: &dyn Fn(&str) -> Option<usize>) -> Result<Vec<Block>, Diagnostic> {

@@ -16,4 +16,5 @@ mod limits;
 mod manual;
 mod policy;
 mod support;
+mod terragrunt;
 mod verbs;

@@ -6,7 +6,7 @@ mod http;
 mod kubernetes;
 mod local;
 mod pg;
-mod s3;
+pub(super) mod s3;
 
 use async_trait::async_trait;
 

@@ -47,7 +47,7 @@ impl Console {
 }
 
 fn has_configuration(context: &Context) -> bool {
-    context.root.read_dir().into_iter().flatten().flatten().any(|entry| {
+    context.module_dir().read_dir().into_iter().flatten().flatten().any(|entry| {
         let name = entry.file_name();
         [".tf", ".tofu"]
             .iter()

@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use super::context::Context;
 use super::flags::Common;
 use super::terminal::{self, Terminal};
-use super::{Fallible, interrupt};
+use super::{Fallible, interrupt, terragrunt};
 use crate::environment::Environment;
 
 #[derive(clap::Subcommand)]
@@ -79,10 +79,11 @@ impl Verb {
         let terminal = Terminal::new(&env, &flags).streaming_if(self.streams());
         let supervised = async {
             let signals = interrupt::signals()?;
-            let context = Context::new(&flags, env, root, cwd, terminal.clone())?;
+            let mut context = Context::new(&flags, env, root, cwd, terminal.clone())?;
+            let control = context.control.clone();
             let result = tokio::select! {
-                result = Box::pin(self.run(&context)) => result,
-                error = interrupt::escalate(signals, &context.control, &terminal) => Err(error.into()),
+                result = Box::pin(terragrunt::run(self, &flags.invocation, &mut context)) => result,
+                error = interrupt::escalate(signals, &control, &terminal) => Err(error.into()),
             };
             context.pool.shutdown().await;
             result
@@ -102,7 +103,7 @@ impl Verb {
         }
     }
 
-    async fn run(self, context: &Context) -> Fallible<ExitCode> {
+    pub(super) async fn run(self, context: &Context) -> Fallible<ExitCode> {
         match self {
             Self::Plan(verb) => return verb.run(context).await,
             Self::Validate(verb) => return verb.run(context).await,

@@ -44,14 +44,20 @@ pub struct Declared {
 }
 
 impl Declarations {
-    pub fn read(dir: &str, texts: &Texts, extent: Extent) -> Result<Self, Diagnostics> {
+    pub fn read(
+        dir: &str,
+        texts: &Texts,
+        names: &BTreeMap<String, String>,
+        extent: Extent,
+    ) -> Result<Self, Diagnostics> {
         let mut all = Self::default();
         let mut found = Diagnostics::new();
         for overriding in [false, true] {
             for (name, text) in
                 texts.iter().filter(|(name, _)| files::is_override(name) == overriding)
             {
-                let file = SourceFile::new(paths::join(dir, name), text.as_str());
+                let path = paths::join(dir, name);
+                let file = SourceFile::new(names.get(&path).unwrap_or(&path), text.as_str());
                 let content = parse_file(&file).and_then(|body| {
                     Content::exactly(&body, "a configuration file", &[], TOP_LEVEL)
                 });

@@ -37,10 +37,11 @@ pub enum Extent {
 pub fn module(
     dir: &str,
     texts: &Texts,
+    names: &BTreeMap<String, String>,
     extent: Extent,
     warnings: &mut Diagnostics,
 ) -> Result<Decoded, Diagnostics> {
-    let declarations = Declarations::read(dir, texts, extent)?;
+    let declarations = Declarations::read(dir, texts, names, extent)?;
     let mut found = Diagnostics::new();
     let mut module = Module { dir: dir.into(), locals: declarations.locals, ..Module::default() };
     let backend = settings::decode(&declarations.settings, &mut module, &mut found);

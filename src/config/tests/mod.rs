@@ -50,7 +50,14 @@ impl Fixture {
     }
 
     fn loader<'a>(&'a self, inputs: &'a Inputs) -> Loader<'a> {
-        Loader { root: self.dir.path(), modules: self, inputs, workspace: "default", host: self }
+        Loader {
+            root: self.dir.path(),
+            modules: self,
+            inputs,
+            workspace: "default",
+            host: self,
+            overlay: None,
+        }
     }
 
     fn load(&self) -> Result<Config, Diagnostics> {

@@ -98,6 +98,7 @@ impl Root {
             cwd: root,
             confined_to: Vec::new(),
             allow_provisioners: true,
+            overlay: None,
         };
         let mut project = Project::load(options).await.unwrap();
         let launch = project.providers(&self.state().await).await.unwrap();

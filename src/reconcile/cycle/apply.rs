@@ -6,7 +6,7 @@ use super::load::LoadedStack;
 use super::lock::HeldLock;
 use super::{Context, CycleError};
 use crate::backend::{Intent, Operation};
-use crate::engine::{Activity, Control, Event, Observer, Plan};
+use crate::engine::{Activity, Control, Event, Observer, Outcome, Plan};
 use crate::reconcile::report::{ApplyReport, Failure, Scrubber, hints};
 use crate::stack::{
     Action, Applied, Findings, LastFailure, Subject, Subjects, Transition, to_hold,
@@ -43,7 +43,8 @@ pub async fn apply(
         stop: context.control.stop.child_token(),
         ..context.control.clone()
     };
-    let outcome = Box::pin(stack.engine.apply(plan, &hold, &lock.guard, &control)).await;
+    let work = Box::pin(stack.engine.apply(plan, &hold, &lock.guard, &control));
+    let outcome = with_hooks(context, stack, work).await;
 
     let mut completed: Subjects = outcome.completed.into_iter().map(Subject::Object).collect();
     if !outcome.diagnostics.has_errors() {
@@ -68,6 +69,24 @@ pub async fn apply(
         finished: context.now(),
     };
     ApplyReport { applied, failure, warnings: outcome.diagnostics, ..begun }
+}
+
+/// The hooks of a Terragrunt unit count as part of the apply, so their failure is its failure.
+async fn with_hooks(
+    context: &Context<'_>,
+    stack: &LoadedStack,
+    work: impl Future<Output = Outcome>,
+) -> Outcome {
+    let Some(unit) = &stack.unit else { return work.await };
+    let command = if context.policy.destroying { "destroy" } else { "apply" };
+    let abort = &context.control.abort;
+    let mut outcome = match unit.run_hooks_before(command, abort).await {
+        diagnostics if diagnostics.has_errors() => Outcome { diagnostics, ..Outcome::default() },
+        _ => work.await,
+    };
+    let errors = unit.run_hooks_after(command, &outcome.diagnostics, abort).await;
+    outcome.diagnostics.extend(errors);
+    outcome
 }
 
 fn operation(intent: Intent) -> (Subject, Action) {

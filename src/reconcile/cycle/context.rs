@@ -112,6 +112,11 @@ pub trait Loader: Send + Sync {
     /// The one that was last started, in this cycle or before.
     fn engine(&self) -> Option<Arc<Engine>>;
 
+    /// The Terragrunt unit that the engine was made from, if it was.
+    fn unit(&self) -> Option<Arc<crate::terragrunt::Unit>> {
+        None
+    }
+
     /// Those among the inputs, for the messages that come before there is an engine.
     fn secrets(&self) -> Arc<Secrets>;
 }

@@ -17,6 +17,8 @@ pub struct LoadedStack {
     pub memo: Arc<Memo>,
     pub explain: ExplainOptions,
     pub state: OpenState,
+    /// For the hooks around an apply.
+    pub unit: Option<Arc<crate::terragrunt::Unit>>,
     pub has_other_workspace: bool,
     /// What its new changes wait for, if a stack that it depends on has to go first.
     pub dependency_wait: Option<String>,
@@ -105,6 +107,7 @@ pub async fn start(
         memo,
         explain,
         state: opened,
+        unit: loader.unit(),
         has_other_workspace: source.has_other_workspace,
         dependency_wait: upstreams.summary.wait.clone(),
     })

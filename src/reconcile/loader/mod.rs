@@ -6,6 +6,7 @@ mod planned;
 mod project;
 mod source;
 mod store;
+mod terragrunt;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -39,6 +40,8 @@ pub(super) struct LoadCache {
     /// The files that loading read, and those that the last plan did.
     opened: BTreeSet<PathBuf>,
     evaluated: BTreeSet<PathBuf>,
+    /// Those that preparing a Terragrunt unit read.
+    unit_files: BTreeSet<PathBuf>,
     /// The definition and the files that the stack last had, and since when.
     last_seen: Option<(Arc<Definition>, String, Instant)>,
     loaded: Option<LoadedEngine>,
@@ -57,6 +60,7 @@ struct LoadedEngine {
     /// Of the text and the variables as they were really read.
     digest: String,
     is_newest: bool,
+    unit: Option<terragrunt::PreparedUnit>,
 }
 
 impl LoadCache {
@@ -91,6 +95,8 @@ pub(super) struct SourceLoader<'a> {
     files: Option<ReadFiles>,
     /// A configuration that has been loaded anew, and has yet to get its providers.
     project: Option<Box<Project>>,
+    /// Set once a Terragrunt unit has been prepared, or kept from the last cycle.
+    unit: Option<terragrunt::PreparedUnit>,
     /// Whether this cycle has got as far as an engine.
     has_started: bool,
     used: UsedRevision,
@@ -132,6 +138,7 @@ impl<'a> SourceLoader<'a> {
             secrets: Arc::default(),
             files: None,
             project: None,
+            unit: None,
             has_started: false,
             used: UsedRevision::Newest,
             fallback: Fallback::OnlyReports,
@@ -194,7 +201,7 @@ impl Loader for SourceLoader<'_> {
     ) -> Result<OpenState, CycleError> {
         self.files.as_mut().ok_or(CycleError::Internal)?.inputs.upstream.clone_from(outputs);
         self.project = None;
-        if afresh || !self.can_keep_engine() {
+        if afresh || !self.can_keep_engine() || !self.keep_unit().await? {
             self.project = Some(Box::new(self.load_project().await?));
         }
         self.open_state(self.backend_block()).await
@@ -212,9 +219,10 @@ impl Loader for SourceLoader<'_> {
         };
         self.has_started = true;
         let files = self.files()?;
+        let unit_variables = self.current_unit().into_iter().flat_map(|unit| &unit.own_variables);
         let explain = ExplainOptions {
             source_dir: source::top(&files.snapshot),
-            own_variables: files.inputs.env.keys().cloned().collect(),
+            own_variables: files.inputs.env.keys().chain(unit_variables).cloned().collect(),
         };
         Ok(StartedEngine { engine, memo: self.cache.memo.clone(), explain })
     }
@@ -234,7 +242,7 @@ impl Loader for SourceLoader<'_> {
                 ..Revision::default()
             });
         }
-        self.cache.evaluated.clone_from(files_read);
+        self.cache.evaluated = self.originals(files_read.clone());
         self.track().await?;
         let snapshot = &self.files.as_ref().ok_or(CycleError::Internal)?.snapshot;
         let loaded = self.cache.loaded.as_mut().ok_or(CycleError::Internal)?;
@@ -274,6 +282,10 @@ impl Loader for SourceLoader<'_> {
 
     fn engine(&self) -> Option<Arc<Engine>> {
         Some(self.cache.loaded.as_ref()?.engine.clone())
+    }
+
+    fn unit(&self) -> Option<Arc<crate::terragrunt::Unit>> {
+        self.current_unit().cloned()
     }
 
     fn secrets(&self) -> Arc<Secrets> {

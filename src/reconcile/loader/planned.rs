@@ -32,6 +32,8 @@ pub(super) struct PlannedCopy {
     /// They may be sensitive, so they are not stored. After a restart they are read afresh.
     #[serde(skip)]
     pub variables: Option<Entries>,
+    #[serde(skip)]
+    pub unit: Option<super::terragrunt::PreparedUnit>,
 }
 
 impl PlannedCopy {
@@ -56,7 +58,8 @@ impl SourceLoader<'_> {
         let is_kept = |copy: &PlannedCopy| {
             copy.digest == loaded.digest && copy.revision == revision && copy.variables.is_some()
         };
-        if self.cache.planned.as_ref().is_some_and(is_kept) {
+        if let Some(copy) = self.cache.planned.as_mut().filter(|copy| is_kept(copy)) {
+            copy.unit.clone_from(&loaded.unit);
             return;
         }
         let config = loaded.engine.config();
@@ -74,9 +77,14 @@ impl SourceLoader<'_> {
             configuration: config.snapshot.clone(),
             backend: config.backend.as_ref().map(|it| (it.kind.clone(), it.values.clone())),
             variables: Some(loaded.engine.variables().clone()),
+            unit: loaded.unit.clone(),
         };
         let mut backend_values = config.backend.iter().flat_map(|backend| backend.values.values());
         let has_secret = backend_values.any(|value| value.marks_deep().any());
+        // A file that a unit has generated may hold the secret output of another.
+        let mut texts = config.snapshot.files.values().flat_map(|texts| texts.values());
+        let has_secret =
+            has_secret || (loaded.unit.is_some() && texts.any(|text| self.secrets.occur_in(text)));
         if self.stack.spec.source.git.is_none() && !has_secret {
             let bytes = serde_json::to_vec(&copy).unwrap_or_default();
             let path = self.copy_path();

@@ -20,7 +20,14 @@ impl SourceLoader<'_> {
         if !self.stack.resolved.platform.has_lasting_disk() {
             pins::restore(self.record, &self.home()).await?;
         }
-        let options = self.project_options(self.files()?)?;
+        self.prepare_unit().await?;
+        let mut options = self.project_options(self.files()?)?;
+        if let Some(unit) = self.current_unit() {
+            unit.adapt(&mut options);
+            options.install.modules_dir = self.modules_dir(&unit.root)?;
+            let errors = unit.run_hooks_before("plan", &self.stop).await;
+            errors.or(()).map_err(CycleError::Configuration)?;
+        }
         let root = options.install.root.clone();
         let loaded = match &self.used {
             UsedRevision::Copy(copy) => match copy.variables.clone() {
@@ -34,7 +41,7 @@ impl SourceLoader<'_> {
         match &loaded {
             // The files to follow are those whose mending would make the newest revision work.
             _ if !self.uses_newest() => {}
-            Ok(project) => self.cache.opened = project.files.opened(),
+            Ok(project) => self.cache.opened = self.originals(project.files.opened()),
             // Mending one of these must start a cycle too.
             Err(_) if self.stack.resolved.confinement.is_none() => {
                 let files = self.stack.spec.var_files.iter().map(|file| root.join(file));
@@ -44,6 +51,7 @@ impl SourceLoader<'_> {
         }
         self.track().await?;
         let mut project = loaded.map_err(CycleError::Configuration)?;
+        project.warnings.extend(self.current_unit().into_iter().flat_map(|it| it.warnings.clone()));
         let secret_env = self.files()?.inputs.secret_env.iter();
         for name in secret_env.filter_map(|name| name.strip_prefix("TF_VAR_")) {
             if let Some(value) = project.variables.get_mut(name) {
@@ -53,7 +61,7 @@ impl SourceLoader<'_> {
         Ok(project)
     }
 
-    fn project_options(&self, files: &ReadFiles) -> Result<ProjectOptions, CycleError> {
+    pub(super) fn project_options(&self, files: &ReadFiles) -> Result<ProjectOptions, CycleError> {
         let ReadFiles { inputs, snapshot, .. } = files;
         let options = &self.shared.options;
         let confinement = self.stack.resolved.confinement.as_ref();
@@ -84,6 +92,7 @@ impl SourceLoader<'_> {
             cwd: snapshot.root.clone(),
             confined_to: confinement.map(|_| snapshot.checkout.clone()).into_iter().collect(),
             allow_provisioners: confinement.is_none_or(|it| it.allow_provisioners),
+            overlay: None,
         })
     }
 
@@ -96,7 +105,7 @@ impl SourceLoader<'_> {
             let refusal = "a Stack's .terraform may not be, or hold, a symbolic link";
             return Err(SourceError::Refused(refusal.into()));
         }
-        let is_ours = self.stack.spec.source.path.is_none();
+        let is_ours = self.stack.spec.source.path.is_none() || root.starts_with(self.home());
         let writable = rustix::fs::access(root, rustix::fs::Access::WRITE_OK).is_ok();
         Ok((is_ours || dir.is_dir() || (writable && self.mode() != Mode::Observe)).then_some(dir))
     }
@@ -119,12 +128,17 @@ impl SourceLoader<'_> {
         let ReadFiles { inputs, snapshot, .. } = self.files()?;
         let read = (&engine.config().snapshot, engine.variables(), &inputs.env);
         let content = (read, &self.stack.spec.ignore_drift, self.stack.resolved.destroying);
+        let digest = match self.current_unit() {
+            Some(unit) => self.record.get().await?.digest(&(content, &unit.identity)),
+            None => self.record.get().await?.digest(&content),
+        };
         self.cache.loaded = Some(LoadedEngine {
             engine: engine.clone(),
             stack: self.stack.clone(),
             inputs: inputs.clone(),
             fingerprint: snapshot.fingerprint(),
-            digest: self.record.get().await?.digest(&content),
+            digest,
+            unit: self.unit.clone(),
             is_newest: self.uses_newest(),
         });
         Ok(engine)

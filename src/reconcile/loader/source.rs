@@ -55,7 +55,7 @@ impl SourceLoader<'_> {
         let options = SourceOptions {
             origin: match &self.used {
                 UsedRevision::InlineFiles(files) => Origin::Inline(files.clone()),
-                _ => inputs::origin(&self.stack),
+                _ => super::terragrunt::split_origin(inputs::origin(&self.stack)).0,
             },
             home: self.home(),
             env: inputs.environment(&self.shared.options.env),
@@ -94,7 +94,8 @@ impl SourceLoader<'_> {
     /// Has the source follow all that was read, and makes the snapshot's fingerprint cover it.
     pub(super) async fn track(&mut self) -> Result<(), CycleError> {
         if let (Some((_, source)), Some(files)) = (&self.cache.source, &mut self.files) {
-            source.track(&mut files.snapshot, &self.cache.opened, &self.cache.evaluated).await?;
+            let opened = &self.cache.opened | &self.cache.unit_files;
+            source.track(&mut files.snapshot, &opened, &self.cache.evaluated).await?;
         }
         Ok(())
     }

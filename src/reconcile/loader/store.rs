@@ -35,6 +35,10 @@ impl SourceLoader<'_> {
             root: root.clone(),
             env: files.inputs.environment(&self.shared.options.env),
         };
+        let key = match self.current_unit() {
+            Some(unit) => StoreKey { root: unit.root.clone(), env: unit.backend_env(), ..key },
+            None => key,
+        };
         let path = key.settings.values.get("path").and_then(Value::as_str);
         let goes_by_name = (!has_block && self.stack.resolved.default_backend.is_some())
             || path.is_some_and(|path| Path::new(path).starts_with(self.home()));
@@ -90,6 +94,7 @@ impl SourceLoader<'_> {
                 decode_plain(json).map_err(|e| format!("backendConfig.{name}: {}", e.message))?;
             settings.values.insert(name.as_str().into(), value);
         }
+        let mut settings = self.place_unit_state(settings, snapshot)?;
         if settings.kind == "local" && self.stack.spec.source.path.is_none() {
             for (name, default) in
                 [("path", "terraform.tfstate"), ("workspace_dir", "terraform.tfstate.d")]

@@ -60,11 +60,7 @@ fn a_state_that_undrift_cannot_reach_is_never_replaced_by_a_local_one() {
             "\"consul\" is not supported; those that work are local, s3",
         ),
         ("b.tf", "terraform {\ncloud {}\n}", "the \"cloud\" block is not supported"),
-        (
-            "terragrunt.hcl",
-            "remote_state {}",
-            "terragrunt.hcl is here, but no .tf file has a backend",
-        ),
+        ("terragrunt.hcl", "remote_state {}", "\"backend\" is required here"),
     ] {
         let project = Project::new(WORD);
         project.write(file, content).undrift("init").fails(reason);

@@ -185,6 +185,26 @@ fn a_module_from_git_stays_at_its_commit_until_an_upgrade() {
 }
 
 #[test]
+fn the_source_of_a_terragrunt_unit_comes_from_a_registry_once() {
+    let registry = Registry::start();
+    for version in ["1.0.0", "2.0.0"] {
+        let archive = format!("/{version}.zip");
+        registry.put(&archive, Page::new(zip(&[("sub/main.tf", answering(version).as_bytes())])));
+        registry.add_module("acme/net/aws", version, Page::pointing_to(&archive));
+    }
+    let project = served_by(&registry, "");
+    let source = "tfr://registry.test/acme/net/aws//sub?version=1.0.0";
+    project
+        .remove("main.tf")
+        .write("terragrunt.hcl", format!("terraform {{ source = {source:?} }}"));
+    project.undrift("plan").ok().says("1.0.0 in .");
+    registry.take_requests();
+    project.undrift("plan").ok();
+    assert!(registry.take_requests().is_empty());
+    project.edit("terragrunt.hcl", "1.0.0", "2.0.0").undrift("plan").ok().says("2.0.0 in .");
+}
+
+#[test]
 fn modules_come_from_a_registry_and_from_archives() {
     let registry = Registry::start();
     for version in ["1.0.0", "1.2.0", "2.0.0"] {

@@ -1,6 +1,7 @@
 //! State in an S3 object, locked by an object beside it, by an item in DynamoDB, or by both.
 
 mod bucket;
+pub mod caller;
 mod credentials;
 mod service;
 mod sts;

@@ -108,6 +108,23 @@ impl Endpoint {
         }
     }
 
+    /// IAM has one address for all the regions of a partition.
+    pub fn iam_beside(&self, env: &crate::environment::Environment) -> Result<Self> {
+        let (usual, region) = match self.region.as_str() {
+            region if region.starts_with("cn-") => {
+                ("https://iam.cn-north-1.amazonaws.com.cn", "cn-north-1")
+            }
+            region if region.starts_with("us-gov-") => {
+                ("https://iam.us-gov.amazonaws.com", "us-gov-west-1")
+            }
+            _ => ("https://iam.amazonaws.com", "us-east-1"),
+        };
+        let given = env.get("AWS_ENDPOINT_URL_IAM").or(env.get("AWS_ENDPOINT_URL"));
+        let url = Url::parse(given.unwrap_or(usual));
+        let url = url.map_err(|error| crate::backend::BackendError::failed("reach IAM", error))?;
+        Ok(Self { name: "iam", url, region: region.into(), ..self.clone() })
+    }
+
     /// A bucket's URL, with the bucket in the host's name wherever that can work.
     pub fn bucket_url(&self, bucket: &str, path_style: bool) -> String {
         let mut url = self.url.clone();

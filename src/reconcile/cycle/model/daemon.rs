@@ -253,8 +253,10 @@ impl CommitLoader {
             cwd: root.clone(),
             confined_to: Vec::new(),
             allow_provisioners: false,
+            overlay: None,
         };
         let snapshot = Snapshot {
+            names: Default::default(),
             modules: [(ModulePath::root(), ".".into())].into(),
             files: [(".".into(), [("main.tf".into(), text.into())].into())].into(),
         };

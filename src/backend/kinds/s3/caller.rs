@@ -1,0 +1,130 @@
+//! Who the AWS credentials of an environment belong to, and those of a role that they assume.
+
+use http::Method;
+use reqsign::{Context, ProvideCredential};
+use serde::Deserialize;
+
+use super::credentials::{self, Credentials};
+use super::service::{self, Endpoint, Endpoints};
+use crate::backend::arguments::Arguments;
+use crate::backend::web::Call;
+use crate::backend::{BackendError, Result, Settings, Surroundings, identity};
+use crate::value::{Entries, Value};
+
+pub struct AwsRole {
+    pub arn: String,
+    pub session_name: Option<String>,
+    pub seconds: Option<String>,
+    /// A token, or the path of a file that has one.
+    pub web_identity_token: Option<String>,
+}
+
+pub struct AssumedRole {
+    /// The environment variables that give its credentials to a program.
+    pub variables: Vec<(&'static str, String)>,
+    pub expires: Option<jiff::Timestamp>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct AwsIdentity {
+    pub account: String,
+    pub arn: String,
+    pub user_id: String,
+    #[serde(skip)]
+    pub alias: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Answer<T> {
+    #[serde(rename = "GetCallerIdentityResult", alias = "ListAccountAliasesResult")]
+    result: T,
+}
+
+#[derive(Deserialize)]
+struct Aliases {
+    #[serde(rename = "AccountAliases")]
+    list: Members,
+}
+
+#[derive(Deserialize)]
+struct Members {
+    #[serde(default)]
+    member: Vec<String>,
+}
+
+pub async fn assume_aws_role(role: &AwsRole, around: &Surroundings) -> Result<AssumedRole> {
+    let action = format!("assume {}", role.arn);
+    let (context, credentials, _) = chain(Some(role), around)?;
+    let found = credentials.provide_credential(&context).await;
+    let found = found.map_err(|error| identity::failure(&action, &error))?;
+    let found = found.ok_or_else(|| BackendError::failed(&action, "there are no credentials"))?;
+    let token = found.session_token.clone().unwrap_or_default();
+    Ok(AssumedRole {
+        variables: vec![
+            ("AWS_ACCESS_KEY_ID", found.access_key_id.clone()),
+            ("AWS_SECRET_ACCESS_KEY", found.secret_access_key.clone()),
+            ("AWS_SESSION_TOKEN", token.clone()),
+            ("AWS_SECURITY_TOKEN", token),
+        ],
+        expires: found.expires_in.and_then(|time| time.format_rfc3339_zulu().parse().ok()),
+    })
+}
+
+pub async fn aws_identity(
+    role: Option<&AwsRole>,
+    with_alias: bool,
+    around: &Surroundings,
+) -> Result<AwsIdentity> {
+    let call = |endpoint: &Endpoint, action: &str, version: &str| {
+        Call::new(Method::POST, endpoint.url.as_str())
+            .form(&[("Action", action), ("Version", version)])
+    };
+    let (context, credentials, sts) = chain(role, around)?;
+    let service = sts.signed_by(&context, credentials);
+    let reply =
+        service.send("learn the account", call(&sts, "GetCallerIdentity", "2011-06-15")).await?;
+    let mut identity = reply.xml::<Answer<AwsIdentity>>()?.result;
+    if with_alias {
+        let iam = sts.iam_beside(&around.env)?;
+        let call = call(&iam, "ListAccountAliases", "2010-05-08");
+        let reply = service.at(iam).send("learn the account's alias", call).await?;
+        identity.alias = reply.xml::<Answer<Aliases>>()?.result.list.member.into_iter().next();
+    }
+    Ok(identity)
+}
+
+/// The backend's search for credentials, as it would be with nothing but the role in its block.
+fn chain(
+    role: Option<&AwsRole>,
+    around: &Surroundings,
+) -> Result<(Context, Credentials, Endpoint)> {
+    let region = around.env.get("AWS_REGION").or(around.env.get("AWS_DEFAULT_REGION"));
+    let mut values = Entries::from([("region".into(), region.unwrap_or("us-east-1").into())]);
+    values.extend(
+        role.map(|role| role_block(role, around)).map(|(name, block)| (name.into(), block)),
+    );
+    let settings = Settings { kind: "s3".into(), values };
+    let mut arguments = Arguments::new(&settings, around);
+    let web = service::web(&mut arguments)?;
+    let (with_profile, profile_first) = credentials::surroundings(&mut arguments)?;
+    let Endpoints { sts, .. } =
+        Endpoints::new(&mut arguments, &web, around.env.get("AWS_ENDPOINT_URL"))?;
+    let credentials = Credentials::new(&mut arguments, profile_first, sts.clone())?;
+    Ok((identity::context(&with_profile, &web), credentials, sts))
+}
+
+fn role_block(role: &AwsRole, around: &Surroundings) -> (&'static str, Value) {
+    let is_file = |token: &String| around.path(token).is_ok_and(|path| path.is_file());
+    let token = role.web_identity_token.clone();
+    let fields = [
+        ("role_arn", Some(role.arn.clone())),
+        ("session_name", role.session_name.clone()),
+        ("duration", role.seconds.as_ref().map(|seconds| format!("{seconds}s"))),
+        ("web_identity_token_file", token.clone().filter(is_file)),
+        ("web_identity_token", token.clone().filter(|token| !is_file(token))),
+    ];
+    let set = fields.into_iter().filter_map(|(name, text)| Some((name, Value::string(text?))));
+    let name = if token.is_some() { "assume_role_with_web_identity" } else { "assume_role" };
+    (name, Value::object(set))
+}

@@ -1,0 +1,194 @@
+//! `dependency` and `dependencies`: where they lead, and the outputs that they give.
+//!
+//! A mock output is an unknown value unless the session asks for mocks. So whatever is computed
+//! from one is unknown too, and cannot be mistaken for a real value.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use super::document::Document;
+use super::merge::{Layers, Lists, Merged, deep};
+use super::scope::Place;
+use super::session::Mocks;
+use super::{Result, UNIT_FILES, absolute, if_known, parent, schema};
+use crate::address::Name;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::value::{Entries, Value};
+
+pub struct Dependency<'a> {
+    pub name: Name,
+    pub span: Span,
+    pub blocks: Layers<'a>,
+    place: Place<'a>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum MockMerge {
+    None,
+    Shallow,
+    DeepMapOnly,
+}
+
+/// A path may name a unit's directory or its file.
+fn unit_dir(document: &Document, path: &str) -> PathBuf {
+    let path = absolute(&document.dir, path);
+    let is_file = UNIT_FILES.iter().any(|name| path.ends_with(name));
+    if is_file { parent(&path).to_owned() } else { path }
+}
+
+/// The units that must go first, as far as they are known.
+pub fn directories(document: &Document) -> Result<Vec<PathBuf>> {
+    let merged = document.merged();
+    let mut all = BTreeSet::new();
+    for dependency in Dependency::all(&merged)? {
+        if if_known(dependency.is_enabled())? != Some(false) {
+            all.extend(if_known(dependency.dir())?);
+        }
+    }
+    for list in merged.layers(&schema::DEPENDENCIES)?.all("paths")? {
+        if list.value.is_wholly_known() {
+            list.texts()?;
+        }
+        let known = list.value.parts().filter_map(Value::as_str);
+        all.extend(known.map(|path| unit_dir(document, path)));
+    }
+    Ok(all.into_iter().collect())
+}
+
+impl<'a> Dependency<'a> {
+    pub fn all(merged: &Merged<'a>) -> Result<Vec<Self>> {
+        let dependency = |blocks: Layers<'a>| {
+            let strongest = blocks.0.last()?.clone();
+            Some(Self {
+                name: strongest.label,
+                span: strongest.span,
+                place: strongest.place,
+                blocks,
+            })
+        };
+        Ok(merged.by_label(&schema::DEPENDENCY)?.into_iter().filter_map(dependency).collect())
+    }
+
+    fn is_enabled(&self) -> Result<bool> {
+        Ok(self.blocks.flag("enabled")?.unwrap_or(true))
+    }
+
+    fn reads_state(&self) -> Result<bool> {
+        Ok(self.is_enabled()? && self.blocks.flag("skip_outputs")? != Some(true))
+    }
+
+    fn dir(&self) -> Result<PathBuf> {
+        let mut paths = self.blocks.all("config_path")?;
+        paths.retain(|path| path.value.as_str() != Some(""));
+        let missing = || Diagnostic::error("\"config_path\" is required here").at(&self.span);
+        Ok(unit_dir(self.place.document, &paths.last().ok_or_else(missing)?.text()?))
+    }
+
+    /// Unknown if there are none to be had.
+    pub fn outputs(&self) -> Result<Value> {
+        let outputs = || Ok(if_known(self.real_or_mocked())?.unwrap_or_else(Value::dynamic));
+        self.place.once(format!("dependency.{}", self.name), outputs)
+    }
+
+    fn real_or_mocked(&self) -> Result<Value> {
+        let session = self.place.document.session;
+        let Some(effects) = session.effects else { return Ok(Value::dynamic()) };
+        let uses_mocks = session.mocks.get() != Mocks::None;
+        let (real, merge) = match self.reads_state()? {
+            true => (effects.outputs(session, &self.dir()?, &self.span)?, self.mock_merge()?),
+            false => (Entries::new(), MockMerge::Shallow),
+        };
+        if real.is_empty() && self.reads_state()? {
+            return Ok(self.mocks()?.filter(|_| uses_mocks).unwrap_or_else(Value::dynamic));
+        }
+        if merge == MockMerge::None {
+            return Ok(Value::object(real));
+        }
+        let mut mocks = self.mocks()?.and_then(|it| it.entries().cloned()).unwrap_or_default();
+        if !uses_mocks {
+            return Ok(Value::object(with_unknown_additions(&real, &mocks, merge)));
+        }
+        if merge == MockMerge::Shallow {
+            mocks.retain(|name, _| !real.contains_key(name));
+        }
+        Ok(deep(&Value::object(mocks), &Value::object(real), Lists::Replaced))
+    }
+
+    /// None for a command that they are not allowed for.
+    fn mocks(&self) -> Result<Option<Value>> {
+        let mut merged: Option<Value> = None;
+        for setting in self.blocks.all("mock_outputs")? {
+            let stronger = Value::object(setting.entries()?);
+            let both = merged.map(|weaker| deep(&weaker, &stronger, Lists::Joined));
+            merged = both.or(Some(stronger));
+        }
+        let session = self.place.document.session;
+        let mut commands = Vec::new();
+        for setting in self.blocks.all("mock_outputs_allowed_terraform_commands")? {
+            commands.extend(setting.texts()?);
+        }
+        let is_allowed = commands.is_empty()
+            || commands.iter().any(|command| command == session.command)
+            || !self.is_enabled()?;
+        Ok(merged.filter(|_| is_allowed || session.mocks.get() == Mocks::All))
+    }
+
+    fn mock_merge(&self) -> Result<MockMerge> {
+        let choices = [
+            ("no_merge", MockMerge::None),
+            ("shallow", MockMerge::Shallow),
+            ("deep_map_only", MockMerge::DeepMapOnly),
+        ];
+        match self.blocks.get("mock_outputs_merge_strategy_with_state")? {
+            Some(strategy) => strategy.choice(&choices),
+            None if self.blocks.flag("mock_outputs_merge_with_state")? == Some(true) => {
+                Ok(MockMerge::Shallow)
+            }
+            None => Ok(MockMerge::None),
+        }
+    }
+
+    /// Keeps the explanation of an unknown output, in case a setting turns out to need it.
+    pub fn note_if_missing(&self, outputs: &Value, key: Option<&str>, span: &Span) -> Result<()> {
+        let session = self.place.document.session;
+        let wanted = key.and_then(|key| outputs.get(key));
+        let is_absent = key.is_some() && outputs.is_known() && wanted.is_none();
+        let is_noted = session.missing_output.borrow().is_some();
+        if is_noted || is_absent || wanted.unwrap_or(outputs).is_wholly_known() {
+            return Ok(());
+        }
+        let (Some(effects), name) = (session.effects, &self.name) else { return Ok(()) };
+        let error = if self.reads_state()? {
+            let dir = self.dir()?;
+            let what = wanted.and(key).map_or("outputs".into(), |key| format!("output \"{key}\""));
+            let unit = crate::terragrunt::relative(&session.base, &dir);
+            Diagnostic::error(format!("the dependency \"{name}\" has no {what} yet"))
+                .with_detail(effects.advice_for(&dir, &unit))
+        } else {
+            Diagnostic::error(format!("the dependency \"{name}\" gives only mock outputs"))
+                .with_detail(
+                    "A mock output is never applied. Put a fixed value in locals or inputs.",
+                )
+        };
+        session.missing_output.replace(Some(error.at(span)));
+        Ok(())
+    }
+}
+
+/// The real outputs, with an unknown value wherever the mocks would add to them.
+fn with_unknown_additions(real: &Entries, mocks: &Entries, merge: MockMerge) -> Entries {
+    let mut all = real.clone();
+    for (name, mock) in mocks {
+        let value = match real.get(name) {
+            None => Value::dynamic(),
+            Some(value) => match (value.entries(), mock.entries()) {
+                (Some(real), Some(mocks)) if merge == MockMerge::DeepMapOnly => {
+                    Value::object(with_unknown_additions(real, mocks, merge)).marked(value.marks())
+                }
+                _ => continue,
+            },
+        };
+        all.insert(name.clone(), value);
+    }
+    all
+}

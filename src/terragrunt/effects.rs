@@ -1,0 +1,326 @@
+//! What an evaluation needs of the world: programs, other units' states, AWS, and remote sources.
+//!
+//! Expressions are evaluated on a thread that may block, so each of these waits for its result.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use super::arguments::ExtraArguments;
+use super::document::Document;
+use super::prepare::Purpose;
+use super::programs::{Finished, Programs};
+use super::session::{Mocks, Session};
+use super::source::{Layout, Source};
+use super::{Result, UnitError, backend, prepare, stacks};
+use crate::address::ModulePath;
+use crate::backend::{AwsIdentity, BackendError, DEFAULT_WORKSPACE, Settings, Store, Surroundings};
+use crate::config::{ModuleLocator, ModuleRequest};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::engine::Secrets;
+use crate::environment::Environment;
+use crate::install::{InstallOptions, Installer};
+use crate::value::{Entries, Marks, Value};
+
+/// A unit's outputs, of which the sensitive ones are marked.
+pub type Outputs = Entries;
+
+/// All that a unit is prepared from. Paths are absolute.
+pub struct Request {
+    pub dir: PathBuf,
+    /// The top of the source. A confined unit reads nothing outside it.
+    pub top: PathBuf,
+    pub confined: bool,
+    /// The Terraform command that it is for, and the words after that.
+    pub command: String,
+    pub arguments: Vec<String>,
+    pub purpose: Purpose,
+    /// Whether the hooks of `plan` are wanted too.
+    pub also_plans: bool,
+    /// For installing remote sources. It also gives the environment.
+    pub install: InstallOptions,
+    /// Where remote sources are kept.
+    pub packages_dir: PathBuf,
+    /// Stands in for Terragrunt's working directory, unless that exists already.
+    pub spare_dir: Option<PathBuf>,
+    /// For reading the states of dependencies. Its root and environment are replaced.
+    pub surroundings: Surroundings,
+    /// Set for a checkout, whose units' local states are not in it. Has the outputs of those that
+    /// are known, by directory.
+    pub kept_outputs: Option<BTreeMap<PathBuf, Outputs>>,
+    pub programs: Programs,
+    /// Learns the sensitive values that are met.
+    pub secrets: Arc<Secrets>,
+    pub stop: CancellationToken,
+}
+
+pub struct Effects<'a> {
+    pub request: &'a Request,
+    /// The states that were read, each with the outputs that it had.
+    pub states: RefCell<Vec<(Store, Outputs)>>,
+    runtime: Handle,
+    outputs: RefCell<BTreeMap<PathBuf, Outputs>>,
+    /// The dependencies whose states are with stacks that this one does not depend on.
+    out_of_reach: RefCell<BTreeSet<PathBuf>>,
+    printed: RefCell<BTreeMap<String, String>>,
+    identities: RefCell<BTreeMap<(Option<String>, bool), AwsIdentity>>,
+    /// While a role is worked out, the AWS functions tell of the identity that will assume it.
+    is_finding_role: Cell<bool>,
+}
+
+pub async fn read_outputs(store: &Store) -> Result<Outputs, BackendError> {
+    let outputs = store.read().await?.unwrap_or_default().outputs.into_iter();
+    let marks = |sensitive| Marks { sensitive, ephemeral: false };
+    Ok(outputs.map(|(name, it)| (name, it.value.marked(marks(it.sensitive)))).collect())
+}
+
+impl<'a> Effects<'a> {
+    pub fn new(request: &'a Request, runtime: Handle) -> Self {
+        Self {
+            request,
+            runtime,
+            states: RefCell::default(),
+            outputs: RefCell::default(),
+            out_of_reach: RefCell::default(),
+            printed: RefCell::default(),
+            identities: RefCell::default(),
+            is_finding_role: Cell::new(false),
+        }
+    }
+
+    fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T, Diagnostic> {
+        let done = self.runtime.block_on(self.request.stop.run_until_cancelled(work));
+        done.ok_or_else(|| Diagnostic::error("interrupted"))
+    }
+
+    /// What a program prints. With a `key`, it runs only once.
+    pub fn run(
+        &self,
+        words: &[&str],
+        dir: &Path,
+        key: Option<String>,
+    ) -> Result<String, Diagnostic> {
+        if let Some(printed) = key.as_ref().and_then(|key| self.printed.borrow().get(key).cloned())
+        {
+            return Ok(printed);
+        }
+        let Request { programs, install, stop, secrets, .. } = self.request;
+        // The directory of a stack's unit may be yet to be generated.
+        let dir = dir.ancestors().find(|dir| dir.is_dir()).unwrap_or(dir);
+        let finished = self.runtime.block_on(programs.run(words, dir, &install.env, stop))?;
+        if let Some(failure) = finished.failure {
+            let error =
+                Diagnostic::error(format!("{} failed: {failure}", words.first().unwrap_or(&"")));
+            return Err(error.with_detail(Finished::last_lines(&secrets.scrub(&finished.stderr))));
+        }
+        self.printed.borrow_mut().extend(key.map(|key| (key, finished.stdout.clone())));
+        Ok(finished.stdout)
+    }
+
+    /// The directory of a remote source's whole package, which is downloaded once.
+    pub fn fetch(&self, source: &Source) -> Result<PathBuf, Diagnostic> {
+        let Request { install, packages_dir, confined, .. } = self.request;
+        let (address, version) = source.package.as_module_call(&install.env);
+        let mut options = InstallOptions { fetch: true, ..install.clone() };
+        options.data_dir.clone_from(packages_dir);
+        options.modules_dir = None;
+        let installer = Installer::new(options)?;
+        let installer = if *confined { installer.confined() } else { installer };
+        let digest = hex::encode(Sha256::digest(format!("{address} {version:?}")));
+        let path = ModulePath::root().child(&format!("source-{digest:.16}").into());
+        let request = ModuleRequest {
+            path: &path,
+            source: &address,
+            version: version.as_deref(),
+            span: &source.span,
+        };
+        let located = self.wait(installer.locate(request))?.map_err(|mut error| {
+            error.subject = None;
+            error
+        });
+        Ok(super::absolute(&install.root, located?))
+    }
+
+    /// The outputs in the state of the unit in `dir`. Empty if it has none yet.
+    pub fn outputs(&self, session: &Session, dir: &Path, span: &Span) -> Result<Outputs> {
+        if let Some(known) = self.outputs.borrow().get(dir) {
+            return Ok(known.clone());
+        }
+        // A mock must not decide which state is read.
+        let mocks = session.mocks.replace(Mocks::None);
+        let read = session.within(dir, || self.read_state(session, dir));
+        session.mocks.set(mocks);
+        let outputs = read.map_err(|error| match error {
+            UnitError::Invalid(error) => UnitError::Invalid(error.at(span)),
+            unknown => unknown,
+        })?;
+        outputs.values().for_each(|value| self.request.secrets.learn(value));
+        self.outputs.borrow_mut().insert(dir.to_owned(), outputs.clone());
+        Ok(outputs)
+    }
+
+    fn read_state(&self, session: &Session, dir: &Path) -> Result<Outputs> {
+        stacks::assume_generated(session, dir)?;
+        let document = Document::unit(session, dir)?;
+        let local = || Settings { kind: "local".into(), values: Entries::new() };
+        let mut settings = backend::settings(&document, true)?.unwrap_or_else(local);
+        let unit = super::relative(&session.base, dir);
+        if !settings.values.values().all(Value::is_wholly_known) {
+            return Err(match session.missing_output.borrow().clone() {
+                Some(missing) => UnitError::Unknown(missing),
+                None => Diagnostic::error(format!("cannot tell where the state of {unit} is"))
+                    .with_detail(
+                        "Its backend block must have only constants, or come from remote_state.",
+                    )
+                    .into(),
+            });
+        }
+        let mut env = session.env.clone();
+        ExtraArguments::of(&document, "output")?.env.into_iter().for_each(|(k, v)| env.set(k, v));
+        let mut root = dir.to_owned();
+        let mut workspace = env.get("TF_WORKSPACE").map(str::to_owned);
+        // A remote state can be read even if the unit's source cannot be told.
+        let layout = match Layout::of(&document) {
+            Err(_) if settings.kind != "local" => None,
+            layout => Some(layout?),
+        };
+        if let Some(layout) = layout {
+            let runs_in_place = prepare::runs_in_place(&document, &layout)?;
+            if !runs_in_place && layout.working_dir().is_dir() {
+                root = layout.working_dir();
+            }
+            workspace = workspace.or_else(|| selected_workspace(session, &root));
+            let name = workspace.as_deref().unwrap_or(DEFAULT_WORKSPACE);
+            settings = backend::place_local_state(&settings, name, &layout, runs_in_place)?;
+        }
+        let path = settings.values.get("path").and_then(Value::as_str).map(Path::new);
+        if let Some(kept) = &self.request.kept_outputs
+            && settings.kind == "local"
+            && path.is_some_and(|path| path.starts_with(&session.top))
+        {
+            self.out_of_reach
+                .borrow_mut()
+                .extend((!kept.contains_key(dir)).then(|| dir.to_owned()));
+            return Ok(kept.get(dir).cloned().unwrap_or_default());
+        }
+        if settings.kind != "local" {
+            self.assume_role(&document, &mut env)?;
+        }
+        let surroundings = Surroundings { root, env, ..self.request.surroundings.clone() };
+        let read = async {
+            let workspace = workspace.as_deref().unwrap_or(DEFAULT_WORKSPACE);
+            let store = Store::open(&settings, workspace, &surroundings).await?;
+            Ok::<_, BackendError>((read_outputs(&store).await?, store))
+        };
+        let failed = |cause| {
+            Diagnostic::error(format!("cannot read the state of {unit}")).with_detail(cause)
+        };
+        let (outputs, store) = self.wait(read)?.map_err(failed)?;
+        self.states.borrow_mut().push((store, outputs.clone()));
+        Ok(outputs)
+    }
+
+    /// What to do about a dependency that lacks an output.
+    pub fn advice_for(&self, dir: &Path, unit: &str) -> String {
+        match self.out_of_reach.borrow().contains(dir) {
+            true => format!(
+                "The state of {unit} is with its own stack, so name that in dependsOn and let it apply."
+            ),
+            false => format!(
+                "Apply {unit} first. A mock output is never applied, nor compared with real objects."
+            ),
+        }
+    }
+
+    /// Puts the credentials of the unit's `iam_role` in `env`, and says when they expire.
+    pub fn assume_role(
+        &self,
+        document: &Document,
+        env: &mut Environment,
+    ) -> Result<Option<jiff::Timestamp>> {
+        let Some((role, span)) = self.role(document)? else { return Ok(None) };
+        let surroundings = self.surroundings(document, env);
+        let assumed = self.wait(crate::backend::assume_aws_role(&role, &surroundings))?;
+        let failed =
+            |cause| Diagnostic::error("cannot assume iam_role").at(&span).with_detail(cause);
+        let assumed = assumed.map_err(failed)?;
+        for (name, text) in assumed.variables {
+            self.request.secrets.learn_entry(name, &text);
+            env.set(name, text);
+        }
+        Ok(assumed.expires)
+    }
+
+    pub fn aws_identity(&self, document: &Document, with_alias: bool) -> Result<AwsIdentity> {
+        let role = self.role(document)?.map(|(role, _)| role);
+        let key = (role.as_ref().map(|role| role.arn.clone()), with_alias);
+        if let Some(known) = self.identities.borrow().get(&key) {
+            return Ok(known.clone());
+        }
+        let surroundings = self.surroundings(document, &document.session.env);
+        let asked = crate::backend::aws_identity(role.as_ref(), with_alias, &surroundings);
+        let identity = self.wait(asked)?.map_err(Diagnostic::error)?;
+        self.identities.borrow_mut().insert(key, identity.clone());
+        Ok(identity)
+    }
+
+    fn surroundings(&self, document: &Document, env: &Environment) -> Surroundings {
+        Surroundings {
+            root: document.dir.clone(),
+            env: env.clone(),
+            ..self.request.surroundings.clone()
+        }
+    }
+
+    pub fn role(&self, document: &Document) -> Result<Option<(crate::backend::AwsRole, Span)>> {
+        if self.is_finding_role.replace(true) {
+            return Ok(None);
+        }
+        // The role may be named by a local that is waiting for the account, so it gets its own copy.
+        let session = document.session;
+        let is_set = document.merged().top().0.iter().any(|file| file.has("iam_role"));
+        let role = match is_set || session.env.get("TG_IAM_ASSUME_ROLE").is_some() {
+            true => Document::read(session, &document.own.path, &document.original_dir)
+                .and_then(|it| role_of(&it)),
+            false => Ok(None),
+        };
+        self.is_finding_role.set(false);
+        role
+    }
+}
+
+fn role_of(document: &Document) -> Result<Option<(crate::backend::AwsRole, Span)>> {
+    let top = document.merged().top();
+    let text = |name, variable| -> Result<Option<String>> {
+        if let Some(text) = document.session.env.get(variable) {
+            return Ok(Some(text.to_owned()));
+        }
+        let texts = top.all(name)?.iter().map(|it| it.text()).collect::<Result<Vec<_>>>()?;
+        Ok(texts.into_iter().rfind(|text| !text.is_empty()))
+    };
+    let Some(arn) = text("iam_role", "TG_IAM_ASSUME_ROLE")? else { return Ok(None) };
+    let role = crate::backend::AwsRole {
+        arn,
+        seconds: text("iam_assume_role_duration", "TG_IAM_ASSUME_ROLE_DURATION")?,
+        session_name: text("iam_assume_role_session_name", "TG_IAM_ASSUME_ROLE_SESSION_NAME")?,
+        web_identity_token: text(
+            "iam_web_identity_token",
+            "TG_IAM_ASSUME_ROLE_WEB_IDENTITY_TOKEN",
+        )?,
+    };
+    let span = top.get("iam_role")?.map_or_else(|| document.own.body.span.clone(), |it| it.span);
+    Ok(Some((role, span)))
+}
+
+/// The one that `workspace select` has chosen in `root`.
+fn selected_workspace(session: &Session, root: &Path) -> Option<String> {
+    let file = root.join(".terraform/environment");
+    let text =
+        session.may_read(&file).then(|| super::session::read_text("", &file).ok()).flatten()?;
+    Some(text.text.trim().to_owned()).filter(|name| !name.is_empty())
+}

@@ -1,0 +1,132 @@
+//! A file's settings as a value, for an exposed `include` and for `read_terragrunt_config`.
+
+use super::dependency::Dependency;
+use super::merge::{Layers, Merged};
+use super::schema::{self, SCALARS, Schema};
+use super::scope::{Place, member};
+use super::section::Section;
+use super::{Result, if_known};
+use crate::address::Name;
+use crate::value::{Entries, Type, Value};
+
+const BLOCKS: [&str; 7] =
+    ["dependencies", "dependency", "exclude", "feature", "generate", "remote_state", "terraform"];
+
+/// The part of an included file that `keys` lead to, and how many of them that has used.
+pub fn part(place: Place, keys: &[&str]) -> Result<(Value, usize)> {
+    if let ["locals", name, ..] = keys {
+        return place.locals(Some(name)).map(|(value, used)| (value, used + 1));
+    }
+    select(place, &Merged::only(place), keys.first().copied())
+}
+
+/// A document with its includes merged in.
+pub fn whole(place: Place) -> Result<Value> {
+    Ok(select(place, &place.document.merged(), None)?.0)
+}
+
+pub fn stack(place: Place) -> Result<Value> {
+    let file = Layers(vec![Section::of_file(place)]);
+    Ok(Value::object([
+        ("local", place.locals(None)?.0),
+        ("stack", labelled(&file, &schema::STACK)?),
+        ("unit", labelled(&file, &schema::STACK_UNIT)?),
+    ]))
+}
+
+fn select(place: Place, merged: &Merged, key: Option<&str>) -> Result<(Value, usize)> {
+    let is_written = |name: &&str| merged.top().0.iter().any(|file| file.has(name));
+    let is_always_there =
+        |name: &&str| !["prevent_destroy", "iam_assume_role_duration"].contains(name);
+    let scalars = SCALARS.into_iter().filter(|name| is_always_there(name) || is_written(name));
+    let blocks = BLOCKS.into_iter().filter(|name| *name == "generate" || is_written(name));
+    let names = scalars.chain(blocks).chain(["inputs", "locals"]).map(Name::from).collect();
+    member(names, key, |name| {
+        let exposed = || Ok(if_known(setting(place, merged, name))?.unwrap_or_else(Value::dynamic));
+        place.once(format!("the included {name}"), exposed)
+    })
+}
+
+fn setting(place: Place, merged: &Merged, name: &str) -> Result<Value> {
+    let null_if_empty = |value: Value| {
+        let is_empty = value.entries().is_some_and(Entries::is_empty);
+        if is_empty { Value::null(Type::Dynamic) } else { value }
+    };
+    let block = |schema| object(&Layers(merged.block(schema)?.into_iter().collect()), schema);
+    match name {
+        "locals" => Ok(null_if_empty(place.locals(None)?.0)),
+        "inputs" if merged.top().0.iter().any(|file| file.has("inputs")) => {
+            Ok(Value::object(merged.inputs()?))
+        }
+        "inputs" => Ok(Value::null(Type::Dynamic)),
+        "terraform" => object(&merged.layers(&schema::TERRAFORM)?, &schema::TERRAFORM),
+        "remote_state" => block(&schema::REMOTE_STATE),
+        "exclude" => block(&schema::EXCLUDE),
+        "generate" => labelled(&merged.top(), &schema::GENERATE),
+        "feature" => features(merged),
+        "dependencies" => {
+            let lists = merged.layers(&schema::DEPENDENCIES)?.all("paths")?;
+            let paths = lists.iter().flat_map(|list| list.value.parts().cloned());
+            Ok(Value::object([("paths", Value::tuple(paths))]))
+        }
+        "dependency" => dependencies(merged),
+        scalar => {
+            let name = SCALARS.into_iter().find(|name| *name == scalar).unwrap_or_default();
+            Ok(merged.top().get(name)?.map_or_else(|| "".into(), |setting| setting.value))
+        }
+    }
+}
+
+fn object(layers: &Layers, schema: &Schema) -> Result<Value> {
+    fields(layers, schema).map(Value::object)
+}
+
+/// What is not set is null.
+fn fields(layers: &Layers, schema: &Schema) -> Result<Entries> {
+    let mut fields = Entries::new();
+    for name in schema.arguments {
+        let value = layers.get(name)?.map_or(Value::null(Type::Dynamic), |setting| setting.value);
+        fields.insert((*name).into(), value);
+    }
+    for nested in schema.blocks {
+        fields.insert(nested.name.into(), labelled(layers, nested)?);
+    }
+    Ok(fields)
+}
+
+fn labelled(layers: &Layers, schema: &Schema) -> Result<Value> {
+    let mut all = Entries::new();
+    for section in layers.labelled(schema)? {
+        let label = section.label.clone();
+        let mut fields = fields(&Layers(vec![section]), schema)?;
+        // A `generate` that is exposed must be fit to set `generate` with.
+        if schema.name != schema::GENERATE.name {
+            fields.insert("name".into(), Value::string(&*label));
+        }
+        all.insert(label, Value::object(fields));
+    }
+    Ok(Value::object(all))
+}
+
+fn features(merged: &Merged) -> Result<Value> {
+    let mut all = Entries::new();
+    for block in merged.top().labelled(&schema::FEATURE)? {
+        let fields =
+            [("name", Value::string(&*block.label)), ("value", block.require("default")?.value)];
+        all.insert(block.label, Value::object(fields));
+    }
+    Ok(Value::object(all))
+}
+
+fn dependencies(merged: &Merged) -> Result<Value> {
+    let mut all = Entries::new();
+    for dependency in Dependency::all(merged)? {
+        let mut fields = fields(&dependency.blocks, &schema::DEPENDENCY)?;
+        let outputs = dependency.outputs()?;
+        dependency.note_if_missing(&outputs, None, &dependency.span)?;
+        fields.insert("name".into(), Value::string(&*dependency.name));
+        fields.insert("outputs".into(), outputs);
+        all.insert(dependency.name, Value::object(fields));
+    }
+    Ok(Value::object(all))
+}

@@ -1,0 +1,331 @@
+//! The functions that Terragrunt adds to Terraform's.
+
+use std::path::{Path, PathBuf};
+
+use super::document::{Document, Include, read_values};
+use super::merge::{Lists, deep};
+use super::scope::Place;
+use super::source::Layout;
+use super::{Result, STACK_FILE, UNIT_FILES, UnitError, VALUES_FILE};
+use super::{absolute, expose, parent, relative};
+use crate::config::version::{Constraints, Version};
+use crate::diagnostic::Diagnostic;
+use crate::eval::{Parameter, ProviderFunction, Signature, evaluate_constant};
+use crate::syntax::parse_file;
+use crate::value::json::encode_plain;
+use crate::value::{Marks, Type, Value};
+
+type Body = fn(&Call) -> Result<Value>;
+
+const MANY: usize = usize::MAX;
+
+/// Each with the least and the most arguments that it takes.
+const FUNCTIONS: &[(&str, usize, usize, Body)] = &[
+    ("constraint_check", 2, 2, constraint_check),
+    ("deep_merge", 0, MANY, deep_merge),
+    ("find_in_parent_folders", 0, 2, find_in_parent_folders),
+    ("get_aws_account_alias", 0, 0, |call| aws_identity(call, "alias")),
+    ("get_aws_account_id", 0, 0, |call| aws_identity(call, "account")),
+    ("get_aws_caller_identity_arn", 0, 0, |call| aws_identity(call, "arn")),
+    ("get_aws_caller_identity_user_id", 0, 0, |call| aws_identity(call, "user")),
+    // Nothing is retried by its message, so there are no such patterns.
+    ("get_default_retryable_errors", 0, 0, |_| Ok(list(&[]))),
+    ("get_env", 1, 2, get_env),
+    ("get_original_terragrunt_dir", 0, 0, |call| Ok(path(&call.place.document.original_dir))),
+    ("get_parent_terragrunt_dir", 0, 1, |call| Ok(path(call.included_dir()?))),
+    ("get_path_from_repo_root", 0, 0, |call| Ok(way(&repository(call)?, call.dir()))),
+    ("get_path_to_repo_root", 0, 0, |call| Ok(way(call.dir(), &repository(call)?))),
+    ("get_platform", 0, 0, |_| Ok(std::env::consts::OS.replace("macos", "darwin").as_str().into())),
+    ("get_repo_root", 0, 0, |call| Ok(path(&repository(call)?))),
+    ("get_terraform_cli_args", 0, 0, cli_arguments),
+    ("get_terraform_command", 0, 0, |call| Ok(call.place.document.session.command.into())),
+    ("get_terraform_commands_that_need_input", 0, 0, |_| {
+        Ok(list(&["apply", "import", "init", "plan", "refresh"]))
+    }),
+    ("get_terraform_commands_that_need_locking", 0, 0, |_| {
+        Ok(list(&["apply", "destroy", "import", "plan", "refresh", "taint", "untaint"]))
+    }),
+    ("get_terraform_commands_that_need_parallelism", 0, 0, |_| {
+        Ok(list(&["apply", "plan", "destroy"]))
+    }),
+    ("get_terraform_commands_that_need_vars", 0, 0, |_| {
+        Ok(list(&["apply", "console", "destroy", "import", "plan", "push", "refresh"]))
+    }),
+    ("get_terragrunt_dir", 0, 0, |call| Ok(path(call.dir()))),
+    ("get_terragrunt_source_cli_flag", 0, 0, |call| {
+        Ok(call.place.document.session.env.get("TG_SOURCE").unwrap_or_default().into())
+    }),
+    ("get_working_dir", 0, 0, |call| Ok(path(&Layout::of(call.place.document)?.working_dir()))),
+    ("mark_as_read", 1, 1, mark_as_read),
+    ("mark_glob_as_read", 1, 1, |call| {
+        Err(call.fatal(Diagnostic::error("Terragrunt's \"mark_glob_as_read\" is not supported")))
+    }),
+    ("path_relative_from_include", 0, 1, |call| Ok(way(call.dir(), call.included_dir()?))),
+    ("path_relative_to_include", 0, 1, |call| Ok(way(call.included_dir()?, call.dir()))),
+    ("read_terragrunt_config", 1, 2, read_terragrunt_config),
+    ("read_tfvars_file", 1, 1, read_tfvars_file),
+    ("run_cmd", 1, MANY, run_cmd),
+    ("sops_decrypt_file", 1, 1, sops_decrypt_file),
+];
+
+struct Function<'a> {
+    place: Place<'a>,
+    signature: Signature,
+    most: usize,
+    body: Body,
+}
+
+struct Call<'a> {
+    place: Place<'a>,
+    arguments: Vec<Value>,
+}
+
+pub fn find<'a>(place: Place<'a>, name: &str) -> Option<Box<dyn ProviderFunction + 'a>> {
+    let &(_, least, most, body) = FUNCTIONS.iter().find(|function| function.0 == name)?;
+    let text = Parameter {
+        name: "text".into(),
+        ty: Type::String,
+        allow_null: false,
+        allow_unknown: false,
+    };
+    let any = Parameter {
+        name: "value".into(),
+        ty: Type::Dynamic,
+        allow_null: true,
+        allow_unknown: false,
+    };
+    let further =
+        if ["deep_merge", "read_terragrunt_config"].contains(&name) { &any } else { &text };
+    let variadic = (most > least).then(|| further.clone());
+    let signature = Signature { parameters: vec![text; least], variadic, returns: Type::Dynamic };
+    Some(Box::new(Function { place, signature, most, body }))
+}
+
+impl ProviderFunction for Function<'_> {
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn call(&self, arguments: Vec<Value>) -> Result<Value, String> {
+        if arguments.len() > self.most {
+            return Err(format!("it takes at most {} arguments", self.most));
+        }
+        match (self.body)(&Call { place: self.place, arguments }) {
+            Ok(value) => Ok(value),
+            Err(UnitError::Unknown(_)) => Ok(Value::dynamic()),
+            Err(UnitError::Invalid(error)) => Err(error.to_string()),
+        }
+    }
+}
+
+impl Call<'_> {
+    fn text(&self, index: usize) -> Option<&str> {
+        self.arguments.get(index)?.as_str()
+    }
+
+    fn first(&self) -> &str {
+        self.text(0).unwrap_or_default()
+    }
+
+    /// The unit's directory, also in an included file.
+    fn dir(&self) -> &Path {
+        &self.place.document.dir
+    }
+
+    /// An error that `try` does not forgive, since Terragrunt would have given a value.
+    fn fatal(&self, error: Diagnostic) -> UnitError {
+        self.place.document.session.fatal.borrow_mut().get_or_insert(error.clone());
+        error.into()
+    }
+
+    fn included_dir(&self) -> Result<&Path> {
+        let document = self.place.document;
+        if document.is_partial && self.place.include.is_none() {
+            return Err(document.session.unknown(&document.own.body.span));
+        }
+        let include: &Include = match (self.place.include, document.includes.as_slice()) {
+            (None, []) => return Ok(self.dir()),
+            (Some(include), _) | (None, [include]) => include,
+            (None, several) => {
+                let named = several.iter().find(|it| Some(&*it.label) == self.text(0));
+                named
+                    .ok_or_else(|| Diagnostic::error("give it the label of one of the includes"))?
+            }
+        };
+        Ok(parent(&include.file.path))
+    }
+}
+
+fn path(path: &Path) -> Value {
+    Value::string(path.to_string_lossy())
+}
+
+fn way(from: &Path, to: &Path) -> Value {
+    Value::string(relative(from, to))
+}
+
+fn list(words: &[&str]) -> Value {
+    Value::list(Type::String, words.iter().map(Value::string))
+}
+
+fn get_env(call: &Call) -> Result<Value> {
+    let (name, mut env) = (call.first(), call.place.document.session.env.iter());
+    let value = env.find(|(own, _)| *own == name).map(|(_, value)| value).or(call.text(1));
+    let unset = || Diagnostic::error(format!("the environment variable {name} is not set"));
+    Ok(value.ok_or_else(unset)?.into())
+}
+
+fn cli_arguments(call: &Call) -> Result<Value> {
+    let session = call.place.document.session;
+    let given = session.effects.iter().flat_map(|effects| &effects.request.arguments);
+    Ok(list(&[session.command].into_iter().chain(given.map(String::as_str)).collect::<Vec<_>>()))
+}
+
+fn find_in_parent_folders(call: &Call) -> Result<Value> {
+    let session = call.place.document.session;
+    let names = if call.first().is_empty() { UNIT_FILES.to_vec() } else { vec![call.first()] };
+    let dirs = call.dir().ancestors().skip(1);
+    for candidate in dirs.flat_map(|dir| names.iter().map(move |name| (dir, name))) {
+        let (dir, name) = candidate;
+        let candidate = absolute(dir, name.trim_start_matches('/'));
+        let origin = session.origin(&candidate);
+        if session.may_read(&origin) && origin.exists() {
+            return Ok(path(&candidate));
+        }
+        // A file that is added here would be found first.
+        if candidate.starts_with(&session.top) {
+            session.has_file(&candidate);
+        }
+    }
+    let name = names.last().unwrap_or(&"");
+    let missing = || Diagnostic::error(format!("no directory above the unit has {name}"));
+    Ok(call.text(1).ok_or_else(missing)?.into())
+}
+
+/// A checkout that undrift has made has no `.git`, and its top stands for the repository.
+fn repository(call: &Call) -> Result<PathBuf> {
+    let session = call.place.document.session;
+    let mut dirs = call.dir().ancestors().take_while(|dir| dir.starts_with(&session.top));
+    let found = dirs.find(|dir| dir.join(".git").exists());
+    let is_bare_directory = session.effects.is_some_and(|it| it.request.kept_outputs.is_none());
+    if found.is_none() && is_bare_directory {
+        return Err(Diagnostic::error("the unit is not in a git repository").into());
+    }
+    Ok(found.unwrap_or(&session.top).to_owned())
+}
+
+fn mark_as_read(call: &Call) -> Result<Value> {
+    call.place.document.session.has_file(&absolute(call.dir(), call.first()));
+    Ok(call.first().into())
+}
+
+fn read_terragrunt_config(call: &Call) -> Result<Value> {
+    let Document { session, original_dir, .. } = call.place.document;
+    let mut file = absolute(call.dir(), call.first());
+    if !session.may_read(&session.origin(&file)) {
+        let error = Diagnostic::error("the path leads outside the stack's source");
+        return Ok(call.arguments.get(1).cloned().ok_or(error)?);
+    }
+    if session.origin(&file).is_dir() {
+        file = session.unit_file(&file).unwrap_or_else(|| file.join("terragrunt.hcl"));
+    }
+    if file.ends_with(VALUES_FILE)
+        && let Some(values) = read_values(session, parent(&file))?
+    {
+        return Ok(values);
+    }
+    if !session.has_file(&file) {
+        let missing = Diagnostic::error(format!("there is no file {}", session.name(&file)));
+        return Ok(call.arguments.get(1).cloned().ok_or(missing)?);
+    }
+    let key = (file.clone(), original_dir.clone());
+    if let Some(known) = session.configs.borrow().get(&key) {
+        return Ok(known.clone());
+    }
+    let read = session.within(&file, || match file.ends_with(STACK_FILE) {
+        true => expose::stack(Document::stack(session, &file)?.place()),
+        false => expose::whole(Document::read(session, &file, original_dir)?.place()),
+    });
+    // The error is shown where it is, and a default must not stand in for a file that is there.
+    let value = read.map_err(|error| match error {
+        UnitError::Invalid(error) => call.fatal(error),
+        unknown => unknown,
+    })?;
+    session.configs.borrow_mut().insert(key, value.clone());
+    Ok(value)
+}
+
+fn read_tfvars_file(call: &Call) -> Result<Value> {
+    let file = call.place.document.session.read(&absolute(call.dir(), call.first()))?;
+    // An error must not quote the file, which may hold secrets.
+    let unquoted = |error: Diagnostic| Diagnostic::error(error.to_string());
+    let body = parse_file(&file).map_err(unquoted)?;
+    if file.name.ends_with("json") {
+        return Ok(Value::string(&file.text));
+    }
+    let mut values = Vec::new();
+    for attribute in body.attributes().map_err(unquoted)? {
+        values
+            .push((attribute.name.clone(), evaluate_constant(&attribute.expr).map_err(unquoted)?));
+    }
+    Ok(Value::string(encode_plain(&Value::object(values)).to_string()))
+}
+
+fn constraint_check(call: &Call) -> Result<Value> {
+    let version = call.first().trim_start_matches('v').parse::<Version>();
+    let version = version.map_err(|_| Diagnostic::error("the first argument is not a version"))?;
+    let constraints = call.text(1).unwrap_or_default().parse::<Constraints>();
+    Ok(constraints.map_err(Diagnostic::error)?.allows(&version).into())
+}
+
+fn deep_merge(call: &Call) -> Result<Value> {
+    let mut merged = Value::empty_object();
+    for map in call.arguments.iter().filter(|map| !map.is_null()) {
+        map.entries().ok_or_else(|| Diagnostic::error("every argument must be a map"))?;
+        merged = deep(&merged, map, Lists::Joined);
+    }
+    Ok(merged)
+}
+
+fn run_cmd(call: &Call) -> Result<Value> {
+    const OPTIONS: [&str; 3] =
+        ["--terragrunt-quiet", "--terragrunt-global-cache", "--terragrunt-no-cache"];
+    let words: Vec<_> = call.arguments.iter().filter_map(Value::as_str).collect();
+    let options = words.iter().take_while(|word| OPTIONS.contains(word)).count();
+    let (options, words) = words.split_at(options);
+    let dir = (!options.contains(&"--terragrunt-global-cache")).then(|| call.dir());
+    let cache_key =
+        (!options.contains(&"--terragrunt-no-cache")).then(|| format!("{dir:?} {words:?}"));
+    let Some(output) = run(call, "run_cmd", words, cache_key)? else { return Ok(Value::dynamic()) };
+    Ok(output.strip_suffix('\n').unwrap_or(&output).into())
+}
+
+fn sops_decrypt_file(call: &Call) -> Result<Value> {
+    let session = call.place.document.session;
+    let file = session.open(&absolute(call.dir(), call.first())).map_err(Diagnostic::error)?;
+    let file = file.to_string_lossy();
+    let words = ["sops", "--decrypt", &file];
+    let output = run(call, "sops_decrypt_file", &words, Some(format!("{words:?}")));
+    let output = output.map_err(|error| call.fatal(error.into()))?;
+    Ok(output.map_or_else(Value::dynamic, |text| Value::string(text).marked(Marks::SENSITIVE)))
+}
+
+/// What a program prints. Nothing in a session that runs none.
+fn run(call: &Call, what: &str, words: &[&str], key: Option<String>) -> Result<Option<String>> {
+    let session = call.place.document.session;
+    let Some(effects) = session.effects else { return Ok(None) };
+    effects.request.programs.permit(what).map_err(|error| call.fatal(error))?;
+    Ok(Some(effects.run(words, call.dir(), key)?))
+}
+
+fn aws_identity(call: &Call, field: &str) -> Result<Value> {
+    let document = call.place.document;
+    let Some(effects) = document.session.effects else { return Ok(Value::dynamic()) };
+    let identity = effects.aws_identity(document, field == "alias")?;
+    Ok(Value::string(match field {
+        "alias" => identity.alias.unwrap_or_default(),
+        "arn" => identity.arn,
+        "user" => identity.user_id,
+        _ => identity.account,
+    }))
+}

@@ -1,0 +1,426 @@
+//! From a unit's files to a [`Unit`]: evaluates them, fills the working directory, runs early hooks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use super::arguments::ExtraArguments;
+use super::backend::{self, RemoteState};
+use super::copy::{Content, Filter, Tree, is_module_file, replace};
+use super::document::Document;
+use super::effects::{Effects, Request};
+use super::generate::GeneratedFile;
+use super::hooks::{Hook, STAGES};
+use super::session::{Mocks, Session};
+use super::source::{Layout, Package};
+use super::unit::Unit;
+use super::{Result, UnitError, absolute, cannot, if_known, schema, stacks};
+use crate::address::Name;
+use crate::config::{Overlay, RemoteBackend, VariableArgument};
+use crate::diagnostic::{Diagnostic, Diagnostics, Span};
+use crate::disk::if_present;
+use crate::environment::Environment;
+use crate::value::json::encode_plain;
+use crate::value::{Entries, Value};
+
+/// Is in a working directory once the hooks that follow a change of its files have succeeded.
+const READY_FILE: &str = ".undrift-ready";
+/// Terragrunt copies the source again when the first is gone, and runs `init` if the second is there.
+const SOURCE_VERSION_FILE: &str = ".terragrunt-source-version";
+const INIT_REQUIRED_FILE: &str = ".terragrunt-init-required";
+
+/// What the unit's inputs are wanted for, which decides whether mock outputs will do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Objects or the state may change by them, or be compared with them.
+    Change,
+    /// A plan that is only shown.
+    Preview,
+    /// The command can do without them.
+    Inspect,
+}
+
+pub struct Preparation {
+    /// None if the directory turns out to be no unit.
+    pub unit: Result<Option<Unit>>,
+    /// The files that were read or looked for, also by a preparation that failed.
+    pub files: BTreeSet<PathBuf>,
+}
+
+/// An `exclude` block whose condition holds.
+pub struct Exclusion {
+    actions: Vec<String>,
+    no_run: Option<bool>,
+    pub span: Span,
+}
+
+impl Exclusion {
+    pub fn of(document: &Document) -> Result<Option<Self>> {
+        let merged = document.merged();
+        if let Some(skip) = merged.top().get("skip")?
+            && skip.flag()?
+        {
+            return Ok(Some(Self {
+                actions: vec!["all".into()],
+                no_run: Some(true),
+                span: skip.span,
+            }));
+        }
+        let Some(block) = merged.block(&schema::EXCLUDE)? else { return Ok(None) };
+        if !block.require("if")?.flag()? {
+            return Ok(None);
+        }
+        let actions = block.require("actions")?.texts()?;
+        Ok(Some(Self { actions, no_run: block.flag("no_run")?, span: block.span }))
+    }
+
+    /// Whether a run over many units leaves this one out.
+    pub fn covers(&self, command: &str) -> bool {
+        self.actions.iter().any(|action| match action.to_lowercase().as_str() {
+            "all" => true,
+            "all_except_output" => command != "output",
+            action => action == command,
+        })
+    }
+
+    /// Whether the command does nothing even in the unit's own directory.
+    pub fn prevents(&self, command: &str) -> bool {
+        match self.no_run {
+            Some(no_run) => no_run && self.covers(command),
+            None => self.actions.iter().any(|action| action == command),
+        }
+    }
+}
+
+/// The settings that may use the outputs of dependencies.
+struct Evaluated {
+    inputs: Entries,
+    generated: Vec<GeneratedFile>,
+    extra: ExtraArguments,
+    hooks: Vec<Hook>,
+}
+
+/// Runs `work` on a thread that may block.
+async fn in_session<T: Send + 'static>(
+    request: Arc<Request>,
+    work: impl FnOnce(&Session, &Effects) -> Result<T> + Send + 'static,
+) -> (Result<T>, BTreeSet<PathBuf>) {
+    let runtime = Handle::current();
+    let run = move || {
+        let effects = Effects::new(&request, runtime);
+        let mut session =
+            Session::new(&request.dir, &request.top, &request.install.env, request.confined);
+        session.command = &request.command;
+        session.effects = Some(&effects);
+        (work(&session, &effects), session.files())
+    };
+    let stopped =
+        |_| (Err(Diagnostic::error("the unit's evaluation stopped").into()), BTreeSet::new());
+    tokio::task::spawn_blocking(run).await.unwrap_or_else(stopped)
+}
+
+/// Generates every unit of the stack in the request's directory, and gives their directories.
+pub async fn generate_stack(request: Request) -> Result<Vec<PathBuf>> {
+    let generate = |session: &Session, effects: &Effects| {
+        let units = stacks::units(session, &effects.request.dir)?;
+        let generated = session.generated.borrow().clone();
+        generated.iter().try_for_each(|generated| stacks::generate(session, generated))?;
+        Ok(units.into_iter().map(|(unit, _)| unit.dir).collect())
+    };
+    in_session(Arc::new(request), generate).await.0
+}
+
+impl Unit {
+    /// `is_excluded` says whether the caller will leave such a unit alone, so that no more is done.
+    pub async fn prepare(
+        request: Request,
+        is_excluded: fn(&Exclusion, &str) -> bool,
+    ) -> Preparation {
+        let request = Arc::new(request);
+        let evaluate =
+            move |session: &Session, effects: &Effects| prepare(session, effects, is_excluded);
+        let (mut unit, files) = in_session(request.clone(), evaluate).await;
+        if let Ok(Some(prepared)) = &unit
+            && prepared.exclusion.is_none()
+            && let Err(error) = prepared.run_early_hooks(&request).await
+        {
+            unit = Err(error.into());
+        }
+        let scrub = |error: Diagnostic| {
+            let scrubbed = request.secrets.scrub_all(error.clone().into());
+            scrubbed.into_iter().next().unwrap_or(error)
+        };
+        let unit = unit.map_err(|error| match error {
+            UnitError::Invalid(error) => UnitError::Invalid(scrub(error)),
+            UnitError::Unknown(error) => UnitError::Unknown(scrub(error)),
+        });
+        Preparation { unit, files }
+    }
+
+    async fn run_early_hooks(&self, request: &Request) -> Result<(), Diagnostic> {
+        let ready = self.root.join(READY_FILE);
+        let is_ready = self.package_dir.is_none() || ready.exists();
+        let is_due =
+            |stage: &&str| *stage == "read-config" || !(is_ready || *stage == request.command);
+        for stage in STAGES.into_iter().filter(is_due) {
+            let mut errors = match stage {
+                "read-config" => Diagnostics::new(),
+                _ => self.run_hooks_before(stage, &request.stop).await,
+            };
+            errors.extend(self.run_hooks_after(stage, &errors, &request.stop).await);
+            errors.into_iter().next().map_or(Ok(()), Err)?;
+        }
+        if is_ready {
+            return Ok(());
+        }
+        replace(&ready, 0o644, |_| Ok(())).map_err(|cause| cannot("write", &ready, cause))
+    }
+}
+
+fn prepare(
+    session: &Session,
+    effects: &Effects,
+    is_excluded: fn(&Exclusion, &str) -> bool,
+) -> Result<Option<Unit>> {
+    let Request { dir, command, .. } = effects.request;
+    stacks::assume_generated(session, dir)?;
+    let generated = session.generated.borrow().clone();
+    if generated.is_empty() && !super::is_unit(dir) {
+        return Ok(None);
+    }
+    generated.iter().try_for_each(|generated| stacks::generate(session, generated))?;
+    let document = Document::unit(session, dir)?;
+    let layout = Layout::of(&document)?;
+    let mut unit = Unit::new(effects.request, layout);
+    unit.template = generated.last().map(|generated| generated.template.clone());
+    if let Some(exclusion) = Exclusion::of(&document)?.filter(|it| is_excluded(it, command)) {
+        unit.exclusion = Some(exclusion.span);
+        return Ok(Some(unit));
+    }
+
+    let remote_state = RemoteState::of(&document)?;
+    if let Some(RemoteState { settings, block }) = &remote_state {
+        backend::require_known(session, settings, &block.span)?;
+    }
+    let backend_file =
+        remote_state.as_ref().map(RemoteState::generated_file).transpose()?.flatten();
+    let mut overlay = Overlay::default();
+    if let Some(RemoteState { settings, block }) = remote_state.filter(|_| backend_file.is_none()) {
+        overlay.backend = Some(RemoteBackend { kind: settings.kind, span: block.span });
+        overlay.backend_config = settings.values;
+    }
+    let dirs: Vec<_> = [dir.clone()].into_iter().chain(unit.layout.source.local_module()).collect();
+    overlay
+        .backend_config
+        .extend(ExtraArguments::of(&document, "init")?.backend_config(session, &dirs)?);
+
+    let Evaluated { inputs, mut generated, extra, hooks } =
+        evaluate_with_outputs(&document, effects.request.purpose, &mut unit)?;
+    generated.extend(backend_file);
+    for hook in &hooks {
+        effects.request.programs.permit(&hook.name()).map_err(|error| error.at(hook.span()))?;
+    }
+    let role = effects.role(&document)?.map(|(role, _)| role.arn);
+    let hook_identities: Vec<_> = hooks.iter().map(Hook::identity).collect();
+    unit.identity = format!("{:?}", (hook_identities, &extra.env, role));
+    unit.hooks = hooks;
+    unit.flags = extra.flags;
+    unit.warnings = warnings(&document)?;
+    unit.protection = protection(&document)?;
+    let terraform = document.merged().layers(&schema::TERRAFORM)?;
+    unit.copies_lock_file = terraform.flag("copy_terraform_lock_file")? != Some(false);
+
+    if !runs_in_place(&document, &unit.layout)? {
+        overlay.names = fill_working_directory(&document, effects, &generated, &mut unit)?;
+    }
+    let now = jiff::Timestamp::now();
+    let expires = effects.assume_role(&document, &mut unit.env)?;
+    unit.renew_at = expires.and_then(|end| now.checked_add(end.duration_since(now) / 3).ok());
+    for (name, text) in extra.env {
+        unit.own_variables.insert(name.clone());
+        unit.env.set(name, text);
+    }
+    overlay.sensitive = pass_inputs(&inputs, &mut unit.env);
+    inputs.values().for_each(|value| effects.request.secrets.learn(value));
+    unit.variables = null_inputs(session, &inputs, &unit.root);
+    unit.variables.extend(extra.variables);
+    unit.overlay = Arc::new(overlay);
+    unit.states = effects.states.take();
+    Ok(Some(unit))
+}
+
+/// With real outputs if they will do, and else with mocks if the purpose allows that.
+fn evaluate_with_outputs(
+    document: &Document,
+    purpose: Purpose,
+    unit: &mut Unit,
+) -> Result<Evaluated> {
+    let session = document.session;
+    let missing = match evaluate(document, purpose) {
+        Err(UnitError::Unknown(missing)) if purpose != Purpose::Change => missing,
+        evaluated => return evaluated,
+    };
+    session.mocks.set(if purpose == Purpose::Preview {
+        Mocks::AllowedForCommand
+    } else {
+        Mocks::All
+    });
+    session.configs.take();
+    session.missing_output.take();
+    unit.mocked = Some(missing);
+    evaluate(&Document::unit(session, &document.dir)?, purpose)
+}
+
+fn evaluate(document: &Document, purpose: Purpose) -> Result<Evaluated> {
+    let (session, merged) = (document.session, document.merged());
+    // Terragrunt evaluates every local, and one that nothing uses may still run a program.
+    for file in merged.top().0 {
+        file.place.locals(None)?;
+    }
+    let mut inputs = match purpose {
+        Purpose::Inspect => if_known(merged.inputs())?.unwrap_or_default(),
+        _ => merged.inputs()?,
+    };
+    if purpose == Purpose::Inspect {
+        inputs.retain(|_, value| value.is_wholly_known());
+    } else if !inputs.values().all(Value::is_wholly_known) {
+        return Err(session.unknown(&document.own.body.span));
+    }
+    let mut commands = [STAGES.as_slice(), &[session.command]].concat();
+    commands.extend(session.effects.filter(|it| it.request.also_plans).map(|_| "plan"));
+    Ok(Evaluated {
+        inputs,
+        generated: merged.generates()?.iter().map(GeneratedFile::of).collect::<Result<_>>()?,
+        extra: ExtraArguments::of(document, session.command)?,
+        hooks: Hook::all(document, &commands)?,
+    })
+}
+
+fn warnings(document: &Document) -> Result<Diagnostics> {
+    let retries = document.merged().layers(&schema::ERRORS)?.labelled(&schema::RETRY)?;
+    let warning = Diagnostic::warning("Terragrunt's \"retry\" is not supported, and has no effect");
+    Ok(retries.iter().map(|block| warning.clone().at(&block.span)).collect())
+}
+
+fn protection(document: &Document) -> Result<Option<Span>> {
+    let Some(setting) = document.merged().top().get("prevent_destroy")? else { return Ok(None) };
+    Ok(setting.flag()?.then_some(setting.span))
+}
+
+/// Whether it is a whole root module, with its own backend block and nothing to generate, that
+/// Terragrunt has not taken into its cache.
+pub fn runs_in_place(document: &Document, layout: &Layout) -> Result<bool> {
+    let files = document.merged().top().0;
+    let generates = files.iter().any(|file| file.has("generate") || file.has("remote_state"));
+    let is_initialised = |dir: &Path| dir.join(".terraform/terraform.tfstate").exists();
+    let is_cached = is_initialised(&layout.working_dir()) && !is_initialised(&layout.unit_dir);
+    Ok(!layout.has_source
+        && !generates
+        && !is_cached
+        && backend::has_own_block(document.session, &layout.unit_dir))
+}
+
+/// Gives the name that each configuration file has in messages, by its path from the root.
+fn fill_working_directory(
+    document: &Document,
+    effects: &Effects,
+    generated: &[GeneratedFile],
+    unit: &mut Unit,
+) -> Result<BTreeMap<String, String>> {
+    let (session, layout) = (document.session, unit.layout.clone());
+    let source = &layout.source;
+    let terraform = document.merged().layers(&schema::TERRAFORM)?;
+    let mut filter = Filter::new(
+        &terraform.patterns("include_in_copy")?,
+        &terraform.patterns("exclude_from_copy")?,
+    )?;
+    filter.skipped = Some(layout.download_dir.clone());
+    let mut tree = Tree::default();
+    let (package, package_filter) = match &source.package {
+        Package::Local(dir) => (dir.clone(), &filter),
+        Package::Remote { .. } => (effects.fetch(source)?, &Filter::everything()),
+    };
+    let module = absolute(&package, &source.subdir);
+    let found = session.open(&module).map_err(|cause| cannot("read", session.name(&module), cause));
+    if !found.map_err(|error| error.at(&source.span))?.is_dir() {
+        let name =
+            source.local_module().map_or(source.subdir.clone(), |dir| session.name(&dir).into());
+        return Err(cannot("find", name, "the source has no such directory")
+            .at(&source.span)
+            .into());
+    }
+    if layout.has_source {
+        let added = tree.add_directory(session, &package, Path::new(""), package_filter);
+        added.map_err(|error| error.at(&source.span))?;
+    }
+    tree.add_directory(session, &layout.unit_dir, &source.subdir, &filter)?;
+    generated.iter().try_for_each(|file| file.add_to(&mut tree, &layout))?;
+    if !tree.files.keys().any(|path| super::parent(path) == source.subdir && is_module_file(path)) {
+        let error = Diagnostic::error("this unit has no .tf file, of its own or from a source");
+        return Err(error.at(&source.span).into());
+    }
+
+    let spare = effects.request.spare_dir.clone().filter(|_| !layout.working_dir().is_dir());
+    let package_dir = spare.unwrap_or_else(|| layout.package_dir());
+    unit.root = absolute(&package_dir, &source.subdir);
+    if tree.write(session, &package_dir, true)? {
+        mark_changed(&package_dir, &unit.root)
+            .map_err(|cause| cannot("write in", &unit.root, cause))?;
+    }
+    unit.package_dir = Some(package_dir.clone());
+
+    let name = |content: &Content| match (content, &source.package) {
+        (Content::Generated { name, .. }, _) => name.clone(),
+        (Content::Copy(original), Package::Remote { .. }) if original.starts_with(&package) => {
+            format!("{}//{}", source.package.shown(), super::relative(&package, original))
+        }
+        (Content::Copy(original), _) => session.name(original),
+    };
+    let loaded = tree.files.iter().filter(|(path, _)| super::copy::is_loaded(path));
+    let from_root = |path: &Path| super::relative(&unit.root, &package_dir.join(path));
+    Ok(loaded.map(|(path, content)| (from_root(path), name(content))).collect())
+}
+
+/// Makes both tools see that the directory is not as they left it.
+fn mark_changed(package_dir: &Path, root: &Path) -> std::io::Result<()> {
+    if_present(std::fs::remove_file(package_dir.join(SOURCE_VERSION_FILE)))?;
+    if_present(std::fs::remove_file(root.join(READY_FILE)))?;
+    replace(&root.join(INIT_REQUIRED_FILE), 0o644, |_| Ok(()))
+}
+
+/// Sets a `TF_VAR_` variable for each input that has none, and names those that are sensitive.
+fn pass_inputs(inputs: &Entries, env: &mut Environment) -> BTreeSet<Name> {
+    let mut sensitive = BTreeSet::new();
+    for (name, value) in inputs.iter().filter(|(_, value)| !value.is_null()) {
+        let variable = format!("TF_VAR_{name}");
+        if env.iter().any(|(set, _)| set == variable) {
+            continue;
+        }
+        // Anything but a string is read back as an expression, in which `${` would be a template.
+        let escaped = || encode_plain(value).to_string().replace("$${", "${").replace("${", "$${");
+        env.set(variable, value.as_str().map_or_else(escaped, str::to_owned));
+        sensitive.extend(value.marks_deep().sensitive.then(|| name.clone()));
+    }
+    sensitive
+}
+
+/// Terragrunt passes null inputs in the first of the `.auto.tfvars` files, so any other overrides it.
+fn null_inputs(session: &Session, inputs: &Entries, root: &Path) -> Vec<VariableArgument> {
+    let mut nulls: Entries = inputs.clone();
+    nulls.retain(|_, value| value.is_null());
+    let entries = root.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_automatic =
+        |path: &PathBuf| path.to_string_lossy().trim_end_matches(".json").ends_with(".auto.tfvars");
+    for path in entries
+        .filter(|path| !nulls.is_empty() && is_automatic(path) && session.may_read(path))
+        .collect::<Vec<_>>()
+    {
+        let file = super::session::read_text(&path.to_string_lossy(), &path);
+        if let Ok(body) = file.and_then(|file| crate::syntax::parse_file(&file)) {
+            nulls.retain(|name, _| body.attribute(name).is_none());
+        }
+    }
+    nulls.into_iter().map(|(name, value)| VariableArgument::Offer { name, value }).collect()
+}

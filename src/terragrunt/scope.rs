@@ -1,0 +1,228 @@
+//! What the names in a Terragrunt file stand for.
+
+use std::path::{Path, PathBuf};
+
+use super::dependency::Dependency;
+use super::document::{Document, File, Include};
+use super::merge::Merged;
+use super::section::Section;
+use super::{Result, absolute, expose, functions, if_known, parent, schema};
+use crate::address::Name;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::eval::{self, Host, ProviderFunction, Scope};
+use crate::limits;
+use crate::syntax::{Expr, Step, Traversal};
+use crate::value::Value;
+use crate::value::convert::convert;
+
+const ROOTS: [&str; 5] = ["dependency", "feature", "include", "local", "values"];
+
+/// One file of a document.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub document: &'a Document<'a>,
+    /// None in the document's own file.
+    pub include: Option<&'a Include>,
+}
+
+/// The value of the start of a traversal, and how many steps that has used.
+type Resolved = (Value, usize);
+
+impl<'a> Place<'a> {
+    pub fn file(&self) -> &'a File {
+        self.include.map_or(&self.document.own, |include| &include.file)
+    }
+
+    pub fn evaluate(&self, expr: &Expr) -> Result<Value> {
+        let result = eval::evaluate(expr, self);
+        match self.document.session.fatal.take() {
+            Some(error) => Err(error.at(&expr.span).into()),
+            None => Ok(result?),
+        }
+    }
+
+    /// Works a value out once, and refuses one that needs itself.
+    pub fn once(&self, name: String, work: impl FnOnce() -> Result<Value>) -> Result<Value> {
+        let memo = &self.document.memo;
+        let key = (self.file().path.clone(), name.clone());
+        match memo.borrow().get(&key) {
+            Some(Some(value)) => return Ok(value.clone()),
+            Some(None) => {
+                return Err(Diagnostic::error(format!("cycle: {name} refers to itself")).into());
+            }
+            None => {}
+        }
+        if memo.borrow().values().filter(|value| value.is_none()).count() >= limits::NESTING {
+            let summary = format!("the chain of references to {name} is too long");
+            return Err(Diagnostic::error(summary).into());
+        }
+        memo.borrow_mut().insert(key.clone(), None);
+        let result = work();
+        match &result {
+            Ok(value) => memo.borrow_mut().insert(key, Some(value.clone())),
+            Err(_) => memo.borrow_mut().remove(&key),
+        };
+        result
+    }
+
+    pub fn local(&self, name: &str) -> Result<Value> {
+        let evaluate = |expr| self.once(format!("local.{name}"), || self.evaluate(expr));
+        self.file().locals.get(name).map_or(Ok(Value::dynamic()), evaluate)
+    }
+
+    pub fn locals(&self, key: Option<&str>) -> Result<Resolved> {
+        member(self.file().locals.keys().cloned().collect(), key, |name| self.local(name))
+    }
+
+    /// A file's own flags go before those of the other files.
+    fn features(&self, key: Option<&str>) -> Result<Resolved> {
+        let mut blocks = Section::of_file(*self).sections(&schema::FEATURE)?;
+        blocks.extend(self.document.merged().top().labelled(&schema::FEATURE)?);
+        let overrides = self.document.session.env.get("TG_FEATURE").unwrap_or_default();
+        let overrides = || overrides.split(',').filter_map(|pair| pair.trim().split_once('='));
+        let labels = blocks.iter().map(|block| block.label.clone());
+        let names = labels.chain(overrides().map(|(name, _)| name.into())).collect();
+        member(names, key, |name| {
+            let given = overrides().rfind(|(own, _)| *own == name).map(|it| Value::string(it.1));
+            let value = match blocks.iter().find(|block| &*block.label == name) {
+                Some(block) => self.once(format!("feature.{name}"), || feature(block, given))?,
+                None => given.unwrap_or_else(Value::dynamic),
+            };
+            Ok(Value::object([("name", Value::string(name)), ("value", value)]))
+        })
+    }
+
+    fn includes(&self, keys: &[&str]) -> Result<Resolved> {
+        let document = self.document;
+        if document.is_partial {
+            return Ok((Value::dynamic(), 0));
+        }
+        let includes = document.includes.iter();
+        let exposed: Vec<_> =
+            includes.filter(|it| it.is_exposed && self.include.is_none()).collect();
+        let exposure = |include, keys| expose::part(document.place_of(include), keys);
+        if let ([bare], 1) = (exposed.as_slice(), document.includes.len())
+            && bare.label.is_empty()
+        {
+            return exposure(*bare, keys);
+        }
+        let find = |label: &str| exposed.iter().copied().find(|it| &*it.label == label);
+        if let Some((label, rest)) = keys.split_first()
+            && let Some(include) = find(label)
+        {
+            return exposure(include, rest).map(|(value, used)| (value, used + 1));
+        }
+        let labels = exposed.iter().map(|include| include.label.clone()).collect();
+        member(labels, keys.first().copied(), |label| match find(label) {
+            Some(include) => Ok(exposure(include, &[])?.0),
+            None => Ok(Value::dynamic()),
+        })
+    }
+
+    fn dependencies(&self, keys: &[&str], span: &Span) -> Result<Resolved> {
+        let mut all = Dependency::all(&self.document.merged())?;
+        all.extend(Dependency::all(&Merged::only(*self))?);
+        let names = all.iter().map(|dependency| dependency.name.clone()).collect();
+        member(names, keys.first().copied(), |name| {
+            let Some(dependency) = all.iter().find(|it| &*it.name == name) else {
+                return Ok(Value::dynamic());
+            };
+            let outputs = dependency.outputs()?;
+            dependency.note_if_missing(&outputs, keys.get(2).copied(), span)?;
+            Ok(Value::object([("outputs", outputs)]))
+        })
+    }
+}
+
+/// A value from `TG_FEATURE` gets the type of the default.
+fn feature(block: &Section, given: Option<Value>) -> Result<Value> {
+    let default = block.require("default")?;
+    let Some(given) = given else { return Ok(default.value) };
+    let misfit = |_| default.error("has another type than the value in TG_FEATURE");
+    Ok(convert(&given, &default.value.ty()).map_err(misfit)?)
+}
+
+/// One member of an object, without evaluating the others. If there is no such member the
+/// evaluator is left to say so, since `try` forgives that.
+pub fn member(
+    names: Vec<Name>,
+    key: Option<&str>,
+    value: impl Fn(&str) -> Result<Value>,
+) -> Result<Resolved> {
+    let Some(key) = key else {
+        let all = names.into_iter().map(|name| Ok((name.clone(), value(&name)?)));
+        return Ok((Value::object(all.collect::<Result<Vec<_>>>()?), 0));
+    };
+    if names.iter().any(|name| &**name == key) {
+        return Ok((value(key)?, 1));
+    }
+    Ok((Value::object(names.into_iter().map(|name| (name, Value::dynamic()))), 0))
+}
+
+fn fixed_key(step: &Step) -> Option<&str> {
+    match step {
+        Step::Attribute(name) => Some(name),
+        Step::Index(key) => key.as_str(),
+        Step::Splat(_) => None,
+    }
+}
+
+impl Scope for Place<'_> {
+    fn resolve(&self, traversal: &Traversal, span: &Span) -> Result<Resolved, Diagnostic> {
+        let keys: Vec<_> = traversal.steps.iter().map_while(fixed_key).collect();
+        let resolved = match &*traversal.root {
+            "local" => self.locals(keys.first().copied()),
+            "feature" => self.features(keys.first().copied()),
+            "include" => self.includes(&keys),
+            "dependency" => self.dependencies(&keys, span),
+            "values" => Ok((self.file().values.clone().unwrap_or_else(Value::empty_object), 0)),
+            other => {
+                let summary = format!("a Terragrunt file has nothing named \"{other}\"");
+                Err(Diagnostic::error(summary).suggest(other, ROOTS).into())
+            }
+        };
+        Ok(if_known(resolved)?.unwrap_or((Value::dynamic(), 0)))
+    }
+
+    fn host(&self) -> &dyn Host {
+        self
+    }
+
+    fn provider_function(
+        &self,
+        _: &str,
+        _: &str,
+    ) -> Result<Box<dyn ProviderFunction + '_>, Diagnostic> {
+        Err(Diagnostic::error("a Terragrunt file cannot call a provider's function"))
+    }
+
+    fn own_function(&self, name: &str) -> Option<Box<dyn ProviderFunction + '_>> {
+        functions::find(*self, name)
+    }
+}
+
+impl Host for Place<'_> {
+    fn root(&self) -> &Path {
+        parent(&self.file().path)
+    }
+
+    fn home(&self) -> Option<&Path> {
+        self.document.session.env.get("HOME").map(Path::new)
+    }
+
+    fn open(&self, path: &Path) -> Result<PathBuf, String> {
+        self.document.session.open(&absolute(self.root(), path))
+    }
+
+    fn impure(&self) -> bool {
+        self.document.session.effects.is_some()
+    }
+
+    fn plan_time(&self) -> Option<jiff::Timestamp> {
+        None
+    }
+
+    fn derived(&self, value: &Value) {
+        self.document.session.effects.inspect(|effects| effects.request.secrets.learn(value));
+    }
+}

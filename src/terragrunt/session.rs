@@ -1,0 +1,166 @@
+//! What all the files of one evaluation share: the way to the disk, and a record of what was read.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::effects::Effects;
+use super::{Result, UNIT_FILES, UnitError, cannot, relative};
+use crate::diagnostic::{Diagnostic, SourceFile, Span};
+use crate::disk::resolve;
+use crate::environment::Environment;
+use crate::limits;
+use crate::syntax::decode_text;
+use crate::value::Value;
+
+pub struct Session<'a> {
+    /// Messages name files from here.
+    pub base: PathBuf,
+    /// The top of the source.
+    pub top: PathBuf,
+    pub env: Environment,
+    /// Whether nothing outside `top` may be read.
+    pub confined: bool,
+    /// The Terraform command that the unit is evaluated for.
+    pub command: &'a str,
+    /// Without them, whatever needs a program, a state or a cloud is unknown.
+    pub effects: Option<&'a Effects<'a>>,
+    pub mocks: Cell<Mocks>,
+    /// The directories that stacks generate, the outermost first.
+    pub generated: RefCell<Vec<Generated>>,
+    /// The results of `read_terragrunt_config`, by the file and the unit that it was read for.
+    pub configs: RefCell<BTreeMap<(PathBuf, PathBuf), Value>>,
+    /// The first reference to an output that its dependency does not have.
+    pub missing_output: RefCell<Option<Diagnostic>>,
+    /// The failure of a function that `try` must not forgive.
+    pub fatal: RefCell<Option<Diagnostic>>,
+    files: RefCell<BTreeSet<PathBuf>>,
+    /// The files being evaluated, each for the one before it.
+    chain: RefCell<Vec<PathBuf>>,
+}
+
+/// Which `mock_outputs` count. The others are unknown values.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mocks {
+    None,
+    AllowedForCommand,
+    All,
+}
+
+/// A directory that a stack fills from a template. It is read as if that had been done.
+#[derive(Clone)]
+pub struct Generated {
+    pub dir: PathBuf,
+    pub template: PathBuf,
+    pub values: Option<Value>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(base: &Path, top: &Path, env: &Environment, confined: bool) -> Self {
+        Self {
+            base: base.to_owned(),
+            top: top.to_owned(),
+            env: env.clone(),
+            confined,
+            command: "apply",
+            effects: None,
+            mocks: Cell::new(Mocks::None),
+            generated: RefCell::default(),
+            configs: RefCell::default(),
+            missing_output: RefCell::default(),
+            fatal: RefCell::default(),
+            files: RefCell::default(),
+            chain: RefCell::default(),
+        }
+    }
+
+    /// Where the content of `path` comes from: a template, or else `path` itself.
+    pub fn origin(&self, path: &Path) -> PathBuf {
+        let generated = self.generated.borrow();
+        let in_template = generated.iter().rev().find_map(|generated| {
+            let original = generated.template.join(path.strip_prefix(&generated.dir).ok()?);
+            original.exists().then(|| original.components().collect())
+        });
+        in_template.unwrap_or_else(|| path.to_owned())
+    }
+
+    pub fn may_read(&self, path: &Path) -> bool {
+        let packages = self.effects.map(|effects| &effects.request.packages_dir);
+        let mut allowed = [&self.top].into_iter().chain(packages);
+        let real = self.confined.then(|| resolve(path));
+        real.is_none_or(|real| allowed.any(|dir| real.starts_with(resolve(dir))))
+    }
+
+    /// The origin of a path that is about to be read, which is noted as an input.
+    pub fn open(&self, path: &Path) -> Result<PathBuf, String> {
+        let origin = self.origin(path);
+        if !self.may_read(&origin) {
+            return Err("the path leads outside the stack's source".into());
+        }
+        self.files.borrow_mut().insert(origin.clone());
+        Ok(origin)
+    }
+
+    /// A file that is not there is an input too, since it may come.
+    pub fn has_file(&self, path: &Path) -> bool {
+        self.open(path).is_ok_and(|origin| origin.is_file())
+    }
+
+    pub fn unit_file(&self, dir: &Path) -> Option<PathBuf> {
+        UNIT_FILES.iter().map(|name| dir.join(name)).find(|path| self.has_file(path))
+    }
+
+    pub fn name(&self, path: &Path) -> String {
+        relative(&self.base, &self.origin(path))
+    }
+
+    pub fn read(&self, path: &Path) -> Result<Arc<SourceFile>, Diagnostic> {
+        let name = self.name(path);
+        let origin = self.open(path).map_err(|cause| cannot("read", &name, cause))?;
+        read_text(&name, &origin)
+    }
+
+    pub fn files(&self) -> BTreeSet<PathBuf> {
+        self.files.borrow().clone()
+    }
+
+    /// Evaluates another file on behalf of the current one.
+    pub fn within<T>(&self, path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let is_cycle = self.chain.borrow().iter().any(|earlier| earlier == path);
+        if is_cycle || self.chain.borrow().len() >= limits::MODULE_DEPTH {
+            let chain = self.chain.borrow();
+            let names: Vec<_> = chain.iter().map(|it| self.name(it)).collect();
+            let problem = if is_cycle { "a cycle" } else { "too long a chain" };
+            let summary = format!("{problem}: {} -> {}", names.join(" -> "), self.name(path));
+            return Err(Diagnostic::error(summary).into());
+        }
+        self.chain.borrow_mut().push(path.to_owned());
+        let result = work();
+        self.chain.borrow_mut().pop();
+        result
+    }
+
+    /// The error for a setting that is needed and not known.
+    pub fn unknown(&self, span: &Span) -> UnitError {
+        let general = || Diagnostic::error("this value is not known").at(span);
+        UnitError::Unknown(self.missing_output.borrow().clone().unwrap_or_else(general))
+    }
+}
+
+pub fn read_text(name: &str, path: &Path) -> Result<Arc<SourceFile>, Diagnostic> {
+    let metadata = path.metadata().map_err(|cause| cannot("read", name, cause))?;
+    if !metadata.is_file() {
+        return Err(cannot("read", name, "it is not a regular file"));
+    }
+    if metadata.len() > limits::FILE_BYTES {
+        let limit = limits::FILE_BYTES >> 20;
+        return Err(cannot("read", name, format!("it is larger than the limit of {limit} MiB")));
+    }
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|it| it.take(limits::FILE_BYTES).read_to_end(&mut bytes));
+    read.map_err(|cause| cannot("read", name, cause))?;
+    decode_text(name, bytes)
+}

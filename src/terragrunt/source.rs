@@ -1,0 +1,198 @@
+//! `terraform.source`: what it names, and where Terragrunt keeps its copy of that.
+
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use sha1::{Digest, Sha1};
+
+use super::document::Document;
+use super::section::Setting;
+use super::{CACHE_DIR, Result, absolute, schema};
+use crate::diagnostic::Span;
+use crate::environment::Environment;
+
+/// What a URL's path has escaped in the text that names a directory of the cache.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~')
+    .remove(b'$')
+    .remove(b'&')
+    .remove(b'+')
+    .remove(b',')
+    .remove(b'/')
+    .remove(b':')
+    .remove(b';')
+    .remove(b'=')
+    .remove(b'@');
+const FORGES: [&str; 3] = ["github.com/", "gitlab.com/", "bitbucket.org/"];
+
+#[derive(Clone)]
+pub struct Source {
+    pub package: Package,
+    /// The module's directory in the package.
+    pub subdir: PathBuf,
+    pub span: Span,
+}
+
+#[derive(Clone)]
+pub enum Package {
+    Local(PathBuf),
+    /// Without a query, and spelt out, as in `git::ssh://git@example.com/modules.git`.
+    Remote {
+        url: String,
+        query: String,
+    },
+}
+
+impl Source {
+    /// A relative path starts at `dir`.
+    pub fn of(setting: &Setting, dir: &Path, env: &Environment) -> Result<Self> {
+        Self::parse(&mapped(&setting.text()?, env), dir, setting)
+    }
+
+    fn parse(text: &str, dir: &Path, setting: &Setting) -> Result<Self> {
+        let (place, query) = text.split_once('?').unwrap_or((text, ""));
+        let (place, subdir) = split_subdir(place);
+        let (package, inner) = match spell_out(place) {
+            Some((url, inner)) => (Package::Remote { url, query: query.to_owned() }, inner),
+            None => (Package::Local(absolute(dir, place.trim_start_matches("file://"))), ""),
+        };
+        let subdir = crate::paths::clean(&format!("./{inner}/{subdir}"));
+        if Path::new(&subdir).starts_with("..") {
+            return Err(setting.error("has a subdirectory that lies outside its package").into());
+        }
+        let subdir = crate::paths::parts(&subdir).collect();
+        Ok(Self { package, subdir, span: setting.span.clone() })
+    }
+
+    pub fn local_module(&self) -> Option<PathBuf> {
+        match &self.package {
+            Package::Local(dir) => Some(absolute(dir, &self.subdir)),
+            Package::Remote { .. } => None,
+        }
+    }
+}
+
+impl Package {
+    fn url(&self) -> String {
+        match self {
+            Self::Local(dir) => {
+                format!("file://{}", utf8_percent_encode(&dir.to_string_lossy(), ESCAPED))
+            }
+            Self::Remote { url, .. } => url.clone(),
+        }
+    }
+
+    /// For messages: without credentials or a query.
+    pub fn shown(&self) -> String {
+        crate::git::without_credentials(&self.url())
+    }
+
+    /// The `source` and `version` of a module call that would install it.
+    pub fn as_module_call(&self, env: &Environment) -> (String, Option<String>) {
+        let (url, query) = match self {
+            Self::Local(_) => return (self.url(), None),
+            Self::Remote { url, query } => (url, query),
+        };
+        let Some(address) = url.strip_prefix("tfr://") else {
+            return (if query.is_empty() { url.clone() } else { format!("{url}?{query}") }, None);
+        };
+        let version = url::form_urlencoded::parse(query.as_bytes()).find(|it| it.0 == "version");
+        let host = env.get("TG_TF_DEFAULT_REGISTRY_HOST").filter(|_| address.starts_with('/'));
+        let address = format!("{}{address}", host.unwrap_or_default());
+        (address.trim_matches('/').to_owned(), version.map(|(_, version)| version.into_owned()))
+    }
+}
+
+fn split_subdir(place: &str) -> (&str, &str) {
+    let start = place.find("://").map_or(0, |at| at + "://".len());
+    let found = place.get(start..).and_then(|rest| rest.find("//"));
+    found.map_or((place, ""), |at| place.split_at(start + at))
+}
+
+/// The URL that a remote source stands for, and a directory that it names. None for a local one.
+fn spell_out(place: &str) -> Option<(String, &str)> {
+    let forced = place.split_once("::").filter(|(name, _)| name.chars().all(char::is_alphanumeric));
+    let (getter, rest) = forced.map_or((None, place), |(name, rest)| (Some(name), rest));
+    let bare = rest.strip_prefix("https://").or(rest.strip_prefix("http://"));
+    let bare = bare.filter(|_| getter.is_none()).unwrap_or(rest);
+    if FORGES.iter().any(|forge| bare.starts_with(forge))
+        && let [host, owner, name, inner @ ..] = bare.splitn(4, '/').collect::<Vec<_>>().as_slice()
+    {
+        let name = name.strip_suffix(".git").unwrap_or(name);
+        let inner = inner.first().copied().unwrap_or_default();
+        return Some((format!("git::https://{host}/{owner}/{name}.git"), inner));
+    }
+    if !rest.contains("://")
+        && let Some((login, path)) = rest.split_once(':')
+        && login.contains('@')
+        && !login.contains('/')
+    {
+        return Some((format!("git::ssh://{login}/{}", path.trim_start_matches('/')), ""));
+    }
+    match getter {
+        Some(getter) if rest.starts_with('/') => Some((format!("{getter}::file://{rest}"), "")),
+        None if !rest.contains("://") || rest.starts_with("file://") => None,
+        _ => Some((place.to_owned(), "")),
+    }
+}
+
+/// As `TG_SOURCE_MAP` has it, which replaces a package and drops its query.
+fn mapped(text: &str, env: &Environment) -> String {
+    let (package, subdir) = split_subdir(text.split('?').next().unwrap_or_default());
+    let pairs = env.get("TG_SOURCE_MAP").unwrap_or_default().split(',');
+    let Some((_, new)) = pairs.filter_map(|it| it.split_once('=')).find(|it| it.0 == package)
+    else {
+        return text.to_owned();
+    };
+    let name = package.rsplit('/').next().and_then(|it| it.split('.').next()).unwrap_or_default();
+    let subdir = if subdir.is_empty() { name } else { subdir.trim_start_matches('/') };
+    let (new, query) = new.split_once('?').unwrap_or((new, ""));
+    format!("{}//{subdir}?{query}", new.trim_end_matches('/'))
+}
+
+/// A unit's source, and the directories that Terragrunt runs it in.
+#[derive(Clone)]
+pub struct Layout {
+    pub unit_dir: PathBuf,
+    /// The unit's own directory, if it sets none.
+    pub source: Source,
+    pub has_source: bool,
+    pub download_dir: PathBuf,
+}
+
+impl Layout {
+    pub fn of(document: &Document) -> Result<Self> {
+        let (merged, dir, session) = (document.merged(), &document.dir, document.session);
+        let setting = merged.layers(&schema::TERRAFORM)?.get("source")?;
+        let setting = setting.filter(|setting| setting.value.as_str() != Some(""));
+        let replacement = session.env.get("TG_SOURCE").filter(|_| *dir == session.base);
+        let source = match (&setting, replacement) {
+            (Some(setting), Some(text)) => Source::parse(text, dir, setting)?,
+            (Some(setting), None) => Source::of(setting, dir, &session.env)?,
+            (None, _) => Source {
+                package: Package::Local(dir.clone()),
+                subdir: PathBuf::new(),
+                span: document.own.body.span.clone(),
+            },
+        };
+        let given = merged.top().get("download_dir")?.map(|it| it.text()).transpose()?;
+        let given = session.env.get("TG_DOWNLOAD_DIR").or(given.as_deref());
+        let download_dir = absolute(dir, given.filter(|it| !it.is_empty()).unwrap_or(CACHE_DIR));
+        Ok(Self { unit_dir: dir.clone(), source, has_source: setting.is_some(), download_dir })
+    }
+
+    /// Where the whole package is copied to.
+    pub fn package_dir(&self) -> PathBuf {
+        let name = |text: &str| BASE64_URL_SAFE_NO_PAD.encode(Sha1::digest(text));
+        let unit = name(&self.unit_dir.to_string_lossy());
+        self.download_dir.join(unit).join(name(&self.source.package.url()))
+    }
+
+    pub fn working_dir(&self) -> PathBuf {
+        absolute(&self.package_dir(), &self.source.subdir)
+    }
+}

@@ -1,0 +1,58 @@
+//! A Stack whose files are a Terragrunt unit is confined like any other.
+
+use serde_json::{Value, json};
+
+use super::installation::{Installation, stack};
+
+const MAIN: &str = "variable \"word\" {}\noutput \"word\" { value = var.word }\n";
+
+fn unit(text: &str) -> Value {
+    json!({"mode": "auto", "source": {"inline": {"main.tf": MAIN, "terragrunt.hcl": text}}})
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_unit_is_applied_and_reaches_no_file_variable_or_program_of_the_controllers() {
+    let it = Installation::new("");
+    let _replica = it.replica("one");
+    it.project
+        .write("outside/terragrunt.hcl", "inputs = { word = \"canary\" }")
+        .write("outside/a.tf", "");
+    let (dir, file) = (it.project.path("outside"), it.project.path("outside/terragrunt.hcl"));
+    let word = |value: &str| format!("inputs = {{ word = {value} }}");
+    let terraform = |block: &str, rest: &str| {
+        format!("terraform {{\n{block} \"a\" {{\ncommands = [\"apply\"]\n{rest}\n}}\n}}")
+    };
+    let cases = [
+        ("include", format!("include {{ path = {file:?} }}"), "outside"),
+        ("read", format!("inputs = read_terragrunt_config({file:?}).inputs"), "outside"),
+        ("file", word(&format!("file({file:?})")), "outside"),
+        ("source", format!("terraform {{ source = {dir:?} }}"), "outside"),
+        ("download", format!("download_dir = {dir:?}"), "outside"),
+        (
+            "vars",
+            terraform("extra_arguments", &format!("required_var_files = [{file:?}]")),
+            "outside",
+        ),
+        ("env", word("get_env(\"KUBECONFIG\")"), "is not set"),
+        (
+            "reserved",
+            terraform("extra_arguments", "env_vars = { HOME = \"a\" }"),
+            "may not set HOME",
+        ),
+        ("program", word("try(run_cmd(\"true\"), 1)"), "provisioners are turned off"),
+        ("hook", terraform("after_hook", "execute = [\"true\"]"), "provisioners are turned off"),
+    ];
+    let mut stacks: Vec<_> = cases.iter().map(|(name, text, _)| stack(name, &unit(text))).collect();
+    stacks.push(stack("plain", &unit(&word("upper(\"a\")"))));
+    it.apply(&stacks).ok();
+
+    let ended = |it: &Value| it["phase"] != "Pending" && it["phase"] != "Applying";
+    assert_eq!(it.wait_for_status("plain", ended)["phase"], "InSync");
+    for (name, _, reason) in cases {
+        let status = it.wait_for_status(name, ended);
+        let message = status["message"].as_str().unwrap();
+        assert!(status["phase"] == "Failed" && message.contains(reason), "{name}: {status}");
+        assert!(!message.contains("canary"), "{name}: {status}");
+    }
+}
