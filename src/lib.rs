@@ -28,6 +28,7 @@ mod stack;
 mod state;
 mod sync;
 mod syntax;
+mod terragrunt;
 mod tls;
 mod value;
 mod yaml;
