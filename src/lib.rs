@@ -23,6 +23,7 @@ mod reconcile;
 mod render;
 mod server;
 mod source;
+mod ssh;
 mod stack;
 mod state;
 mod sync;

@@ -56,6 +56,12 @@ pub const MODULE_BYTES: u64 = 1 << 30;
 pub const ARCHIVE_ENTRIES: usize = 100_000;
 /// Time for one `git` command.
 pub const GIT_DEADLINE: std::time::Duration = std::time::Duration::from_secs(600);
+/// Time for a credentials helper to answer.
+pub const HELPER_DEADLINE: std::time::Duration = std::time::Duration::from_secs(120);
+/// Bytes in the manifest of an OCI artifact.
+pub const OCI_MANIFEST_BYTES: u64 = 4 << 20;
+/// Bytes of memory for unpacking an xz archive.
+pub const XZ_MEMORY_BYTES: u64 = 256 << 20;
 /// Bytes in one answer from a provider.
 pub const PROVIDER_MESSAGE_BYTES: usize = 256 << 20;
 /// Bytes in one state.

@@ -12,6 +12,7 @@ mod journal;
 mod kinds;
 mod lock;
 mod locked;
+mod objects;
 mod retry;
 mod run;
 mod settings;
@@ -24,6 +25,7 @@ pub use journal::{Intent, Operation};
 pub use kinds::Backend;
 pub use lock::{Holder, LockInfo, LockRequest};
 pub use locked::Locked;
+pub use objects::Objects;
 pub use settings::{Cluster, Settings, Surroundings};
 pub use store::Store;
 

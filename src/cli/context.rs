@@ -16,7 +16,7 @@ use crate::config::{BackendSettings, Snapshot, VariableArgument};
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Control, Engine, Project, ProjectOptions};
 use crate::environment::Environment;
-use crate::install::{DEFAULT_REGISTRY, InstallOptions, LockFileMode};
+use crate::install::{InstallOptions, LockFileMode};
 use crate::provider::{Launch, Pool, PoolOptions};
 use crate::state::State;
 use crate::value::Value;
@@ -98,7 +98,8 @@ impl Context {
             modules_dir: None,
             cache_dir: self.cache.clone().unwrap_or_else(|| self.data.ours("cache")),
             plugin_dirs: plugin_dirs.iter().map(|dir| self.root.join(dir)).collect(),
-            registry: self.env.get("UNDRIFT_REGISTRY").unwrap_or(DEFAULT_REGISTRY).into(),
+            registry: self.env.get("UNDRIFT_REGISTRY").map(str::to_owned),
+            modules: Default::default(),
             env: self.env.clone(),
             fetch: false,
             upgrade: false,

@@ -69,8 +69,8 @@ impl Observer for Operations {
             id.map(|id| format!(" [id={}]", id.escape_debug())).unwrap_or_default()
         };
         let (address, text, worth_a_line) = match event {
-            Event::Output { address, line } => {
-                let text = format!("{address} (local-exec): {line}");
+            Event::Output { address, provisioner, line } => {
+                let text = format!("{address} ({}): {line}", provisioner.name());
                 self.terminal.send(stream::progress(event, &text));
                 return self.terminal.say(text);
             }
@@ -109,7 +109,7 @@ impl Observer for Operations {
 fn words(activity: Activity) -> (&'static str, Option<&'static str>) {
     match activity {
         Activity::Refresh => ("Refreshing state", None),
-        Activity::Provision => ("Provisioning", None),
+        Activity::Provision(_) => ("Provisioning", None),
         Activity::Read => ("Reading", Some("Read")),
         Activity::Import => ("Importing", Some("Import")),
         Activity::Open => ("Opening", Some("Open")),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use crate::diagnostic::{Diagnostic, Diagnostics, SourceFile};
 use crate::eval::Host;
+use crate::git::unfetched;
 use crate::limits;
 use crate::paths;
 use crate::syntax::decode_text;
@@ -53,6 +54,7 @@ pub fn list(host: &dyn Host, dir: &str) -> Result<BTreeSet<String>, Diagnostic> 
         Diagnostic::error(format!("cannot read the directory {}: {cause}", shown(host, dir)))
     };
     let resolved = host.open(Path::new(dir)).map_err(|cause| fail(&cause))?;
+    unfetched::check_path(&resolved).map_err(|cause| fail(&cause))?;
     let names = fs::read_dir(resolved).and_then(|entries| {
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     });
@@ -67,6 +69,7 @@ pub fn shown(host: &dyn Host, dir: &str) -> String {
 /// Reads a file that was found by listing. A directory gives nothing.
 pub fn read_entry(host: &dyn Host, path: &str) -> Result<Option<Arc<SourceFile>>, Diagnostic> {
     let resolved = host.open(Path::new(path)).map_err(|cause| unreadable(path, cause))?;
+    unfetched::check_path(&resolved).map_err(|cause| unreadable(path, cause))?;
     match fs::metadata(&resolved) {
         Ok(metadata) if metadata.is_dir() => Ok(None),
         Ok(metadata) if metadata.is_file() => read_resolved(path, &resolved).map(Some),
@@ -84,6 +87,7 @@ pub fn read(host: &dyn Host, path: &Path) -> Result<Arc<SourceFile>, Diagnostic>
 }
 
 fn read_resolved(name: &str, path: &Path) -> Result<Arc<SourceFile>, Diagnostic> {
+    unfetched::check_file(path, "it").map_err(|cause| unreadable(name, cause))?;
     let mut bytes = Vec::new();
     let size = File::open(path)
         .and_then(|file| file.take(limits::FILE_BYTES + 1).read_to_end(&mut bytes))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::decode::{self, Decoded, Extent};
 use super::early::Early;
 use super::files::{self, Texts};
-use super::version::Constraints;
+use super::module_version::ModuleConstraints;
 use super::{BackendSettings, Config, Loader, Module, ModuleCall, ModuleRequest, Snapshot, checks};
 use crate::address::ModulePath;
 use crate::diagnostic::{Diagnostic, Diagnostics};
@@ -111,7 +111,7 @@ async fn locate(
     };
     let version = call.version.as_ref().map(|expr| text(expr, "version")).transpose()?.flatten();
     let version_span = call.version.as_ref().map_or(span, |expr| &expr.span);
-    if let Some(Err(error)) = version.as_deref().map(str::parse::<Constraints>) {
+    if let Some(Err(error)) = version.as_deref().map(str::parse::<ModuleConstraints>) {
         return Err(Diagnostic::error(error).at(version_span));
     }
     let slashed = source.replace('\\', "/");

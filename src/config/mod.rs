@@ -8,6 +8,7 @@ mod early;
 mod files;
 mod load;
 mod module;
+pub mod module_version;
 mod providers;
 mod reference;
 mod variables;

@@ -146,9 +146,30 @@ pub enum IgnoreChanges {
     Paths(Vec<(Path, Span)>),
 }
 
-/// A `local-exec` provisioner, the only kind there is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProvisionerKind {
+    LocalExec,
+    RemoteExec,
+    File,
+}
+
+impl ProvisionerKind {
+    pub const ALL: [Self; 3] = [Self::LocalExec, Self::RemoteExec, Self::File];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LocalExec => "local-exec",
+            Self::RemoteExec => "remote-exec",
+            Self::File => "file",
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Provisioner {
+    pub kind: ProvisionerKind,
+    /// The resource's `connection` block, with the provisioner's own laid over it.
+    pub connection: Option<Body>,
     pub on_destroy: bool,
     pub continue_on_failure: bool,
     /// Without `when` and `on_failure`.

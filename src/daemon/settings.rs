@@ -136,7 +136,7 @@ impl Settings {
         }
         let length = |period: Option<Period>| period.map(|period| period.0);
         options.plugin_dirs = self.plugin_dir.clone();
-        set(&mut options.registry, self.registry.clone());
+        options.registry = self.registry.clone();
         set(&mut options.concurrency, self.concurrency.map(|count| count.get().into()));
         set(&mut options.grace, length(self.grace_period));
         let pool = &mut options.pool;
@@ -179,6 +179,6 @@ mod tests {
         assert_eq!((pool.memory_budget, pool.max_growth), (Some(3 << 29), 64_000_000));
         assert_eq!((pool.calls_per_second, options.concurrency), (Some(2.5), 3));
         assert_eq!(options.plugin_dirs, [PathBuf::from("/etc/a")]);
-        assert_eq!(options.registry, "example.test");
+        assert_eq!(options.registry.as_deref(), Some("example.test"));
     }
 }

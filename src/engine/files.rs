@@ -38,6 +38,15 @@ impl Files {
         }
     }
 
+    /// Whether the absolute `path` may be read.
+    pub fn permits(&self, path: &Path) -> bool {
+        if self.confined_to.is_empty() {
+            return true;
+        }
+        let real = resolve(path);
+        self.confined_to.iter().any(|dir| real.starts_with(dir))
+    }
+
     /// Every file and directory asked for, existing or not, as an absolute path.
     pub fn opened(&self) -> BTreeSet<PathBuf> {
         lock(&self.opened).clone()
@@ -55,11 +64,8 @@ impl Host for Files {
 
     fn open(&self, path: &Path) -> Result<PathBuf, String> {
         let absolute = self.root.join(path);
-        if !self.confined_to.is_empty() {
-            let real = resolve(&absolute);
-            if !self.confined_to.iter().any(|dir| real.starts_with(dir)) {
-                return Err("the path leads outside the stack's source".into());
-            }
+        if !self.permits(&absolute) {
+            return Err("the path leads outside the stack's source".into());
         }
         lock(&self.opened).insert(absolute.clone());
         Ok(absolute)

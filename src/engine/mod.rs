@@ -13,6 +13,7 @@ mod saved;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod uploads;
 mod validate;
 mod walk;
 

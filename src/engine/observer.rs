@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::address::ObjectAddress;
+use crate::config::ProvisionerKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -16,7 +17,7 @@ pub enum Activity {
     Create,
     Update,
     Delete,
-    Provision,
+    Provision(ProvisionerKind),
 }
 
 /// Holds nothing sensitive. `id` is the object's `id` attribute, where it has one to show.
@@ -37,6 +38,7 @@ pub enum Event<'a> {
     /// A line that a provisioner printed.
     Output {
         address: &'a ObjectAddress,
+        provisioner: ProvisionerKind,
         line: &'a str,
     },
 }

@@ -118,6 +118,7 @@ impl Project {
         let in_state = providers_of(state);
         let in_config = self.config.required_providers().into_keys().collect();
         let hosts = self.installer.hosts(&in_state, &in_config)?;
+        self.installer.note_written_providers(&in_config);
         self.config.fill_hosts(&|provider| hosts.fill(provider));
         let mut wanted = self.config.required_providers();
         for provider in &in_state {

@@ -65,7 +65,8 @@ impl Run<'_> {
             self.provider_meta(resource, &place)?;
             let own = place.with_self(&Value::unknown(schema.block.ty.clone()));
             for provisioner in &resource.provisioners {
-                provisioner.form.fill(BoundProvisioner::schema(), &own)?;
+                provisioner.config(&own)?;
+                provisioner.connection_config(&own)?;
             }
             let _slot = self.slot().await?;
             let provider = self.any(&resource.provider.provider).await?;

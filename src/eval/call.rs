@@ -121,6 +121,7 @@ impl Evaluator<'_> {
         match run(&prepared) {
             Ok(result) => result.marked(prepared.marks),
             Err(CallError::Limit(limit)) => self.exceed(limit, written.span),
+            Err(CallError::Unfetched(why)) => self.abort(Diagnostic::error(why), written.span),
             Err(error) if secret || self.discreet => {
                 // Even the place of a fault in a template would quote its text.
                 let error = match error {
@@ -252,7 +253,7 @@ fn describe(error: CallError, written: &Written, parameters: &Parameters) -> Dia
                 .at(argument.map_or(written.span, |argument| &argument.span))
                 .with_label(reason)
         }
-        CallError::Call(reason) | CallError::Limit(reason) => {
+        CallError::Call(reason) | CallError::Limit(reason) | CallError::Unfetched(reason) => {
             Diagnostic::error(format!("the call of {name} failed")).with_label(reason)
         }
         CallError::Template(error) => {

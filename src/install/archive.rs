@@ -6,7 +6,10 @@ use std::io::{self, BufReader, Read};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
+use bzip2::read::MultiBzDecoder;
 use flate2::read::MultiGzDecoder;
+use liblzma::read::XzDecoder;
+use liblzma::stream::{CONCATENATED, Stream};
 use tar::EntryType;
 
 use super::files::make_parent;
@@ -20,17 +23,37 @@ const HEADER_BYTES: u64 = 1 << 20;
 pub enum Format {
     Zip,
     TarGzip,
+    TarBzip2,
+    TarXz,
+}
+
+impl Format {
+    /// By the names that serve as a file's extension and as the `archive` argument.
+    pub const NAMES: [(&str, Self); 8] = [
+        ("zip", Self::Zip),
+        ("tar.gz", Self::TarGzip),
+        ("tgz", Self::TarGzip),
+        ("tar.bz2", Self::TarBzip2),
+        ("tar.tbz2", Self::TarBzip2),
+        ("tbz2", Self::TarBzip2),
+        ("tar.xz", Self::TarXz),
+        ("txz", Self::TarXz),
+    ];
 }
 
 /// Unpacks `file` as the new directory `dir`, of at most `max_bytes`.
 pub fn unpack(file: &Path, format: Format, dir: &Path, max_bytes: u64) -> Result<(), Diagnostic> {
     let attempt = || {
-        fs::create_dir(dir)?;
-        let mut tree = Tree { dir, max_bytes, bytes: 0, entries: 0, links: Vec::new() };
+        let mut tree = Tree::create(dir, max_bytes)?;
         let file = BufReader::new(File::open(file)?);
         match format {
             Format::Zip => unpack_zip(file, &mut tree)?,
             Format::TarGzip => unpack_tar(MultiGzDecoder::new(file), &mut tree)?,
+            Format::TarBzip2 => unpack_tar(MultiBzDecoder::new(file), &mut tree)?,
+            Format::TarXz => {
+                let stream = Stream::new_stream_decoder(limits::XZ_MEMORY_BYTES, CONCATENATED)?;
+                unpack_tar(XzDecoder::new_stream(file, stream), &mut tree)?;
+            }
         }
         tree.finish()
     };
@@ -96,7 +119,7 @@ impl<R: Read> Read for Rationed<'_, R> {
 }
 
 /// The directory being filled. Links are made last, so that nothing is written through one.
-struct Tree<'a> {
+pub struct Tree<'a> {
     dir: &'a Path,
     max_bytes: u64,
     bytes: u64,
@@ -104,7 +127,12 @@ struct Tree<'a> {
     links: Vec<(PathBuf, PathBuf)>,
 }
 
-impl Tree<'_> {
+impl<'a> Tree<'a> {
+    pub fn create(dir: &'a Path, max_bytes: u64) -> io::Result<Self> {
+        fs::create_dir(dir)?;
+        Ok(Self { dir, max_bytes, bytes: 0, entries: 0, links: Vec::new() })
+    }
+
     fn admit(&mut self, name: &Path) -> io::Result<PathBuf> {
         let path = self.dir.join(inside(name)?);
         // Directories that a name only implies count too.
@@ -129,7 +157,7 @@ impl Tree<'_> {
         fs::create_dir_all(self.admit(name)?)
     }
 
-    fn file(&mut self, name: &Path, mode: u32, content: &mut dyn Read) -> io::Result<()> {
+    pub fn file(&mut self, name: &Path, mode: u32, content: &mut dyn Read) -> io::Result<()> {
         let path = self.admit(name)?;
         if path.is_file() {
             fs::remove_file(&path)?;
@@ -158,7 +186,7 @@ impl Tree<'_> {
         self.spend(length as u64)
     }
 
-    fn finish(self) -> io::Result<()> {
+    pub fn finish(self) -> io::Result<()> {
         self.links.into_iter().try_for_each(|(target, path)| symlink(target, path))
     }
 }

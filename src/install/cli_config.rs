@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use regex::{Captures, Regex};
 use url::Url;
 
+use super::credentials_helper::CredentialsHelper;
 use super::literal::Node;
+use super::oci::OciSettings;
 use super::progress::Reporter;
 use super::{files, hosts};
 use crate::address::ProviderAddress;
@@ -23,7 +25,8 @@ pub struct CliConfig {
     /// Present if there is a `provider_installation` block.
     pub methods: Option<Vec<Method>>,
     pub dev_overrides: Vec<(Pattern, PathBuf)>,
-    pub has_credentials_helper: bool,
+    pub credentials_helper: Option<CredentialsHelper>,
+    pub oci: OciSettings,
 }
 
 /// Where providers come from.
@@ -81,7 +84,7 @@ impl CliConfig {
                 report.warning(Diagnostic::warning(summary));
                 continue;
             };
-            config.add(&file, root, env).map_err(|problem| {
+            config.add(&file, path.parent().unwrap_or(root), root, env).map_err(|problem| {
                 Diagnostic::error(format!("cannot use {}: {problem}", path.display()))
             })?;
         }
@@ -95,7 +98,14 @@ impl CliConfig {
         Ok(config)
     }
 
-    fn add(&mut self, file: &Node, root: &Path, env: &Environment) -> Result<(), String> {
+    /// `dir` is where the file is.
+    fn add(
+        &mut self,
+        file: &Node,
+        dir: &Path,
+        root: &Path,
+        env: &Environment,
+    ) -> Result<(), String> {
         let host = |name: &str| hosts::parse(name).ok_or(format!("\"{name}\" is not a host name"));
         for (name, value) in file.entries() {
             match name {
@@ -122,7 +132,16 @@ impl CliConfig {
                     return Err("there may be only one provider_installation block".into());
                 }
                 "provider_installation" => self.add_installation(value, root)?,
-                "credentials_helper" => self.has_credentials_helper = true,
+                "credentials_helper" => {
+                    for (name, block) in value.entries() {
+                        let helper = CredentialsHelper::new(name, block);
+                        if self.credentials_helper.replace(helper).is_some() {
+                            return Err("there may be only one credentials_helper block".into());
+                        }
+                    }
+                }
+                "oci_credentials" => self.oci.add_credentials(value)?,
+                "oci_default_credentials" => self.oci.set_defaults(value, dir),
                 // The rest tunes the other tools, and says nothing of what to install.
                 _ => {}
             }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sha2::Digest;
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
@@ -151,4 +151,20 @@ pub fn digest<D: Digest>(path: &Path) -> Result<String, Diagnostic> {
         }
     };
     attempt().map_err(cannot("read", path))
+}
+
+/// A digest of the names, contents and links below `dir`, in hexadecimal.
+pub fn tree_digest(dir: &Path) -> Result<String, Diagnostic> {
+    let mut whole = Sha256::new();
+    for entry in WalkDir::new(dir).sort_by_file_name() {
+        let entry = entry.map_err(|error| cannot("read", dir)(error.into()))?;
+        let content = match entry.path().read_link() {
+            Ok(target) => format!("link {}", target.display()),
+            Err(_) if entry.file_type().is_file() => digest::<Sha256>(entry.path())?,
+            Err(_) => continue,
+        };
+        let name = entry.path().strip_prefix(dir).unwrap_or(entry.path());
+        whole.update(format!("{}\0{content}\0", name.display()));
+    }
+    Ok(hex::encode(whole.finalize()))
 }

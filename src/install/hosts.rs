@@ -42,10 +42,6 @@ impl Hosts {
         self.known.get(provider).cloned().unwrap_or_else(|| provider.with_host(&self.usual))
     }
 
-    pub(super) fn usual(&self) -> &str {
-        &self.usual
-    }
-
     /// `records` are in order of authority.
     fn choose(
         records: &[&BTreeSet<ProviderAddress>],
@@ -75,15 +71,48 @@ impl Hosts {
 
 impl Installer {
     /// A host for each provider written without one: the one that the state gives it, else the
-    /// lock file, else the stack's other providers, else the default.
+    /// lock file, else the stack's other providers, else the default. A public registry that the
+    /// user has chosen comes before the lock file.
     pub fn hosts(
         &self,
         in_state: &BTreeSet<ProviderAddress>,
         in_config: &BTreeSet<ProviderAddress>,
     ) -> Result<Hosts, Diagnostic> {
         let locks = self.locks()?;
-        let [locked, pinned] = [locks.user, locks.pins].map(|file| file.into_keys().collect());
-        Ok(Hosts::choose(&[in_state, &locked, &pinned], in_config, &self.options.registry))
+        let [locked, pinned]: [BTreeSet<_>; 2] =
+            [locks.user, locks.pins].map(|file| file.into_keys().collect());
+        let chosen = self.options.registry.as_deref().filter(|it| PUBLIC_REGISTRIES.contains(it));
+        // A provider that the lock file has from a private registry may exist nowhere else.
+        let is_private = |provider: &ProviderAddress| {
+            let is_public = |it: &ProviderAddress| PUBLIC_REGISTRIES.contains(&&*it.host);
+            let mut locked = locked.iter().chain(&pinned);
+            locked.any(|it| it.with_host("") == *provider && !is_public(it))
+        };
+        let hostless = in_config.iter().filter(|it| it.host.is_empty() && !is_private(it));
+        let preferred = hostless.filter_map(|it| Some(it.with_host(chosen?))).collect();
+        Ok(Hosts::choose(&[in_state, &preferred, &locked, &pinned], in_config, self.registry()))
+    }
+
+    /// Notes which providers the configuration writes with a host: those come from nowhere else.
+    pub fn note_written_providers(&mut self, in_config: &BTreeSet<ProviderAddress>) {
+        self.spelled_out = in_config.iter().filter(|it| !it.host.is_empty()).cloned().collect();
+    }
+
+    /// The registries to ask for a provider, in order. The state or the lock file may give it the
+    /// name of a public registry, which it keeps; a registry of the user's own is still asked first.
+    pub(super) fn registries_for<'a>(&'a self, provider: &'a ProviderAddress) -> Vec<&'a str> {
+        let stands_in = !PUBLIC_REGISTRIES.contains(&self.registry())
+            && PUBLIC_REGISTRIES.contains(&&*provider.host)
+            && !self.spelled_out.contains(provider);
+        stands_in.then(|| self.registry()).into_iter().chain([&*provider.host]).collect()
+    }
+
+    /// The registry of a module that is written without one.
+    pub(super) fn module_registry(&self) -> Result<String, Diagnostic> {
+        match &self.options.registry {
+            Some(chosen) => Ok(chosen.clone()),
+            None => Ok(self.hosts(&BTreeSet::new(), &BTreeSet::new())?.usual),
+        }
     }
 }
 

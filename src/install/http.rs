@@ -1,4 +1,4 @@
-//! GET requests: retried, bounded, and with errors that show no credential.
+//! Requests: retried, bounded, and with errors that show no credential.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use reqwest::redirect::{Action, Attempt, Policy};
-use reqwest::{Client, Response, StatusCode};
+use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use url::Url;
@@ -58,12 +58,22 @@ impl Http {
 
     /// `token` does not follow a redirect to another host.
     pub async fn get(&self, url: &Url, token: Option<&str>) -> Result<Reply, Diagnostic> {
+        self.send(url, |client| {
+            token.into_iter().fold(client.get(url.clone()), RequestBuilder::bearer_auth)
+        })
+        .await
+    }
+
+    /// `request` makes a request for `url` that is safe to repeat.
+    pub async fn send(
+        &self,
+        url: &Url,
+        request: impl Fn(&Client) -> RequestBuilder,
+    ) -> Result<Reply, Diagnostic> {
         let client = self.client.get_or_init(|| self.build()).as_ref().map_err(Clone::clone)?;
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
-            let request = client.get(url.clone());
-            let result =
-                token.into_iter().fold(request, |r, token| r.bearer_auth(token)).send().await;
+            let result = request(client).send().await;
             let transient = match result.as_ref().map(Response::status) {
                 Ok(status) => status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS,
                 Err(error) => error.is_request() && !error.is_timeout(),
@@ -107,8 +117,12 @@ impl Reply {
     }
 
     pub async fn bytes(self) -> Result<Vec<u8>, Diagnostic> {
+        self.bytes_up_to(limits::FILE_BYTES).await
+    }
+
+    pub async fn bytes_up_to(self, max_bytes: u64) -> Result<Vec<u8>, Diagnostic> {
         let mut bytes = Vec::new();
-        self.copy(&mut bytes, limits::FILE_BYTES, &mut ()).await?;
+        self.copy(&mut bytes, max_bytes, &mut ()).await?;
         Ok(bytes)
     }
 

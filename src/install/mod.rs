@@ -2,25 +2,30 @@
 
 mod archive;
 mod cli_config;
+mod credentials_helper;
 mod files;
 mod hosts;
 mod http;
 mod literal;
 mod lock_file;
 mod modules;
+mod oci;
 mod progress;
 mod providers;
 mod services;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use hosts::DEFAULT_REGISTRY;
+use hosts::DEFAULT_REGISTRY;
+pub use modules::ModuleOptions;
 pub use progress::{Download, Progress};
 pub use providers::platform_name;
 
+use crate::address::ProviderAddress;
 use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 use cli_config::CliConfig;
@@ -38,8 +43,9 @@ pub struct InstallOptions {
     pub cache_dir: PathBuf,
     /// If there are any, the only source of providers.
     pub plugin_dirs: Vec<PathBuf>,
-    /// The host of last resort for addresses that name none.
-    pub registry: String,
+    /// The host for addresses that name none, if the user has chosen one.
+    pub registry: Option<String>,
+    pub modules: ModuleOptions,
     pub env: Environment,
     /// If false, only what an earlier `init` installed, or `plugin_dirs` holds, is used.
     pub fetch: bool,
@@ -68,6 +74,9 @@ pub struct Installer {
     report: Reporter,
     discovered: services::Discovered,
     fetched: modules::Fetched,
+    helper_tokens: services::HelperTokens,
+    /// The providers that the configuration writes with their host.
+    spelled_out: BTreeSet<ProviderAddress>,
 }
 
 impl Installer {
@@ -76,10 +85,13 @@ impl Installer {
             return Err(Diagnostic::error("-upgrade cannot be used with -lockfile=readonly"));
         }
         options.upgrade &= options.fetch;
-        options.registry = hosts::parse(&options.registry).ok_or_else(|| {
-            Diagnostic::error(format!("\"{}\" is not a registry's host name", options.registry))
-                .with_detail(format!("Give a name such as {DEFAULT_REGISTRY}, without a scheme."))
-        })?;
+        if let Some(registry) = &mut options.registry {
+            *registry = hosts::parse(registry).ok_or_else(|| {
+                let advice = format!("Give a name such as {DEFAULT_REGISTRY}, without a scheme.");
+                Diagnostic::error(format!("\"{registry}\" is not a registry's host name"))
+                    .with_detail(advice)
+            })?;
+        }
         let report = Reporter(options.progress.clone());
         Ok(Self {
             cli: CliConfig::load(&options.root, &options.env, &report)?,
@@ -87,15 +99,23 @@ impl Installer {
             confined: false,
             discovered: Default::default(),
             fetched: Default::default(),
+            helper_tokens: Default::default(),
+            spelled_out: BTreeSet::new(),
             report,
             options,
         })
     }
 
     /// For a configuration whose author may not use this machine: module sources cannot name its
-    /// files or repositories, and providers are not taken from the root's `terraform.d/plugins`.
+    /// files or repositories, no credentials helper is run and no metadata service asked, and
+    /// providers are not taken from the root's `terraform.d/plugins`.
     pub fn confined(self) -> Self {
         Self { confined: true, ..self }
+    }
+
+    /// The host of last resort for addresses that name none.
+    fn registry(&self) -> &str {
+        self.options.registry.as_deref().unwrap_or(DEFAULT_REGISTRY)
     }
 }
 

@@ -16,6 +16,9 @@ type Description = (Url, BTreeMap<String, String>);
 /// By host.
 pub type Discovered = Mutex<BTreeMap<String, Description>>;
 
+/// What the credentials helper has answered, by host.
+pub type HelperTokens = Mutex<BTreeMap<String, Option<String>>>;
+
 impl Installer {
     /// GETs `path` from the service `id` of `host`. Gives nothing if it has no such thing.
     pub(super) async fn call_service(
@@ -26,15 +29,34 @@ impl Installer {
     ) -> Result<Option<Reply>, Diagnostic> {
         let unknown = || Diagnostic::error(format!("{host} is not a registry: it lacks {id}"));
         let host = hosts::parse(host).ok_or_else(unknown)?;
-        let base = {
-            let mut discovered = self.discovered.lock().await;
-            if !discovered.contains_key(&host) {
-                discovered.insert(host.clone(), self.discover(&host).await?.ok_or_else(unknown)?);
-            }
-            let (described_at, services) = discovered.get(&host).ok_or_else(unknown)?;
-            http::resolve(described_at, services.get(id).ok_or_else(unknown)?)?
-        };
+        let base = self.service_url(&host, id).await?.ok_or_else(unknown)?;
         self.get_as(&host, &http::below(&base, path)).await
+    }
+
+    pub(super) async fn has_service(&self, host: &str, id: &str) -> Result<bool, Diagnostic> {
+        Ok(self.service_url(host, id).await?.is_some())
+    }
+
+    async fn service_url(&self, host: &str, id: &str) -> Result<Option<Url>, Diagnostic> {
+        let mut discovered = self.discovered.lock().await;
+        if !discovered.contains_key(host) {
+            discovered.extend(self.discover(host).await?.map(|found| (host.to_owned(), found)));
+        }
+        let Some((described_at, services)) = discovered.get(host) else { return Ok(None) };
+        services.get(id).map(|url| http::resolve(described_at, url)).transpose()
+    }
+
+    /// The one that is set for `host`, or else the one that the credentials helper has.
+    async fn token(&self, host: &str) -> Result<Option<String>, Diagnostic> {
+        if self.confined || self.cli.tokens.contains_key(host) {
+            return Ok(self.cli.tokens.get(host).cloned());
+        }
+        let mut known = self.helper_tokens.lock().await;
+        if !known.contains_key(host) {
+            let token = self.cli.ask_helper(host, &self.options.root, &self.options.env).await?;
+            known.insert(host.to_owned(), token);
+        }
+        Ok(known.get(host).cloned().flatten())
     }
 
     async fn discover(&self, host: &str) -> Result<Option<Description>, Diagnostic> {
@@ -54,17 +76,22 @@ impl Installer {
 
     /// GETs `url` with the token of `host`. Gives nothing for 404.
     pub(super) async fn get_as(&self, host: &str, url: &Url) -> Result<Option<Reply>, Diagnostic> {
-        let token = self.cli.tokens.get(host).map(String::as_str);
-        let reply = self.http.get(url, token).await?;
+        let token = self.token(host).await?;
+        let reply = self.http.get(url, token.as_deref()).await?;
         match reply.status() {
             StatusCode::NOT_FOUND => Ok(None),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 let variable = format!("TF_TOKEN_{}", host.replace('-', "__").replace('.', "_"));
                 Err(reply.refusal().with_detail(match token {
                     Some(_) => format!("The token for {host} may have expired, or lack access."),
-                    None if self.cli.has_credentials_helper => {
-                        format!("undrift does not run a credentials_helper. Set {variable}.")
+                    None if self.confined && self.cli.credentials_helper.is_some() => {
+                        format!("A Stack may not run a credentials_helper. Set {variable}.")
                     }
+                    None if let Some(helper) = &self.cli.credentials_helper => format!(
+                        "The helper {} has no token for {host}, or is not in \
+                         ~/.terraform.d/plugins. Log in with it, or set {variable}.",
+                        helper.program_name()
+                    ),
                     None => format!("Set {variable}, or add a credentials block for {host}."),
                 }))
             }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::RecordStore;
 use crate::environment::Environment;
-use crate::install::DEFAULT_REGISTRY;
 use crate::provider::PoolOptions;
 use crate::stack::{Mode, StackSpec};
 
@@ -19,7 +18,7 @@ pub struct Options {
     pub env: Environment,
     /// Absolute. If there are any, the only source of providers.
     pub plugin_dirs: Vec<PathBuf>,
-    pub registry: String,
+    pub registry: Option<String>,
     /// For a spec that gives none.
     pub mode: Mode,
     pub interval: Duration,
@@ -43,7 +42,7 @@ impl Options {
             data_dir,
             env,
             plugin_dirs: Vec::new(),
-            registry: DEFAULT_REGISTRY.to_owned(),
+            registry: None,
             mode: Mode::Safe,
             interval: Duration::from_secs(60),
             max_mode: Mode::Auto,

@@ -18,8 +18,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::environment::Environment;
 use crate::git::GitError;
+pub use crate::git::{Credential, Credentials};
 pub use follow::{Follower, Stake, Unsettled};
-pub use git::{Credential, Credentials, GitOrigin};
+pub use git::GitOrigin;
 use git::{Repositories, Tracking};
 use reading::{Reading, Subject};
 use watcher::Watcher;

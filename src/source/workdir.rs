@@ -1,6 +1,6 @@
 //! A stack's working directory: given files are kept exact, and generated ones are left alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
@@ -18,6 +18,8 @@ pub enum Content {
     Bytes(Vec<u8>),
     /// A file or link to copy.
     Like(PathBuf),
+    /// The target of a link.
+    Link(PathBuf),
 }
 
 /// By relative path: a name for the content, which changes when that does, and the content.
@@ -31,6 +33,9 @@ pub struct Label {
     /// The newest commit, if the directory holds an earlier one in its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub newest: Option<String>,
+    /// The submodules and Git LFS files that could not be fetched.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unfetched: BTreeSet<PathBuf>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -159,6 +164,7 @@ impl Workdir {
                 fs::write(&place, bytes)?;
                 fs::set_permissions(place, Permissions::from_mode(0o644))
             }
+            Content::Link(target) => symlink(target, place),
             Content::Like(original) => match original.read_link() {
                 Ok(target) => symlink(target, place),
                 Err(_) => fs::copy(original, place).map(drop),

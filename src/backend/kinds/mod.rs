@@ -90,3 +90,15 @@ pub async fn open(
         other => return Err(BackendError::UnknownKind(other.to_owned())),
     })
 }
+
+pub async fn open_objects(
+    settings: &Settings,
+    around: &Surroundings,
+) -> Result<Box<dyn super::objects::ReadObjects>> {
+    let (arguments, workspace) = (Arguments::new(settings, around), super::DEFAULT_WORKSPACE);
+    Ok(match settings.kind.as_str() {
+        "s3" => Box::new(s3::S3::new(arguments, workspace).await?),
+        "gcs" => Box::new(gcs::Gcs::new(arguments, workspace)?),
+        other => return Err(BackendError::UnknownKind(other.to_owned())),
+    })
+}

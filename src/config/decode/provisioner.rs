@@ -1,33 +1,53 @@
-//! `provisioner` blocks. A `connection` block is accepted beside them: `local-exec` never uses it.
+//! `provisioner` and `connection` blocks.
 
 use super::content::{Content, expected, unsupported};
 use crate::config::constraint::keyword;
-use crate::config::{Provisioner, Reference};
+use crate::config::{Provisioner, ProvisionerKind, Reference};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::{Block, Body};
 
-const LOCAL_EXEC: &[&str] = &["command", "interpreter", "working_dir", "environment", "quiet"];
-
 pub fn all(content: &Content) -> Result<Vec<Provisioner>, Diagnostic> {
-    content.block("connection")?;
-    content.all("provisioner").map(decode).collect()
+    let connection = content.block("connection")?.map(|block| &block.body);
+    content.all("provisioner").map(|block| decode(block, connection)).collect()
 }
 
-fn decode(block: &Block) -> Result<Provisioner, Diagnostic> {
-    if let Some(kind) = block.labels.iter().find(|label| &*label.text != "local-exec") {
-        return Err(unsupported(&format!("the \"{}\" provisioner", kind.text), &block.span)
-            .with_detail("The only provisioner is \"local-exec\"."));
+/// All the arguments of a kind, and the one that it cannot do without.
+fn arguments(kind: ProvisionerKind) -> (&'static [&'static str], Option<&'static str>) {
+    match kind {
+        ProvisionerKind::LocalExec => {
+            (&["command", "interpreter", "working_dir", "environment", "quiet"], Some("command"))
+        }
+        ProvisionerKind::RemoteExec => (&["inline", "script", "scripts"], None),
+        ProvisionerKind::File => (&["source", "content", "destination"], Some("destination")),
     }
+}
+
+fn decode(block: &Block, shared_connection: Option<&Body>) -> Result<Provisioner, Diagnostic> {
+    let name = block.labels.first().map_or("", |label| &label.text);
+    let Some(kind) = ProvisionerKind::ALL.into_iter().find(|kind| kind.name() == name) else {
+        return Err(unsupported(&format!("the \"{name}\" provisioner"), &block.span)
+            .with_detail("The provisioners are \"local-exec\", \"remote-exec\" and \"file\"."));
+    };
     let (meta, rest) =
         Content::partly(&block.body, &["when", "on_failure"], &[("connection", 0), ("_", 0)])?;
     let body = meta.with_escaped(rest)?;
-    Content::exactly(&body, "local-exec", LOCAL_EXEC, &[])?.required("command")?;
+    let (known, required) = arguments(kind);
+    let content = Content::exactly(&body, name, known, &[])?;
+    required.map(|name| content.required(name)).transpose()?;
+    let own_connection = meta.block("connection")?.map(|block| &block.body);
+    let connections = || shared_connection.into_iter().chain(own_connection);
     let on_destroy = chooses(&meta, "when", "create", "destroy")?;
     if on_destroy {
-        check_references(&body)?;
+        [&body].into_iter().chain(connections()).try_for_each(check_references)?;
     }
-    let continue_on_failure = chooses(&meta, "on_failure", "fail", "continue")?;
-    Ok(Provisioner { on_destroy, continue_on_failure, body, span: block.span.clone() })
+    Ok(Provisioner {
+        kind,
+        connection: connections().cloned().reduce(|shared, own| shared.overridden_by(&own)),
+        on_destroy,
+        continue_on_failure: chooses(&meta, "on_failure", "fail", "continue")?,
+        body,
+        span: block.span.clone(),
+    })
 }
 
 /// Whether the argument is the keyword `other`, rather than `usual`.

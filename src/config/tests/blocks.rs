@@ -79,7 +79,7 @@ fn what_is_left_out_is_refused_by_name_and_line() {
         ("provider \"a\" { for_each = {} }", "provider for_each is not supported"),
     ]);
     refused_in_resource(&[
-        ("provisioner \"remote-exec\" {}", "main.tf:2:1: the \"remote-exec\" provisioner is not"),
+        ("provisioner \"chef\" {}", "main.tf:2:1: the \"chef\" provisioner is not"),
         ("provider = a.b[each.key]", "provider for_each is not supported"),
     ]);
 }

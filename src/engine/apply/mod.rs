@@ -1,9 +1,12 @@
 //! Carries out a plan in its order. It makes no decisions of its own.
 
+mod connection;
 mod hold;
+mod local_exec;
 mod operation;
 mod provision;
 mod put;
+mod remote;
 mod remove;
 
 use std::collections::{HashMap, HashSet};
@@ -79,6 +82,7 @@ impl Engine {
         check_fresh(&plan.stored, &lock.state())?;
         plan.check_order()?;
         let held = plan.spread(&hold.changes);
+        connection::refuse_winrm(plan, &held.changes)?;
         let state = plan.starting_state(&held, &hold.outputs);
         lock.begin(state.clone()).await.map_err(Diagnostic::error)?;
         let mut given = plan.variables.clone();

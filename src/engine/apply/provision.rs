@@ -1,29 +1,28 @@
-//! The `local-exec` provisioner.
+//! Runs a resource's provisioners in order, and reports what they say.
 
 use std::collections::VecDeque;
-use std::io;
-use std::process::{ExitStatus, Stdio};
-use std::time::Duration;
-
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::net::unix::pipe::Receiver;
-use tokio::process::Command;
 
 use super::Applier;
 use crate::address::ObjectAddress;
+use crate::config::ProvisionerKind;
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::graph::BoundProvisioner;
-use crate::engine::run::Place;
+use crate::engine::run::{Place, Run};
 use crate::engine::{Activity, Event};
-use crate::eval::Host;
 use crate::value::Value;
 
 /// The last lines of output, which an error quotes.
 const QUOTED_LINES: usize = 40;
-const LINE_BYTES: u64 = 8192;
-/// How long output is awaited from what the command has left running.
-const LINGER: Duration = Duration::from_secs(2);
+
+/// What one provisioner says, on its way to the observer.
+pub(super) struct Transcript<'a> {
+    run: &'a Run<'a>,
+    address: &'a ObjectAddress,
+    provisioner: ProvisionerKind,
+    /// Whether an argument is sensitive or ephemeral, so that any line might give it away.
+    pub is_hidden: bool,
+    last_lines: VecDeque<String>,
+}
 
 impl Applier<'_> {
     /// Runs those of `provisioners` that are for this occasion, in order. None starts once the
@@ -38,14 +37,20 @@ impl Applier<'_> {
     ) -> Result<(), Diagnostics> {
         for provisioner in provisioners.iter().filter(|p| p.block.on_destroy == on_destroy) {
             self.run.allow_provisioner(provisioner)?;
-            let config = provisioner.form.fill(BoundProvisioner::schema(), place)?;
+            let config = provisioner.config(place)?;
             self.run.engine.secrets.learn(&config);
+            let mut connection = None;
+            if provisioner.is_remote() {
+                connection = provisioner.connection_config(place)?;
+                connection.iter().for_each(|connection| self.run.engine.secrets.learn(connection));
+            }
             self.lock.may_start_changes().await.map_err(|error| {
                 Diagnostic::error("no further change was started").with_detail(error)
             })?;
-            let finished = self.run.announce(address, Activity::Provision, None);
+            let kind = provisioner.block.kind;
+            let finished = self.run.announce(address, Activity::Provision(kind), None);
             let result = self
-                .execute(address, &config)
+                .execute(kind, address, &config, connection.as_ref())
                 .await
                 .map_err(|error| error.at(&provisioner.block.span));
             finished(result.is_ok(), None);
@@ -62,95 +67,59 @@ impl Applier<'_> {
         Ok(())
     }
 
-    async fn execute(&self, address: &ObjectAddress, config: &Value) -> Result<(), Diagnostic> {
-        let script =
-            config.get("command").and_then(Value::as_str).filter(|script| !script.is_empty());
-        let script = script.filter(|_| config.is_wholly_known());
-        let script = script.ok_or_else(|| {
-            Diagnostic::error("local-exec needs a command that is known and not empty")
-        })?;
-        let hidden = config.marks_deep().any();
-        let show = |line: &str| self.run.notice(Event::Output { address, line });
-        if hidden {
-            show("(output suppressed due to a sensitive value in its configuration)");
-        } else if config.get("quiet").and_then(Value::as_bool) != Some(true) {
-            // Quoting would change how a secret is spelt, so it comes second.
-            let script = self.run.engine.secrets.scrub(script);
-            show(&format!("Executing: {script:?}"));
-        }
-        let mut last = VecDeque::new();
-        let heard = |line: &str| {
-            if !hidden {
-                let line = self.run.engine.secrets.scrub(line);
-                show(&line);
-                last.drain(..last.len().saturating_sub(QUOTED_LINES - 1));
-                last.push_back(line);
-            }
-        };
-        let failure = match self.supervise(self.command(config, script), heard).await {
-            Ok(status) if status.success() => return Ok(()),
-            Ok(status) => status
-                .code()
-                .map_or_else(|| status.to_string(), |code| format!("exit status {code}")),
-            Err(error) => error.to_string(),
-        };
-        let error = Diagnostic::error(format!("the local-exec provisioner failed: {failure}"));
-        Err(if last.is_empty() { error } else { error.with_detail(Vec::from(last).join("\n")) })
-    }
-
-    fn command(&self, config: &Value, script: &str) -> Command {
-        let words = config.get("interpreter").and_then(Value::items).unwrap_or_default();
-        let words: Vec<&str> = words.iter().filter_map(Value::as_str).collect();
-        let (program, arguments) = words.split_first().unwrap_or((&"/bin/sh", &["-c"]));
-        let variables = config.get("environment").and_then(Value::entries).into_iter().flatten();
-        let directory = config.get("working_dir").and_then(Value::as_str).unwrap_or(".");
-        let mut command = Command::new(program);
-        command.args(arguments).arg(script).current_dir(self.run.root().join(directory));
-        command.env_clear().envs(self.run.engine.env.iter());
-        command.envs(variables.filter_map(|(name, value)| Some((&**name, value.as_str()?))));
-        command
-    }
-
-    async fn supervise(
+    async fn execute(
         &self,
-        mut command: Command,
-        mut heard: impl FnMut(&str),
-    ) -> io::Result<ExitStatus> {
-        let bounds = self.run.engine.providers.confinement();
-        let _scratch = bounds.map(|bounds| bounds.restrict(&mut command, None)).transpose()?;
-        let (reader, writer) = io::pipe()?;
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-        let mut child = command.process_group(0).kill_on_drop(true).spawn()?;
-        // It holds our end for writing, which must close for the output to end.
-        drop(command);
-        let mut output = BufReader::new(Receiver::from_owned_fd(reader.into())?);
-        let listen = async {
-            let mut line = Vec::new();
-            while (&mut output)
-                .take(LINE_BYTES)
-                .read_until(b'\n', &mut line)
-                .await
-                .is_ok_and(|read| read > 0)
-            {
-                heard(String::from_utf8_lossy(&line).trim_end());
-                line.clear();
-            }
-        };
-        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let (mut listen, mut listening) = (std::pin::pin!(listen), true);
-        let status = loop {
-            tokio::select! {
-                status = child.wait() => break status,
-                () = &mut listen, if listening => listening = false,
-                () = self.run.control.abort.cancelled() => {
-                    group.map(|group| kill_process_group(group, Signal::KILL));
-                    break child.wait().await;
-                }
-            }
-        };
-        if listening {
-            let _ = tokio::time::timeout(LINGER, listen).await;
+        provisioner: ProvisionerKind,
+        address: &ObjectAddress,
+        config: &Value,
+        connection: Option<&Value>,
+    ) -> Result<(), Diagnostic> {
+        let is_hidden = config.marks_deep().any();
+        let last_lines = VecDeque::new();
+        let mut transcript =
+            Transcript { run: &self.run, address, provisioner, is_hidden, last_lines };
+        if is_hidden {
+            transcript.show("(output suppressed due to a sensitive value in its configuration)");
         }
-        status
+        let result = match provisioner {
+            ProvisionerKind::LocalExec => self.local_exec(config, &mut transcript).await,
+            _ => {
+                Box::pin(self.run_remotely(provisioner, config, connection, &mut transcript)).await
+            }
+        };
+        result.map_err(|failure| transcript.into_error(&failure))
+    }
+}
+
+impl Transcript<'_> {
+    /// A line of our own about what is being done.
+    pub fn note(&self, line: &str) {
+        if !self.is_hidden {
+            self.show(&self.run.engine.secrets.scrub(line));
+        }
+    }
+
+    /// A line that the command printed.
+    pub fn output(&mut self, line: &str) {
+        if !self.is_hidden {
+            let line = self.run.engine.secrets.scrub(line);
+            self.show(&line);
+            self.last_lines.drain(..self.last_lines.len().saturating_sub(QUOTED_LINES - 1));
+            self.last_lines.push_back(line);
+        }
+    }
+
+    fn show(&self, line: &str) {
+        let (address, provisioner) = (self.address, self.provisioner);
+        self.run.notice(Event::Output { address, provisioner, line });
+    }
+
+    fn into_error(self, failure: &str) -> Diagnostic {
+        let name = self.provisioner.name();
+        let error = Diagnostic::error(format!("the {name} provisioner failed: {failure}"));
+        if self.last_lines.is_empty() {
+            return error;
+        }
+        error.with_detail(Vec::from(self.last_lines).join("\n"))
     }
 }

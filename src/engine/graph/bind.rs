@@ -1,17 +1,17 @@
 //! Matches each block with its provider and schema.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, LazyLock};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use futures::future::join_all;
 
+use super::provisioner::{BoundProvisioner, bind_provisioners};
 use super::{Graph, Node, Removal};
 use crate::address::{ConfigResource, ModulePath, ProviderAddress, ProviderConfigAddress, Target};
-use crate::config::{Config, Module, Provisioner, Reference, ResourceBlock};
+use crate::config::{Config, Module, Reference, ResourceBlock};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::form::Form;
-use crate::provider::{Attribute, Block, ProviderSchema, Providers, Schema};
-use crate::value::Type;
+use crate::provider::{ProviderSchema, Providers, Schema};
 
 pub struct BoundResource {
     pub address: ConfigResource,
@@ -36,11 +36,6 @@ pub struct BoundResource {
 
 pub struct BoundProvider {
     pub schema: Arc<Schema>,
-    pub form: Form,
-}
-
-pub struct BoundProvisioner {
-    pub block: Provisioner,
     pub form: Form,
 }
 
@@ -149,7 +144,7 @@ fn bind_resource(
     let provisioners = bind_provisioners(&block.provisioners)?;
     let mut names_itself = false;
     for provisioner in &provisioners {
-        provisioner.form.visit_traversals(&mut |traversal, span| {
+        provisioner.visit_traversals(&mut |traversal, span| {
             names_itself |= matches!(Reference::parse(traversal, span), Ok((Reference::Resource(named), _)) if named == block.address);
         });
     }
@@ -167,30 +162,4 @@ fn bind_resource(
         named_by_key: false,
         block: block.clone(),
     })
-}
-
-fn bind_provisioners(blocks: &[Provisioner]) -> Result<Vec<BoundProvisioner>, Diagnostics> {
-    let bind = |block: &Provisioner| {
-        let form =
-            Form::new(&block.body, BoundProvisioner::schema(), "the local-exec provisioner")?;
-        Ok(BoundProvisioner { block: block.clone(), form })
-    };
-    blocks.iter().map(bind).collect()
-}
-
-impl BoundProvisioner {
-    pub fn schema() -> &'static Block {
-        static SCHEMA: LazyLock<Block> = LazyLock::new(|| {
-            let optional = |ty| Attribute { optional: true, ..Attribute::of(ty) };
-            let attributes = [
-                ("command", Attribute { required: true, ..Attribute::of(Type::String) }),
-                ("interpreter", optional(Type::list(Type::String))),
-                ("working_dir", optional(Type::String)),
-                ("environment", optional(Type::map(Type::String))),
-                ("quiet", optional(Type::Bool)),
-            ];
-            Block::new(attributes.map(|(name, a)| (name.into(), a)).into(), BTreeMap::new())
-        });
-        &SCHEMA
-    }
 }

@@ -224,7 +224,7 @@ impl<'a> Linker<'a> {
         }
         self.allow_self = true;
         for provisioner in &resource.provisioners {
-            provisioner.form.visit_traversals(&mut |t, span| self.traversal(t, span));
+            provisioner.visit_traversals(&mut |t, span| self.traversal(t, span));
         }
         self.allow_self = false;
         self.depends_on(&block.depends_on);

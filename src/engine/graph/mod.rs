@@ -3,6 +3,7 @@
 mod bind;
 mod lineage;
 mod link;
+mod provisioner;
 mod reach;
 mod traversal;
 
@@ -12,7 +13,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use bind::{BoundProvider, BoundProvisioner, BoundResource};
+pub use bind::{BoundProvider, BoundResource};
+pub use provisioner::BoundProvisioner;
 pub use reach::Reach;
 
 use super::walk::components;

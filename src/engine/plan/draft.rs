@@ -82,6 +82,7 @@ impl Change {
             ignored: Vec::new(),
             private: Vec::new(),
             unread: false,
+            needs_winrm: false,
             drifted: false,
             caused_by_drift: false,
         }

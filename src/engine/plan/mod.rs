@@ -13,6 +13,7 @@ mod options;
 mod order;
 mod outputs;
 mod planner;
+mod provisioners;
 mod refresh;
 mod removal;
 mod selection;

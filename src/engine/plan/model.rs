@@ -82,6 +82,9 @@ pub struct Change {
     pub private: Vec<u8>,
     /// Its read failed, so it was not planned, and what depends on it cannot go.
     pub unread: bool,
+    /// One of its provisioners connects by WinRM, so it cannot be applied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_winrm: bool,
     /// The object is gone, or differs from the state in something that this change touches.
     pub drifted: bool,
     /// There would be no change had every object matched the state. Set only in a plan with an

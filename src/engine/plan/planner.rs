@@ -101,6 +101,9 @@ impl<'a> Planner<'a> {
         let work = async {
             if self.evaluate_all().await {
                 self.run.succeeded(self.remove_undeclared().await);
+                if self.purpose == Purpose::Plan {
+                    self.check_provisioners();
+                }
             }
             let outputs = self.plan_outputs();
             // Describing opens files too, but only while there are changes.

@@ -16,6 +16,7 @@ use super::{Place, Run};
 use crate::address::{ConfigResource, Mode, ModuleInstance, ModulePath};
 use crate::config::{Reference, Repetition};
 use crate::engine::graph::BoundProvisioner;
+use crate::engine::uploads;
 use crate::eval::{Host, evaluate};
 use crate::limits;
 use crate::syntax::{Expr, ExprKind, with_room};
@@ -111,6 +112,9 @@ impl<'a> Digester<'a> {
                 for expr in expressions {
                     self.add(expr, place, &command, &mut hash);
                 }
+            }
+            if provisioner.is_remote() {
+                self.add_remote(provisioner, place, &mut hash);
             }
         }
         Some(hash.finalize().into())
@@ -283,6 +287,19 @@ impl<'a> Digester<'a> {
                     self.add_file(path, hash);
                 }
             }
+        }
+    }
+
+    /// Adds where a provisioner connects to and as whom, and the files that it sends there.
+    fn add_remote(&mut self, provisioner: &BoundProvisioner, place: &Place<'_>, hash: &mut Sha256) {
+        let connection = provisioner.connection.iter().flat_map(|it| it.expressions_by_name());
+        for (name, expressions) in connection {
+            add_bytes(name.as_bytes(), hash);
+            hash.update(self.arguments(expressions, place));
+        }
+        for path in provisioner.uploaded_paths(place) {
+            // What cannot be read now fails the provisioner, or is made during the apply.
+            hash.update(uploads::digest(&self.run.files, &path).unwrap_or_default());
         }
     }
 

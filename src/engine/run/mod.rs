@@ -9,6 +9,7 @@ mod expansion;
 mod functions;
 mod ignore;
 mod named;
+mod named_files;
 mod object;
 mod propose;
 mod providers;
@@ -59,6 +60,7 @@ pub struct Run<'a> {
     /// Whether the run plans no creates or updates, which are what conditions guard.
     pub conditions_warn: bool,
     pub files: Files,
+    whole_directories: named_files::WholeDirectories,
     pub time: jiff::Timestamp,
     used_time: AtomicBool,
     /// The root variables' values as given.
@@ -85,6 +87,7 @@ impl<'a> Run<'a> {
             phase,
             conditions_warn: false,
             files: engine.files.fork(),
+            whole_directories: Mutex::default(),
             time: jiff::Timestamp::now(),
             used_time: AtomicBool::default(),
             given: engine.variables.clone(),

@@ -185,6 +185,7 @@ impl Run<'_> {
         let block = &resource.schema.block;
         let config = resource.form.fill(block, place)?;
         self.engine.secrets.learn(&block.mark_sensitive(&config));
+        self.check_named_files(&resource.form, &config)?;
         if resource.address.resource.mode == Mode::Ephemeral || !config.marks_deep().ephemeral {
             return Ok(config);
         }

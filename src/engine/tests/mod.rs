@@ -14,7 +14,7 @@ use super::{
 };
 use crate::backend::{DEFAULT_WORKSPACE, LockRequest, Settings, Store, Surroundings};
 use crate::environment::Environment;
-use crate::install::{DEFAULT_REGISTRY, InstallOptions, LockFileMode};
+use crate::install::{InstallOptions, LockFileMode};
 use crate::provider::{Pool, PoolOptions};
 use crate::state::State;
 
@@ -83,7 +83,8 @@ impl Root {
             modules_dir: None,
             cache_dir: root.join(".cache"),
             plugin_dirs: vec![std::env::var("UNDRIFT_PLUGIN_DIR").map_or(root.clone(), Into::into)],
-            registry: DEFAULT_REGISTRY.into(),
+            registry: None,
+            modules: Default::default(),
             env: Environment::default(),
             fetch: true,
             upgrade: false,

@@ -219,6 +219,8 @@ pub enum CallError {
     Template(Diagnostic),
     /// Terraform would have gone on, so `try` must not turn this into another value.
     Limit(String),
+    /// Git has not fetched the file. `try` must not forgive that: its fallback would be deployed.
+    Unfetched(String),
 }
 
 impl CallError {

@@ -1,34 +1,43 @@
 //! Fetches one module package into a staging directory.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use globset::Glob;
 use regex::Regex;
 use url::Url;
 
 use super::netrc;
-use super::source::{Address, Package, Repository, Source, shown};
+use super::pins::Revision;
+use super::source::{Address, Location, Package, Repository, Source};
 use crate::diagnostic::Diagnostic;
-use crate::environment::{Environment, is_reserved};
-use crate::git::{Git, GitError};
 use crate::install::archive::{self, Format};
 use crate::install::http::{self, Reply};
+use crate::install::oci::{CredentialSearch, OciClient, OciReference};
 use crate::install::{Installer, files};
 use crate::limits;
 
 pub const LOCATION_HEADER: &str = "X-Terraform-Get";
 /// How many URLs may each answer with another.
 const POINTERS: usize = 10;
+const OCI_ARTIFACT_TYPE: &str = "application/vnd.opentofu.modulepkg";
+const OCI_LAYER_TYPE: &str = "archive/zip";
+
+/// What a package turned out to be.
+#[derive(Clone, Default)]
+pub struct Content {
+    /// None for a directory of this machine, and for files that nothing is going to pin.
+    pub revision: Option<Revision>,
+    /// Whether some of its files are only Git LFS pointers.
+    pub has_pointers: bool,
+}
 
 impl Installer {
     pub(super) fn permit(&self, package: &Package) -> Result<(), Diagnostic> {
         let local = match package {
-            Package::Git(Repository { url, .. }) | Package::Archive { url, .. } => {
-                url.scheme() == "file"
-            }
-            Package::Pointer(_) => false,
+            Package::Git(Repository { url, .. })
+            | Package::Archive { location: Location::Url(url), .. } => url.scheme() == "file",
+            Package::Archive { .. } | Package::Objects(_) => false,
+            Package::Oci(_) | Package::Pointer(_) => false,
             Package::Directory(_) => true,
         };
         if local && self.confined {
@@ -40,40 +49,70 @@ impl Installer {
         Ok(())
     }
 
-    /// Gives the package's directory, which lies in `staging`.
+    /// Gives the package's directory, which lies in `staging`. With `pinned`, it is that revision.
     pub(super) async fn fetch_package(
         &self,
         package: &Package,
+        pinned: Option<&Revision>,
         staging: &Path,
-    ) -> Result<PathBuf, Diagnostic> {
+    ) -> Result<(PathBuf, Content), Diagnostic> {
         let dir = staging.join("package");
+        let (package, subdir) = self.follow_pointers(package).await?;
+        let mut content = Content::default();
+        match &package {
+            Package::Git(repository) => {
+                let mut repository = repository.clone();
+                if let Some(Revision::Commit(commit)) = pinned {
+                    repository.reference = Some(commit.clone());
+                }
+                content = self.clone_repository(&repository, staging, &dir).await?;
+            }
+            Package::Oci(reference) => {
+                let mut reference = reference.clone();
+                if let Some(Revision::Manifest(digest)) = pinned {
+                    reference.digest = Some(digest.clone().try_into().map_err(Diagnostic::error)?);
+                }
+                content.revision = Some(self.fetch_artifact(&reference, &dir).await?);
+            }
+            Package::Archive { location, format, checksum } => {
+                self.fetch_archive(location, *format, checksum.clone(), &dir).await?;
+            }
+            Package::Objects(path) => self.save_objects(path, &dir).await?,
+            Package::Directory(path) => {
+                let inner = descend(path, &subdir)?;
+                return files::link(&path.join(inner), &dir).map(|()| (dir, content));
+            }
+            Package::Pointer(_) => {
+                let summary = format!("the source leads through more than {POINTERS} URLs");
+                return Err(Diagnostic::error(summary));
+            }
+        }
+        if content.revision.is_none() && self.options.modules.pin_file.is_some() {
+            let dir = dir.clone();
+            let digest = files::blocking(move || files::tree_digest(&dir)).await?;
+            content.revision = Some(Revision::Files(digest));
+        }
+        if pinned.is_some_and(|pinned| content.revision.as_ref() != Some(pinned)) {
+            return Err(Diagnostic::error("the module's files have changed at their source"));
+        }
+        // What a URL points to is the whole package, as `path.module` shows in Terraform.
+        Ok((files::resolve(&dir.join(descend(&dir, &subdir)?))?, content))
+    }
+
+    /// The package at the end of the way, and the directory in it. A way that is too long ends in
+    /// a pointer.
+    async fn follow_pointers(
+        &self,
+        package: &Package,
+    ) -> Result<(Package, Vec<String>), Diagnostic> {
         let (mut package, mut subdir) = (package.clone(), Vec::new());
         for _ in 0..POINTERS {
-            self.permit(&package)?;
-            match &package {
-                Package::Git(repository) => {
-                    self.clone_repository(repository, staging, &dir).await?
-                }
-                Package::Archive { url, format, checksum } => {
-                    self.fetch_archive(url, *format, checksum.clone(), &dir).await?;
-                }
-                Package::Directory(path) => files::link(path, &dir)?,
-                Package::Pointer(url) => {
-                    let (next, inner) = self.ask_pointer(url).await?;
-                    (package, subdir) = (next, [inner, subdir].concat());
-                    continue;
-                }
-            }
-            // What a URL points to is the whole package, as `path.module` shows in Terraform.
-            return match package {
-                _ if subdir.is_empty() => Ok(dir),
-                Package::Directory(path) => {
-                    files::link(&path.join(descend(&path, &subdir)?), &dir).map(|()| dir)
-                }
-                _ => files::resolve(&dir.join(descend(&dir, &subdir)?)),
-            };
+            let Package::Pointer(url) = &package else { break };
+            let (next, inner) = self.ask_pointer(url).await?;
+            (package, subdir) = (next, [inner, subdir].concat());
         }
-        Err(Diagnostic::error(format!("the source leads through more than {POINTERS} URLs")))
+        self.permit(&package)?;
+        Ok((package, subdir))
     }
 
     async fn get_with_login(&self, url: &Url) -> Result<Reply, Diagnostic> {
@@ -96,20 +135,24 @@ impl Installer {
 
     async fn fetch_archive(
         &self,
-        url: &Url,
+        location: &Location,
         format: Format,
         checksum: Option<String>,
         dir: &Path,
     ) -> Result<(), Diagnostic> {
-        let file = match url.to_file_path() {
-            Ok(file) if url.scheme() == "file" => file,
-            _ => {
-                let (file, reply) =
-                    (dir.with_extension("archive"), self.get_with_login(url).await?);
-                reply.save(&file, limits::MODULE_BYTES, &http::shown(url), &self.report).await?;
-                file
-            }
-        };
+        let mut file = dir.with_extension("archive");
+        match location {
+            Location::Bucket(path) => self.save_object(path, &file).await?,
+            Location::Url(url) => match url.to_file_path() {
+                Ok(path) if url.scheme() == "file" => file = path,
+                _ => {
+                    let reply = self.get_with_login(url).await?;
+                    reply
+                        .save(&file, limits::MODULE_BYTES, &http::shown(url), &self.report)
+                        .await?;
+                }
+            },
+        }
         let dir = dir.to_owned();
         files::blocking(move || {
             checksum.iter().try_for_each(|checksum| verify(&file, checksum))?;
@@ -118,79 +161,34 @@ impl Installer {
         .await
     }
 
-    /// Git is not confined, and too many variables make its libraries load or write a file. So of
-    /// an untrusted stack's it sees only the proxies, and those that the stack's author cannot set.
-    fn git_env(&self) -> Environment {
-        let harmless = |name: &str| is_reserved(name) || name.to_uppercase().ends_with("_PROXY");
-        self.options.env.iter().filter(|(name, _)| !self.confined || harmless(name)).collect()
-    }
-
-    async fn clone_repository(
+    async fn fetch_artifact(
         &self,
-        repository: &Repository,
-        staging: &Path,
+        reference: &OciReference,
         dir: &Path,
-    ) -> Result<(), Diagnostic> {
-        let mut git = Git::new(&self.git_env()).network_only(self.confined);
-        git = git.hiding(repository.url.password().unwrap_or_default());
-        let key_file = repository.ssh_key.as_ref().map(|key| key_file(key, staging)).transpose()?;
-        if let Some(file) = &key_file {
-            git = git.with_ssh_arguments(&["-i", &file.path().to_string_lossy()]);
-        }
-        check_out(&git, repository, staging, dir).await.map_err(|error| {
-            let place = shown(repository.url.as_str());
-            Diagnostic::error(match &repository.reference {
-                Some(reference) => format!("cannot get \"{reference}\" from {place}"),
-                None => format!("cannot clone {place}"),
-            })
-            .with_detail(error)
-        })
-    }
-}
-
-async fn check_out(
-    git: &Git,
-    repository: &Repository,
-    staging: &Path,
-    dir: &Path,
-) -> Result<(), GitError> {
-    let depth = repository.depth.map(|depth| format!("--depth={depth}"));
-    let shallow = |command: &[&'static str]| [command, depth.as_deref().as_slice()].concat();
-    let mut clone = shallow(&["clone", "--quiet", "--origin=origin"]);
-    clone.extend(repository.reference.as_ref().map(|_| "--no-checkout"));
-    git.run(staging, &clone, &[repository.url.as_str(), &dir.to_string_lossy()]).await?;
-    if let Some(reference) = &repository.reference {
-        let commit = async |name: &str| {
-            git.run(dir, &["rev-parse", "--verify"], &[&format!("{name}^{{commit}}")]).await
+    ) -> Result<Revision, Diagnostic> {
+        let search = CredentialSearch {
+            settings: &self.cli.oci,
+            root: &self.options.root,
+            env: &self.options.env,
+            confined_to: self.confined.then_some(&self.options.modules.readable),
         };
-        let found = match commit(reference).await {
-            Err(GitError::Failed { .. }) => commit(&format!("origin/{reference}")).await,
-            other => other,
+        let mut client = OciClient::new(&self.http, reference, search);
+        let (manifest, digest) = client.manifest().await?;
+        let layers = manifest.layers.iter().filter(|layer| layer.media_type == OCI_LAYER_TYPE);
+        let (Some(OCI_ARTIFACT_TYPE), [layer]) =
+            (manifest.artifact_type.as_deref(), &layers.collect::<Vec<_>>()[..])
+        else {
+            return Err(client.failure("it is not a module package").with_detail(format!(
+                "A module has the artifact type {OCI_ARTIFACT_TYPE}, and one layer of the type \
+                 {OCI_LAYER_TYPE}."
+            )));
         };
-        let found = match found {
-            // Not in a shallow clone, or not on any branch.
-            Err(GitError::Failed { .. }) => {
-                git.run(dir, &shallow(&["fetch", "--quiet"]), &["origin", reference]).await?;
-                commit("FETCH_HEAD").await?
-            }
-            other => other?,
-        };
-        git.run(dir, &["checkout", "--quiet", "--force", "--detach"], &[&found]).await?;
-    }
-    if dir.join(".gitmodules").exists() {
-        git.run(dir, &shallow(&["submodule", "update", "--quiet", "--init", "--recursive"]), &[])
+        let (file, dir) = (dir.with_extension("archive"), dir.to_owned());
+        client.save_layer(layer, &file, limits::MODULE_BYTES, &self.report).await?;
+        files::blocking(move || archive::unpack(&file, Format::Zip, &dir, limits::MODULE_BYTES))
             .await?;
+        Ok(Revision::Manifest(digest.to_string()))
     }
-    Ok(())
-}
-
-/// Readable by its owner only, and deleted when dropped.
-fn key_file(encoded: &str, staging: &Path) -> Result<tempfile::NamedTempFile, Diagnostic> {
-    let key =
-        BASE64_STANDARD.decode(encoded).map_err(|_| Diagnostic::error("sshkey is not base64"))?;
-    tempfile::NamedTempFile::new_in(staging)
-        .and_then(|mut file| file.write_all(&key).map(|()| file))
-        .map_err(files::cannot("write in", staging))
 }
 
 /// `checksum` is `KIND:HEX`, or only `HEX`; its length tells the kind either way.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::pins::Revision;
 use super::source::is_local;
 use crate::address::ModulePath;
 use crate::config::Config;
@@ -12,7 +13,7 @@ use crate::diagnostic::Diagnostic;
 use crate::install::{Installer, files};
 use crate::syntax::ExprKind;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Record {
     pub key: String,
@@ -21,6 +22,13 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     pub dir: String,
+    /// This and the next are our own, and the other tools pass over them. Kept only where it is
+    /// needed to fetch the same again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
+    /// Whether some of the module's files are only Git LFS pointers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_pointers: bool,
 }
 
 /// By key.
@@ -53,10 +61,11 @@ impl Installer {
             let installed = old.get(&key).filter(|old| old.dir == dir && !is_local(&old.source));
             let record = installed.cloned().unwrap_or_else(|| {
                 let source = local_source(config, path, &dir).unwrap_or_default();
-                Record { key: key.clone(), source, version: None, dir }
+                Record { key: key.clone(), source, dir, ..Record::default() }
             });
             new.insert(key, record);
         }
+        self.save_module_pins(new.values())?;
         if new == old || (old.is_empty() && config.root.calls.is_empty()) {
             return Ok(());
         }

@@ -1,8 +1,11 @@
 //! Installs each module call's package as `modules/KEY` in the data directory.
 
+mod bucket;
+mod clone;
 mod fetch;
 mod manifest;
 mod netrc;
+mod pins;
 mod registry;
 mod source;
 
@@ -12,14 +15,37 @@ use std::path::{Path, PathBuf};
 use tokio::sync::Mutex;
 
 use super::{Installer, files, needs_init};
-use crate::config::version::{Constraints, Version};
+use crate::config::module_version::{ModuleConstraints, ModuleVersion};
 use crate::config::{ModuleLocator, ModuleRequest};
 use crate::diagnostic::Diagnostic;
+use crate::git::Login;
+use fetch::Content;
 use manifest::Record;
+use pins::Pin;
 use source::{Address, Package, Source};
 
+/// What the daemon adds for the modules of one stack.
+#[derive(Clone, Default)]
+pub struct ModuleOptions {
+    /// The stack's own repository, whose credentials serve for modules on the same host.
+    pub git_login: Option<Login>,
+    /// Says which revision each call gets, where the disk does not last. Absolute.
+    pub pin_file: Option<PathBuf>,
+    /// For a confined stack, the only places from which credentials may be read.
+    pub readable: Vec<PathBuf>,
+}
+
 /// What this installer has downloaded, by key: other calls of the same package get a copy.
-pub type Fetched = Mutex<BTreeMap<String, Package>>;
+pub type Fetched = Mutex<FetchedPackages>;
+type FetchedPackages = BTreeMap<String, (Package, Content)>;
+
+/// One call of a module that is not a local path.
+struct Call<'a> {
+    request: &'a ModuleRequest<'a>,
+    key: String,
+    source: Source,
+    constraints: ModuleConstraints,
+}
 
 #[async_trait::async_trait]
 impl ModuleLocator for Installer {
@@ -28,8 +54,45 @@ impl ModuleLocator for Installer {
     }
 }
 
+impl Call<'_> {
+    /// Nobody can run `init -upgrade` on a pin, so it gives way to the configuration.
+    fn accepts(&self, pin: &Pin) -> bool {
+        let is_allowed = |text: &String| text.parse().is_ok_and(|it| self.constraints.allows(&it));
+        pin.is_for(self.request.source) && pin.version.as_ref().is_none_or(is_allowed)
+    }
+}
+
 impl Installer {
     async fn module(&self, request: &ModuleRequest<'_>) -> Result<String, Diagnostic> {
+        let call = self.interpret(request)?;
+        let mut fetched = self.fetched.lock().await;
+        let record = self.manifest()?.remove(&call.key);
+        let pin = self.module_pins()?.remove(&call.key).filter(|pin| call.accepts(pin));
+        if self.options.upgrade && !fetched.contains_key(&call.key) {
+            return self.install_module(&call, None, &mut fetched).await;
+        }
+        let installed = self.installed(record.as_ref(), &call.source, &call.constraints);
+        if !self.options.fetch {
+            return installed.map_err(|why| needs_init(format!("{} {why}", request.path)));
+        }
+        let (Ok(dir), Some(record)) = (installed, record) else {
+            return self.install_module(&call, pin.as_ref(), &mut fetched).await;
+        };
+        let present = Pin::of(&record);
+        // Another replica may have moved the pin since this disk was filled.
+        let must_be_pinned = self.options.modules.pin_file.is_some();
+        if must_be_pinned && (present.is_none() || (pin.is_some() && pin != present)) {
+            return self.install_module(&call, pin.as_ref(), &mut fetched).await;
+        }
+        if record.has_pointers && self.has_git_lfs().await {
+            // A failure leaves the module as it is, which serves a stack that needs no large file.
+            let again = self.install_module(&call, present.as_ref(), &mut fetched).await;
+            return Ok(again.unwrap_or(dir));
+        }
+        Ok(dir)
+    }
+
+    fn interpret<'a>(&self, request: &'a ModuleRequest<'a>) -> Result<Call<'a>, Diagnostic> {
         let source = Source::parse(request.source)?;
         if let Address::Package(package) = &source.address {
             self.permit(package)?;
@@ -38,59 +101,96 @@ impl Installer {
                     .with_detail("For git, add ?ref=TAG to the source."));
             }
         }
-        let constraints: Constraints = match request.version {
+        let constraints = match request.version {
             Some(text) => text.parse().map_err(Diagnostic::error)?,
-            None => Constraints::default(),
+            None => ModuleConstraints::default(),
         };
-        let key = manifest::key(request.path)?;
-        let mut fetched = self.fetched.lock().await;
-        let mut manifest = self.manifest()?;
-        let record = manifest.remove(&key);
-        if !self.options.upgrade || fetched.contains_key(&key) {
-            match self.installed(record.as_ref(), &source, &constraints) {
-                Ok(dir) => return Ok(dir),
-                Err(why) if !self.options.fetch => {
-                    return Err(needs_init(format!("{} {why}", request.path)));
-                }
-                Err(_) => {}
-            }
-        }
-        let (package, subdir, version) = match source.address {
-            Address::Package(package) => (package, source.subdir, None),
-            Address::Registry(module) => {
-                let (version, package, inner) =
-                    self.find_module(&module, &constraints, request.version).await?;
-                (package, [inner, source.subdir].concat(), Some(version))
-            }
-        };
+        Ok(Call { request, key: manifest::key(request.path)?, source, constraints })
+    }
+
+    async fn install_module(
+        &self,
+        call: &Call<'_>,
+        pin: Option<&Pin>,
+        fetched: &mut FetchedPackages,
+    ) -> Result<String, Diagnostic> {
+        let Call { request, key, .. } = call;
+        let explain = |error| pin.iter().fold(error, |error, pin| pin.mention_in(error));
+        let (package, subdir, version) = self.choose_package(call, pin).await.map_err(explain)?;
         // Git obeys what it finds in a clone, so that must be where no confined provider can write.
         let place = if self.confined { self.options.data_dir.clone() } else { self.modules_dir() };
         let staging = files::staging(&place)?;
-        let twin = fetched.iter().find(|(_, other)| **other == package);
-        let staged = match twin.map(|(key, _)| self.modules_dir().join(key)) {
-            Some(original) if !original.is_symlink() && original.is_dir() => {
-                let copy = staging.path().join("copy");
-                files::blocking(move || files::copy_tree(&original, &copy).map(|()| copy)).await?
-            }
-            _ => self.fetch_package(&package, staging.path()).await?,
-        };
+        let staged = self.stage_package(&package, pin, fetched, staging.path()).await;
+        let (staged, content) = staged.map_err(explain)?;
         let subdir = fetch::descend(&staged, &subdir)?;
         // The record goes first, so that a crash cannot leave it describing the new files.
-        if record.is_some() {
+        let mut manifest = self.manifest()?;
+        if manifest.remove(key).is_some() {
             self.save_manifest(&manifest)?;
         }
-        fetched.remove(&key);
-        files::replace(&staged, &self.modules_dir().join(&key))?;
-        let dir = self.as_path_module(&key, &subdir);
-        let version = version.as_ref().map(Version::to_string);
-        let release = version.iter().fold(source::shown(request.source), |s, v| format!("{s} {v}"));
-        let source = request.source.to_owned();
-        manifest
-            .insert(key.clone(), Record { key: key.clone(), source, version, dir: dir.clone() });
+        fetched.remove(key);
+        files::replace(&staged, &self.modules_dir().join(key))?;
+        let is_needed_again = content.has_pointers || self.options.modules.pin_file.is_some();
+        let record = Record {
+            key: key.clone(),
+            source: request.source.to_owned(),
+            version: version.as_ref().map(ModuleVersion::to_string),
+            dir: self.as_path_module(key, &subdir),
+            revision: content.revision.clone().filter(|_| is_needed_again),
+            has_pointers: content.has_pointers,
+        };
+        let dir = record.dir.clone();
+        manifest.insert(key.clone(), record);
         self.save_manifest(&manifest)?;
-        fetched.insert(key, package);
+        fetched.insert(key.clone(), (package, content));
+        let release = version.iter().fold(source::shown(request.source), |s, v| format!("{s} {v}"));
         self.report.message(format!("Installed {} ({release})", request.path));
         Ok(dir)
+    }
+
+    /// The package, the module's directory in it, and its version if it is from a registry.
+    async fn choose_package(
+        &self,
+        call: &Call<'_>,
+        pin: Option<&Pin>,
+    ) -> Result<(Package, Vec<String>, Option<ModuleVersion>), Diagnostic> {
+        let subdir = call.source.subdir.clone();
+        let module = match &call.source.address {
+            Address::Package(package) => return Ok((package.clone(), subdir, None)),
+            Address::Registry(module) => module,
+        };
+        let (version, package, inner) = match pin.and_then(|pin| pin.version.as_deref()) {
+            Some(pinned) => {
+                let exactly = pinned.parse().map_err(Diagnostic::error)?;
+                self.find_module(module, &exactly, Some(pinned)).await?
+            }
+            None => self.find_module(module, &call.constraints, call.request.version).await?,
+        };
+        Ok((package, [inner, subdir].concat(), Some(version)))
+    }
+
+    /// Puts the package in `staging`, as a copy if another call has just fetched it.
+    async fn stage_package(
+        &self,
+        package: &Package,
+        pin: Option<&Pin>,
+        fetched: &FetchedPackages,
+        staging: &Path,
+    ) -> Result<(PathBuf, Content), Diagnostic> {
+        let pinned = pin.map(|pin| &pin.revision);
+        let twin = fetched.iter().find(|(_, (other, content))| {
+            other == package && (pinned.is_none() || pinned == content.revision.as_ref())
+        });
+        match twin.map(|(key, (_, content))| (self.modules_dir().join(key), content.clone())) {
+            Some((original, content)) if !original.is_symlink() && original.is_dir() => {
+                let copy = staging.join("copy");
+                files::blocking(move || {
+                    files::copy_tree(&original, &copy).map(|()| (copy, content))
+                })
+                .await
+            }
+            _ => self.fetch_package(package, pinned, staging).await,
+        }
     }
 
     /// The directory of a module that is still what the call asks for, or why it is not.
@@ -98,13 +198,11 @@ impl Installer {
         &self,
         record: Option<&Record>,
         source: &Source,
-        constraints: &Constraints,
+        constraints: &ModuleConstraints,
     ) -> Result<String, &'static str> {
         const MISSING: &str = "is not installed";
         let record = record.ok_or(MISSING)?;
-        if !Source::parse(&record.source)
-            .is_ok_and(|old| source.means(&old, &self.options.registry))
-        {
+        if !Source::parse(&record.source).is_ok_and(|old| source.means(&old, self.registry())) {
             return Err("was installed from another source");
         }
         let version = record.version.as_ref().and_then(|text| text.parse().ok());

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use regex::Regex;
 use url::Url;
 
 use crate::diagnostic::Diagnostic;
@@ -13,30 +14,50 @@ pub fn with_login(url: &Url, root: &Path, env: &Environment) -> Result<Url, Diag
     let mut url = url.clone();
     let usual = env.get("HOME").map(|home| Path::new(home).join(".netrc"));
     let path = env.get("NETRC").map(|path| root.join(path)).or(usual);
-    let Some(path) = path.filter(|_| url.username().is_empty()) else { return Ok(url) };
+    let Some(path) = path.filter(|path| url.username().is_empty() && path.is_file()) else {
+        return Ok(url);
+    };
     let text = files::read(&path)?.unwrap_or_default();
     let names = [hosts::of_url(&url), url.host_str().map(str::to_owned)];
     if let Some((user, password)) = names.iter().flatten().find_map(|host| login(&text, host)) {
         let escaped = |text: &str| text.replace('%', "%25");
         // Fails only for a URL without a host.
-        let _ = url.set_username(&escaped(user)).and(url.set_password(Some(&escaped(password))));
+        let _ = url.set_username(&escaped(&user)).and(url.set_password(Some(&escaped(&password))));
     }
     Ok(url)
 }
 
 /// The `default` entry is passed over: a module's author chooses the host.
-fn login<'a>(text: &'a str, host: &str) -> Option<(&'a str, &'a str)> {
-    let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let mut words = lines.flat_map(str::split_whitespace);
+fn login(text: &str, host: &str) -> Option<(String, String)> {
+    let mut words = words(text).into_iter();
     let (mut ours, mut user, mut password) = (false, None, None);
     while let Some(word) = words.next() {
-        match word {
+        match word.as_str() {
             "machine" | "default" if ours => break,
             "machine" => ours = words.next()?.eq_ignore_ascii_case(host),
             "login" => user = words.next().filter(|_| ours),
             "password" => password = words.next().filter(|_| ours),
+            "account" => drop(words.next()),
             _ => {}
         }
     }
-    Some((user?, password.unwrap_or_default()))
+    Some((user.unwrap_or_default(), password.unwrap_or_default())).filter(|_| ours)
+}
+
+/// Without comments and macros. A word with spaces is in double quotes, as curl has it.
+fn words(text: &str) -> Vec<String> {
+    let Ok(word) = Regex::new(r#""(?:[^"\\]|\\.)*"|\S+"#) else { return Vec::new() };
+    let (mut words, mut in_macro) = (Vec::<String>::new(), false);
+    for line in text.lines() {
+        // A macro ends at an empty line.
+        in_macro =
+            line.trim_start().starts_with("macdef ") || (in_macro && !line.trim().is_empty());
+        for found in word.find_iter(line).filter(|_| !in_macro).map(|found| found.as_str()) {
+            if found.starts_with('#') && words.last().is_none_or(|last| last != "password") {
+                break;
+            }
+            words.push(serde_json::from_str(found).unwrap_or_else(|_| found.to_owned()));
+        }
+    }
+    words
 }

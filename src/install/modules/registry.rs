@@ -1,12 +1,10 @@
 //! The module registry protocol.
 
-use std::collections::BTreeSet;
-
 use serde::Deserialize;
 
 use super::fetch::{LOCATION_HEADER, follow};
 use super::source::{Package, RegistryModule};
-use crate::config::version::{Constraints, Version};
+use crate::config::module_version::{ModuleConstraints, ModuleVersion};
 use crate::diagnostic::Diagnostic;
 use crate::install::{Installer, http};
 
@@ -37,12 +35,12 @@ impl Installer {
     pub(super) async fn find_module(
         &self,
         module: &RegistryModule,
-        constraints: &Constraints,
+        constraints: &ModuleConstraints,
         as_written: Option<&str>,
-    ) -> Result<(Version, Package, Vec<String>), Diagnostic> {
+    ) -> Result<(ModuleVersion, Package, Vec<String>), Diagnostic> {
         let host = match &module.host {
             Some(host) => host.clone(),
-            None => self.hosts(&BTreeSet::new(), &BTreeSet::new())?.usual().to_owned(),
+            None => self.module_registry()?,
         };
         let [namespace, name, system] = module.path.each_ref().map(String::as_str);
         let address = format!("{host}/{namespace}/{name}/{system}");
@@ -54,16 +52,17 @@ impl Installer {
         // Any after the first are its dependencies.
         let listed =
             modules.into_iter().flatten().take(1).flat_map(|module| module.versions).flatten();
-        let parsed = listed.filter_map(|l| Some((l.version.parse::<Version>().ok()?, l.version)));
-        let offered: Vec<_> = parsed.collect();
-        let Some((version, text)) = offered.iter().filter(|(v, _)| constraints.allows(v)).max()
-        else {
+        let parsed =
+            listed.filter_map(|l| Some((l.version.parse::<ModuleVersion>().ok()?, l.version)));
+        let mut offered: Vec<_> = parsed.collect();
+        // Of versions that differ only in their build, the first listed is chosen.
+        offered.sort_by(|(a, _), (b, _)| b.compare(a));
+        let Some((version, text)) = offered.iter().find(|(v, _)| constraints.selects(v)) else {
             let error = Diagnostic::error(match as_written {
                 Some(text) => format!("no version of {address} meets \"{text}\""),
                 None => format!("{address} has no release"),
             });
-            let newest =
-                offered.iter().max().map(|(version, _)| format!("The newest is {version}."));
+            let newest = offered.first().map(|(version, _)| format!("The newest is {version}."));
             return Err(newest.into_iter().fold(error, Diagnostic::with_detail));
         };
         let path = [namespace, name, system, text, "download"];

@@ -5,14 +5,17 @@ use std::path::PathBuf;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::bucket::{BucketPath, is_aws_host};
 use crate::diagnostic::Diagnostic;
 use crate::git::without_credentials;
 use crate::install::archive::Format;
 use crate::install::hosts;
+use crate::install::oci::OciReference;
 
 const FORGES: [&str; 2] = ["github.com", "bitbucket.org"];
-const SUPPORTED: &str = "Modules can come from a local path, a registry, git, or a zip or tar.gz \
-                         archive over HTTP.";
+const GETTERS: [&str; 7] = ["git", "http", "https", "file", "s3", "gcs", "oci"];
+const SUPPORTED: &str = "Modules can come from a local path, a registry, git, HTTP, S3, Google \
+                         Cloud Storage or an OCI registry.";
 
 #[derive(Clone, PartialEq)]
 pub struct Source {
@@ -37,15 +40,24 @@ pub struct RegistryModule {
 #[derive(Clone, PartialEq)]
 pub enum Package {
     Git(Repository),
-    /// At an HTTP or `file` URL.
     Archive {
-        url: Url,
+        location: Location,
         format: Format,
         checksum: Option<String>,
     },
+    /// All the objects below a prefix.
+    Objects(BucketPath),
+    Oci(OciReference),
     /// An HTTP URL that answers with another source.
     Pointer(Url),
     Directory(PathBuf),
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Location {
+    /// HTTP or `file`.
+    Url(Url),
+    Bucket(BucketPath),
 }
 
 #[derive(Clone, PartialEq)]
@@ -61,10 +73,12 @@ pub fn is_local(text: &str) -> bool {
     ["./", "../", ".\\", "..\\"].iter().any(|start| text.starts_with(start))
 }
 
-/// A source for messages: without credentials, and with no more of its query than `ref`.
+/// A source for messages: without credentials, and with no more of its query than its revision.
 pub fn shown(text: &str) -> String {
     let (place, query) = text.split_once('?').unwrap_or((text, ""));
-    let reference = query.split('&').find(|pair| pair.starts_with("ref="));
+    let is_reference =
+        |pair: &&str| ["ref=", "tag=", "digest="].iter().any(|it| pair.starts_with(it));
+    let reference = query.split('&').find(is_reference);
     reference.iter().fold(without_credentials(place), |place, pair| format!("{place}?{pair}"))
 }
 
@@ -99,14 +113,17 @@ impl Source {
         if let Some(module) = registry_module(place).filter(|_| plain) {
             return Ok(Self { address: Address::Registry(module), subdir: steps(subdir)? });
         }
-        if let Some(name) = getter.filter(|name| !["git", "http", "https", "file"].contains(name)) {
+        if let Some(name) = getter.filter(|name| !GETTERS.contains(name)) {
             return Err(format!("{name} sources are not supported"));
         }
         let (implied, url, inner) = expand(place)?;
-        let query = Query(query.split('&').filter(|pair| !pair.is_empty()).collect());
+        let mut query = Query(query.split('&').filter(|pair| !pair.is_empty()).collect());
         let package = match getter.or(implied).unwrap_or(url.scheme()) {
             "git" => Package::Git(repository(url, query)?),
             "http" | "https" | "file" => download(url, query)?,
+            "s3" => in_bucket(BucketPath::s3(&url, &mut query)?, &url, query)?,
+            "gcs" => in_bucket(BucketPath::gcs(&url)?, &url, query)?,
+            "oci" => Package::Oci(artifact(&url, query)?),
             "ssh" => return Err("a repository's URL needs git:: before it".into()),
             other => return Err(format!("{other} sources are not supported")),
         };
@@ -153,11 +170,11 @@ fn expand(place: &str) -> Result<(Option<&'static str>, Url, &str), String> {
             let url = url(&format!("https://{host}/{owner}/{name}.git"))?;
             Ok((Some("git"), url, parts.next().unwrap_or_default()))
         }
-        (host, ..) if host.ends_with(".amazonaws.com") => {
-            Err("s3 sources are not supported".into())
+        (host, Some(_), _) if is_aws_host(host) => {
+            Ok((Some("s3"), url(&format!("https://{place}"))?, ""))
         }
-        (host, ..) if host.ends_with(".googleapis.com") => {
-            Err("gcs sources are not supported".into())
+        (host, Some(_), _) if host.ends_with(".googleapis.com") => {
+            Ok((Some("gcs"), url(&format!("https://{place}"))?, ""))
         }
         _ => {
             Err("it is neither a URL nor a registry address, and a local path starts with ./"
@@ -180,33 +197,60 @@ fn repository(mut url: Url, mut query: Query) -> Result<Repository, String> {
 }
 
 fn download(mut url: Url, mut query: Query) -> Result<Package, String> {
-    let extensions = ["zip", "tar.gz", "tgz", "tar.bz2", "tbz2", "tar.xz", "txz"];
-    let extension = extensions.into_iter().find(|end| url.path().ends_with(&format!(".{end}")));
-    let (kind, checksum) = (query.take("archive"), query.take("checksum"));
+    let archive = archive(&url, &mut query)?;
     query.put_on(&mut url);
-    let format = match kind.as_deref().or(extension) {
-        Some("zip") => Format::Zip,
-        Some("tar.gz" | "tgz") => Format::TarGzip,
-        None | Some("false") if checksum.is_some() => {
-            return Err("only an archive can have a checksum".into());
+    match archive {
+        Some((format, checksum)) => {
+            Ok(Package::Archive { location: Location::Url(url), format, checksum })
         }
-        None | Some("false") if url.scheme() == "file" => {
-            return url
-                .to_file_path()
-                .map(Package::Directory)
-                .map_err(|()| "it is not a path".into());
+        None if url.scheme() == "file" => {
+            url.to_file_path().map(Package::Directory).map_err(|()| "it is not a path".into())
         }
-        None | Some("false") => return Ok(Package::Pointer(url)),
-        Some(other) => return Err(format!("{other} archives are not supported")),
+        None => Ok(Package::Pointer(url)),
+    }
+}
+
+fn in_bucket(path: BucketPath, url: &Url, mut query: Query) -> Result<Package, String> {
+    Ok(match archive(url, &mut query)? {
+        Some((format, checksum)) => {
+            Package::Archive { location: Location::Bucket(path), format, checksum }
+        }
+        None => Package::Objects(path),
+    })
+}
+
+/// The format and the checksum, if the source is an archive.
+fn archive(url: &Url, query: &mut Query) -> Result<Option<(Format, Option<String>)>, String> {
+    let known = Format::NAMES.map(|(name, _)| name);
+    let mut extensions = known.into_iter().chain(["gz", "bz2", "xz"]);
+    let extension = extensions.find(|end| url.path().ends_with(&format!(".{end}")));
+    let (kind, checksum) = (query.take("archive"), query.take("checksum"));
+    let is_false = |kind: &&str| ["false", "f", "0"].contains(&&*kind.to_lowercase());
+    let Some(kind) = kind.as_deref().or(extension).filter(|kind| !is_false(kind)) else {
+        return checksum.map_or(Ok(None), |_| Err("only an archive can have a checksum".into()));
     };
-    Ok(Package::Archive { url, format, checksum })
+    match Format::NAMES.into_iter().find(|(name, _)| *name == kind) {
+        Some((_, format)) => Ok(Some((format, checksum))),
+        None => Err(format!("a {kind} file cannot hold a module; use one of {}", known.join(", "))),
+    }
+}
+
+fn artifact(url: &Url, mut query: Query) -> Result<OciReference, String> {
+    if query.0.iter().any(|pair| pair.split_once('=').is_none_or(|(_, value)| value.is_empty())) {
+        return Err("one of its arguments is empty".into());
+    }
+    let (tag, digest) = (query.take("tag"), query.take("digest"));
+    if !query.0.is_empty() {
+        return Err("an OCI source takes one tag or one digest, and no other argument".into());
+    }
+    OciReference::new(url, tag, digest)
 }
 
 /// Pairs stay as written, since a signed URL does not survive being encoded again.
-struct Query<'a>(Vec<&'a str>);
+pub struct Query<'a>(Vec<&'a str>);
 
 impl Query<'_> {
-    fn take(&mut self, name: &str) -> Option<String> {
+    pub fn take(&mut self, name: &str) -> Option<String> {
         let at = self.0.iter().position(|pair| pair.split('=').next() == Some(name))?;
         let (_, value) = self.0.remove(at).split_once('=')?;
         let value = percent_decode_str(&value.replace('+', " ")).decode_utf8_lossy().into_owned();

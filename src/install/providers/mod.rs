@@ -105,8 +105,7 @@ impl Installer {
 
     fn dev_override(&self, provider: &ProviderAddress) -> Result<Option<Plugin>, Diagnostic> {
         let mut overrides = self.cli.dev_overrides.iter();
-        let found =
-            overrides.find(|(pattern, _)| pattern.matches(provider, &self.options.registry));
+        let found = overrides.find(|(pattern, _)| pattern.matches(provider, self.registry()));
         let Some((_, dir)) = found.filter(|_| self.options.plugin_dirs.is_empty()) else {
             return Ok(None);
         };

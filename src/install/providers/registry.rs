@@ -9,6 +9,7 @@ use super::sources::{Location, Package};
 use super::{Release, platform, signature};
 use crate::address::ProviderAddress;
 use crate::diagnostic::Diagnostic;
+use crate::install::http::Reply;
 use crate::install::{DEFAULT_REGISTRY, Installer, http};
 
 const SERVICE: &str = "providers.v1";
@@ -49,13 +50,30 @@ struct SigningKey {
 }
 
 impl Installer {
+    /// The first answer to `path` below the provider's name, and the registry that gave it.
+    async fn ask_registries<'a>(
+        &'a self,
+        provider: &'a ProviderAddress,
+        path: &[&str],
+    ) -> Result<Option<(&'a str, Reply)>, Diagnostic> {
+        let path = [&[&*provider.namespace, &*provider.name], path].concat();
+        for host in self.registries_for(provider) {
+            // A registry that stands in for another may be one for modules only.
+            if host != &*provider.host && !self.has_service(host, SERVICE).await? {
+                continue;
+            }
+            if let Some(reply) = self.call_service(host, SERVICE, &path).await? {
+                return Ok(Some((host, reply)));
+            }
+        }
+        Ok(None)
+    }
+
     pub(super) async fn registry_versions(
         &self,
         provider: &ProviderAddress,
     ) -> Result<Vec<String>, Diagnostic> {
-        let ProviderAddress { host, namespace, name } = provider;
-        let Some(reply) = self.call_service(host, SERVICE, &[namespace, name, "versions"]).await?
-        else {
+        let Some((_, reply)) = self.ask_registries(provider, &["versions"]).await? else {
             return Ok(Vec::new());
         };
         let Versions { versions, warnings } = reply.json().await?;
@@ -70,10 +88,11 @@ impl Installer {
         &self,
         release: &Release,
     ) -> Result<Option<Package>, Diagnostic> {
-        let ProviderAddress { host, namespace, name } = &release.provider;
         let ((os, arch), version) = (platform(), release.version.to_string());
-        let path = [namespace, name, version.as_str(), "download", os, arch];
-        let Some(reply) = self.call_service(host, SERVICE, &path).await? else { return Ok(None) };
+        let path = [version.as_str(), "download", os, arch];
+        let Some((host, reply)) = self.ask_registries(&release.provider, &path).await? else {
+            return Ok(None);
+        };
         let base = reply.url().clone();
         let download: Download = reply.json().await?;
         if (download.os.as_str(), download.arch.as_str()) != (os, arch) {
@@ -88,7 +107,7 @@ impl Installer {
             );
         }
         let sums = self.file(&base, &download.shasums_url).await?;
-        let origin = self.authenticate(release, &base, &download, &sums).await?;
+        let origin = self.authenticate(release, host, &base, &download, &sums).await?;
         let sums = String::from_utf8_lossy(&sums);
         let zh = format!("zh:{}", download.shasum.to_lowercase());
         if !checksums(&sums).any(|(hash, file)| hash == zh && file == download.filename) {
@@ -108,6 +127,7 @@ impl Installer {
     async fn authenticate(
         &self,
         release: &Release,
+        registry: &str,
         base: &Url,
         download: &Download,
         sums: &[u8],
@@ -121,8 +141,8 @@ impl Installer {
         let keys: Vec<_> = keys.map(|key| key.ascii_armor.as_str()).collect();
         if keys.is_empty() {
             // That registry lacks the keys of many publishers, and OpenTofu excuses it alone.
-            let excused = &*release.provider.host == DEFAULT_REGISTRY
-                && !enforced("OPENTOFU_ENFORCE_GPG_VALIDATION");
+            let excused =
+                registry == DEFAULT_REGISTRY && !enforced("OPENTOFU_ENFORCE_GPG_VALIDATION");
             let origin = excused.then(|| "unsigned: the registry has no key for it".to_owned());
             return origin.ok_or_else(|| refuse("the registry gives no key"));
         }

@@ -59,8 +59,7 @@ impl Installer {
             return dirs.map(Source::Directory).collect();
         }
         if let Some(methods) = &self.cli.methods {
-            let serving =
-                methods.iter().filter(|method| method.serves(provider, &options.registry));
+            let serving = methods.iter().filter(|method| method.serves(provider, self.registry()));
             return serving.map(|method| method.source.clone()).collect();
         }
         // A provider that an implied mirror has at all is never looked for in a registry.
@@ -72,6 +71,20 @@ impl Installer {
         if mirrors.is_empty() { vec![Source::Direct] } else { mirrors }
     }
 
+    /// A directory may have the provider under its own host, or under the registry that stands in.
+    fn in_mirror(
+        &self,
+        dir: &Path,
+        provider: &ProviderAddress,
+    ) -> Result<BTreeMap<Version, Location>, Diagnostic> {
+        let mut found = BTreeMap::new();
+        // The provider's own host is the last, and so wins.
+        for host in self.registries_for(provider) {
+            found.extend(in_directory(dir, &provider.with_host(host))?);
+        }
+        Ok(found)
+    }
+
     pub(super) async fn versions(
         &self,
         provider: &ProviderAddress,
@@ -80,7 +93,7 @@ impl Installer {
         for source in self.sources(provider) {
             let listed = match source {
                 Source::Directory(dir) => {
-                    versions.extend(in_directory(&dir, provider)?.into_keys());
+                    versions.extend(self.in_mirror(&dir, provider)?.into_keys());
                     continue;
                 }
                 Source::NetworkMirror(url) => match self.ask_mirror(&url, provider, "index").await?
@@ -104,14 +117,15 @@ impl Installer {
         let provider = &release.provider;
         for source in self.sources(provider) {
             let found = match source {
-                Source::Directory(dir) => {
-                    in_directory(&dir, provider)?.remove(&release.version).map(|location| Package {
+                Source::Directory(dir) => self
+                    .in_mirror(&dir, provider)?
+                    .remove(&release.version)
+                    .map(|location| Package {
                         location,
                         expected: BTreeSet::new(),
                         vouched: BTreeSet::new(),
                         origin: format!("from {}", dir.display()),
-                    })
-                }
+                    }),
                 Source::NetworkMirror(url) => self.mirror_package(&url, release).await?,
                 Source::Direct => self.registry_package(release).await?,
                 Source::Unsupported(kind) => return Err(unsupported(&kind)),
@@ -136,7 +150,7 @@ impl Installer {
         let name = |source: &Source| match source {
             Source::Directory(dir) => dir.display().to_string(),
             Source::NetworkMirror(url) => http::shown(url),
-            Source::Direct => provider.host.to_string(),
+            Source::Direct => self.registries_for(provider).join(", "),
             Source::Unsupported(kind) => kind.clone(),
         };
         error = error.with_detail(match sources.iter().map(name).collect::<Vec<_>>().join(", ") {

@@ -181,11 +181,11 @@ async fn other_sources_are_refused_by_name_and_without_their_secrets() {
     let stack = Stack::new().with(|options| options.fetch = false);
     for (source, words) in [
         ("hg::https://me:hunter2@forge.test/r", "\"hg::https://***@forge.test/r\": hg sources"),
-        ("s3::https://s3.test/b/k.zip?key=hunter2", "\"s3::https://s3.test/b/k.zip\": s3 sources"),
-        ("b.s3-eu-west-1.amazonaws.com/k.zip", "s3 sources"),
-        ("www.googleapis.com/storage/v1/b/k.zip", "gcs sources"),
-        ("oci://forge.test/m", "oci sources"),
-        ("https://forge.test/m.tar.xz", "tar.xz archives"),
+        ("s3::https://s3.test/b?key=hunter2", "\"s3::https://s3.test/b\": it must name a bucket"),
+        ("b.ec2.amazonaws.com/k.zip", "not one of S3's"),
+        ("www.googleapis.com/k.zip", "BUCKET/NAME"),
+        ("oci://forge.test/m:v1", "?tag=NAME"),
+        ("https://forge.test/m.xz", "xz file cannot hold a module"),
         ("git::ext::sh -c true", "neither a URL"),
         ("acme/net/aws//a/../..", "outside the package"),
         ("modules/net", "starts with ./"),

@@ -57,6 +57,8 @@ struct LoadedEngine {
     /// Of the text and the variables as they were really read.
     digest: String,
     is_newest: bool,
+    /// The text of the file that pins its modules, where the disk does not last.
+    module_pins: Option<String>,
 }
 
 impl LoadCache {
@@ -239,6 +241,9 @@ impl Loader for SourceLoader<'_> {
         let snapshot = &self.files.as_ref().ok_or(CycleError::Internal)?.snapshot;
         let loaded = self.cache.loaded.as_mut().ok_or(CycleError::Internal)?;
         loaded.fingerprint = snapshot.fingerprint();
+        if record.module_pins() != loaded.module_pins.as_deref() {
+            pins::save_modules(self.record, loaded.module_pins.clone()).await?;
+        }
         Ok(Revision {
             name: snapshot.revision(),
             inputs: record.digest(&(&loaded.fingerprint, &loaded.digest)),

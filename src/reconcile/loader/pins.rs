@@ -1,4 +1,5 @@
-//! Carries a stack's choice of providers from disk to disk, so that a failover upgrades nothing.
+//! Carries a stack's choice of providers and modules from disk to disk, so that a failover upgrades
+//! nothing.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,23 +13,39 @@ pub fn file(home: &Path) -> PathBuf {
     home.join("pins.lock.hcl")
 }
 
+pub fn module_file(home: &Path) -> PathBuf {
+    home.join("module-pins.json")
+}
+
 pub async fn restore(record: &RecordCell, home: &Path) -> Result<(), CycleError> {
-    let restored = match (record.get().await?.pins(), read(home)?.as_deref()) {
+    let record = record.get().await?;
+    restore_file(&file(home), record.pins())?;
+    restore_file(&module_file(home), record.module_pins())
+}
+
+fn restore_file(path: &Path, kept: Option<&str>) -> Result<(), CycleError> {
+    let restored = match (kept, read(path)?.as_deref()) {
         (kept, here) if kept == here => Ok(()),
-        (Some(kept), _) => write_private(&file(home), kept.as_bytes()),
-        (None, _) => std::fs::remove_file(file(home)),
+        (Some(kept), _) => write_private(path, kept.as_bytes()),
+        (None, _) => std::fs::remove_file(path),
     };
-    restored.map_err(|cause| unusable(home, cause))
+    restored.map_err(|cause| unusable(path, cause))
 }
 
 pub async fn save(record: &RecordCell, home: &Path) -> Result<(), CycleError> {
-    Ok(record.advance(Transition::ProvidersPinned(read(home)?)).await?)
+    Ok(record.advance(Transition::ProvidersPinned(read(&file(home))?)).await?)
 }
 
-fn read(home: &Path) -> Result<Option<String>, CycleError> {
-    if_present(std::fs::read_to_string(file(home))).map_err(|cause| unusable(home, cause))
+/// Only once the revision has been planned: until then the stack may fall back to the one before,
+/// which needs its own pins.
+pub async fn save_modules(record: &RecordCell, pins: Option<String>) -> Result<(), CycleError> {
+    Ok(record.advance(Transition::ModulesPinned(pins)).await?)
 }
 
-fn unusable(home: &Path, cause: io::Error) -> CycleError {
-    CycleError::File { field: "", verb: "use", path: file(home), cause }
+pub fn read(path: &Path) -> Result<Option<String>, CycleError> {
+    if_present(std::fs::read_to_string(path)).map_err(|cause| unusable(path, cause))
+}
+
+fn unusable(path: &Path, cause: io::Error) -> CycleError {
+    CycleError::File { field: "", verb: "use", path: path.to_owned(), cause }
 }

@@ -7,10 +7,11 @@ use super::{LoadedEngine, ReadFiles, SourceLoader, UsedRevision, pins};
 use crate::config::VariableArgument;
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Engine, Project, ProjectOptions};
-use crate::install::{Download, InstallOptions, LockFileMode, Progress};
+use crate::git::Login;
+use crate::install::{Download, InstallOptions, LockFileMode, ModuleOptions, Progress};
 use crate::provider::{self, Launch, StackProviders};
 use crate::reconcile::cycle::CycleError;
-use crate::source::SourceError;
+use crate::source::{Origin, SourceError};
 use crate::stack::Mode;
 use crate::state::State;
 use crate::value::Marks;
@@ -64,6 +65,7 @@ impl SourceLoader<'_> {
             cache_dir: options.data_dir.join("cache"),
             plugin_dirs: options.plugin_dirs.clone(),
             registry: options.registry.clone(),
+            modules: self.module_options(&snapshot.checkout),
             env: inputs.environment(&options.env),
             fetch: true,
             upgrade: false,
@@ -85,6 +87,21 @@ impl SourceLoader<'_> {
             confined_to: confinement.map(|_| snapshot.checkout.clone()).into_iter().collect(),
             allow_provisioners: confinement.is_none_or(|it| it.allow_provisioners),
         })
+    }
+
+    fn module_options(&self, checkout: &Path) -> ModuleOptions {
+        let resolved = &self.stack.resolved;
+        let git_login = match super::inputs::origin(&self.stack) {
+            Origin::Git(origin) => Some(Login { url: origin.url, credentials: origin.credentials }),
+            _ => None,
+        };
+        let shared = resolved.confinement.iter().flat_map(|it| it.readable.iter().cloned());
+        ModuleOptions {
+            git_login,
+            pin_file: (!resolved.platform.has_lasting_disk())
+                .then(|| pins::module_file(&self.home())),
+            readable: shared.chain([checkout.to_owned()]).collect(),
+        }
     }
 
     /// Where Terraform has them, since `path.module` ends up in state; but a directory that is only
@@ -126,6 +143,7 @@ impl SourceLoader<'_> {
             fingerprint: snapshot.fingerprint(),
             digest: self.record.get().await?.digest(&content),
             is_newest: self.uses_newest(),
+            module_pins: pins::read(&pins::module_file(&self.home()))?,
         });
         Ok(engine)
     }

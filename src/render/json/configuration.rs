@@ -5,9 +5,11 @@ use serde_json::{Value as Json, json};
 use super::expression::{body, expression};
 use super::{object, put, schema_of};
 use crate::address::{Mode, ModulePath};
-use crate::config::{Config, Dependency, Module, ProviderRef, Repetition, ResourceBlock};
+use crate::config::{
+    Config, Dependency, Module, ProviderRef, Provisioner, Repetition, ResourceBlock,
+};
 use crate::engine::ProviderSchemas;
-use crate::syntax::{Body, Expr};
+use crate::syntax::{Expr};
 use crate::value::Type;
 use crate::value::json::{encode_plain, encode_type};
 
@@ -104,14 +106,11 @@ fn resource(
         "name": address.name,
         "schema_version": schema.as_ref().map_or(0, |schema| schema.version),
     });
-    let provisioner = |p: &Body| json!({"type": "local-exec", "expressions": body(p, None)});
+    let provisioner =
+        |p: &Provisioner| json!({"type": p.kind.name(), "expressions": body(&p.body, None)});
     put(&mut entry, "provider_config_key", resolved_key(config, path, &block.provider).into());
     put(&mut entry, "expressions", body(&block.body, schema.as_ref().map(|schema| &schema.block)));
-    put(
-        &mut entry,
-        "provisioners",
-        block.provisioners.iter().map(|p| provisioner(&p.body)).collect(),
-    );
+    put(&mut entry, "provisioners", block.provisioners.iter().map(provisioner).collect());
     meta_arguments(&mut entry, &block.repetition, &block.depends_on);
     entry
 }

@@ -69,11 +69,13 @@ pub fn progress(event: Event<'_>, text: &str) -> Option<Json> {
         Event::Finished { address, activity, id, succeeded, .. } => {
             (address, activity, id, if succeeded { "complete" } else { "errored" })
         }
-        Event::Output { address, .. } => (address, Activity::Provision, None, "progress"),
+        Event::Output { address, provisioner, .. } => {
+            (address, Activity::Provision(provisioner), None, "progress")
+        }
     };
     let (kind, key, value) = match activity {
         Activity::Refresh => ("refresh", "action", ""),
-        Activity::Provision => ("provision", "provisioner", "local-exec"),
+        Activity::Provision(kind) => ("provision", "provisioner", kind.name()),
         Activity::Read => ("apply", "action", "read"),
         Activity::Create => ("apply", "action", "create"),
         Activity::Update => ("apply", "action", "update"),

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use super::SourceError;
 use crate::environment::Environment;
+use crate::git::Credentials;
 use crate::sync::lock;
 use access::Access;
-pub use access::{Credential, Credentials};
 use repository::Repository;
 pub use tracking::Tracking;
 

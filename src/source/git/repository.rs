@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 
 use super::access::Access;
 use crate::disk::create_private_dir;
-use crate::git::without_credentials;
+use crate::git::{WorkingTree, unfetched, without_credentials};
 use crate::source::workdir::{Content, Tree};
 use crate::source::{SourceError, cannot};
 
@@ -38,23 +38,40 @@ pub struct Repository {
     dir: PathBuf,
     prepared: OnceCell<()>,
     fetching: Mutex<()>,
-    /// The commit that the clone's files are of.
-    files: Arc<Mutex<Option<String>>>,
+    files: Arc<Mutex<Option<CheckedOut>>>,
     fetched: watch::Sender<Option<Fetch>>,
     /// When someone last asked for a fetch out of turn.
     wanted: watch::Sender<Instant>,
 }
 
+/// What the clone's files are.
+struct CheckedOut {
+    commit: String,
+    started: Instant,
+    working_tree: Arc<WorkingTree>,
+}
+
 /// The files of a commit, which stay in place until this is dropped.
 pub struct Checkout {
     pub dir: PathBuf,
-    tree: Tree,
-    _held: OwnedMutexGuard<Option<String>>,
+    pub working_tree: Arc<WorkingTree>,
+    _held: OwnedMutexGuard<Option<CheckedOut>>,
 }
 
 impl Checkout {
-    pub fn tree(&self) -> &Tree {
-        &self.tree
+    /// What a stack's working directory gets of it.
+    pub fn tree(&self) -> Tree {
+        let WorkingTree { files, missing_submodules, .. } = &*self.working_tree;
+        let files = files.iter().map(|(path, content)| {
+            (path.clone(), (content.clone(), Content::Like(self.dir.join(path))))
+        });
+        let placeholders = missing_submodules.iter().map(|(path, error)| {
+            let target = unfetched::placeholder(path, &error.to_string());
+            (path.clone(), (target.display().to_string(), Content::Link(target)))
+        });
+        // `.terraform` is the daemon's own.
+        let is_ours = |path: &PathBuf| path.iter().any(|name| name == ".terraform");
+        files.chain(placeholders).filter(|(path, _)| !is_ours(path)).collect()
     }
 }
 
@@ -138,44 +155,32 @@ impl Repository {
         Ok(commit(&kept).await?)
     }
 
+    /// What could not be fetched is tried again once after each fetch of the repository.
     pub async fn check_out(&self, commit: &str) -> Result<Checkout, SourceError> {
         let mut held = self.files.clone().lock_owned().await;
         let dir = self.prepare().await?;
-        if held.take().as_deref() != Some(commit) || !dir.join(".git/index").exists() {
-            self.switch(&dir, commit).await?;
-        }
-        let list = ["ls-files", "-z", "--stage", "--recurse-submodules"];
-        let listed = self.access.local().run(&dir, &list, &[]).await?;
-        let mut tree = Tree::new();
-        for (about, path) in listed.split('\0').filter_map(|entry| entry.split_once('\t')) {
-            // A submodule with `update = none` is listed itself. `.terraform` is the daemon's own.
-            if !about.starts_with("160000") && !path.split('/').any(|name| name == ".terraform") {
-                tree.insert(path.into(), (about.to_owned(), Content::Like(dir.join(path))));
-            }
-        }
-        *held = Some(commit.to_owned());
-        Ok(Checkout { dir, tree, _held: held })
+        let last_fetch = self.fetched.borrow().as_ref().map(|fetch| fetch.ended);
+        let is_current = |it: &CheckedOut| {
+            it.commit == commit
+                && dir.join(".git/index").exists()
+                && (it.working_tree.unfetched().is_empty() || Some(it.started) >= last_fetch)
+        };
+        let checked_out = match held.take().filter(is_current) {
+            Some(current) => current,
+            None => self.switch(&dir, commit).await?,
+        };
+        let working_tree = held.insert(checked_out).working_tree.clone();
+        Ok(Checkout { dir, working_tree, _held: held })
     }
 
-    async fn switch(&self, clone: &Path, commit: &str) -> Result<(), SourceError> {
+    async fn switch(&self, clone: &Path, commit: &str) -> Result<CheckedOut, SourceError> {
+        let started = Instant::now();
         let session = self.access.session(&self.scratch())?;
         let git = &session.git;
         git.run(clone, &["checkout", "--quiet", "--force", "--detach"], &[commit]).await?;
         git.run(clone, &["clean", "-ffdxq"], &[]).await?;
-        if clone.join(".gitmodules").exists() {
-            git.run(clone, &["submodule", "sync", "--quiet", "--recursive"], &[]).await?;
-            let update = [
-                "submodule",
-                "update",
-                "--quiet",
-                "--init",
-                "--force",
-                "--recursive",
-                "--checkout",
-            ];
-            git.run(clone, &update, &[]).await?;
-        }
-        Ok(())
+        let working_tree = Arc::new(WorkingTree::complete(git, clone, None).await?);
+        Ok(CheckedOut { commit: commit.to_owned(), started, working_tree })
     }
 
     fn scratch(&self) -> PathBuf {

@@ -1,5 +1,7 @@
 //! Keeps one stack's working directory at its ref's newest commit, or else at the last good one.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +14,7 @@ use super::repository::{Checkout, Fetch, Refs, Repository};
 use crate::git::without_credentials;
 use crate::source::follow::Bell;
 use crate::source::route::Route;
-use crate::source::workdir::{Label, Workdir, inside};
+use crate::source::workdir::{Label, Tree, Workdir, inside};
 use crate::source::{SourceError, blocking};
 
 /// How long a cycle that has a commit to work with waits for the remote.
@@ -32,6 +34,19 @@ struct Held {
     /// The answer whose commit could not be checked out, and why. The next fetch tries again.
     failed: Option<(Instant, String)>,
     waited: bool,
+    /// The newest commit that was put there, if parts of it could not be fetched, and those parts.
+    incomplete: Option<(String, BTreeSet<PathBuf>)>,
+    /// Whether more of that commit has been fetched since.
+    outdated: bool,
+}
+
+impl Held {
+    fn note_unfetched(&mut self, label: &Label) {
+        if label.newest.is_none() {
+            let Label { commit, unfetched, .. } = label.clone();
+            self.incomplete = (!unfetched.is_empty()).then_some((commit, unfetched));
+        }
+    }
 }
 
 pub struct Update {
@@ -80,7 +95,8 @@ impl Tracking {
             let before =
                 self.head.send_replace(Some(Head { asked: started, commit: commit.clone() }));
             let retry = self.held.try_lock().is_ok_and(|held| held.failed.is_some());
-            if retry || before.is_some_and(|before| before.commit.ok() != commit.ok()) {
+            let has_moved = before.is_some_and(|before| before.commit.ok() != commit.ok());
+            if retry || has_moved || self.fetch_missing_parts().await {
                 bell.ring();
             }
             let since = tokio::select! {
@@ -90,6 +106,18 @@ impl Tracking {
             };
             self.repository.fetch(since).await;
         }
+    }
+
+    /// Tries again for the submodules and large files that are missing, and tells whether any came.
+    async fn fetch_missing_parts(&self) -> bool {
+        let incomplete = self.held.try_lock().ok().and_then(|held| held.incomplete.clone());
+        let Some((commit, missing)) = incomplete else { return false };
+        let checkout = self.repository.check_out(&commit).await;
+        let has_more = checkout.is_ok_and(|it| !missing.is_subset(&it.working_tree.unfetched()));
+        if has_more {
+            self.held.lock().await.outdated = true;
+        }
+        has_more
     }
 
     pub async fn refresh(&self) {
@@ -137,8 +165,10 @@ impl Tracking {
             let found = found.filter(|(label, _)| label.origin == self.identity());
             intact =
                 found.as_ref().is_some_and(|(label, intact)| *intact && label.newest.is_none());
+            found.iter().for_each(|(label, _)| held.note_unfetched(label));
             held.commit = found.map(|(label, _)| label.newest.unwrap_or(label.commit));
         }
+        intact &= !held.outdated;
         let Head { asked, commit: newest } = self.head(&mut held).await;
         let failed = held.failed.take().filter(|(when, _)| *when == asked);
         let problem = match (newest, failed) {
@@ -214,23 +244,38 @@ impl Tracking {
         held: &mut Held,
     ) -> Result<(), SourceError> {
         let checkout = self.repository.check_out(commit).await?;
-        self.examine(&checkout)?;
+        let tree = checkout.tree();
+        self.examine(&checkout, &tree)?;
         let workdir = self.workdir.clone();
-        let label = Label { origin: self.identity(), commit: commit.to_owned(), newest };
-        held.commit = None;
-        blocking(move || workdir.fill(checkout.tree(), Some(label))).await?
+        let unfetched = checkout.working_tree.unfetched();
+        let label = Label { origin: self.identity(), commit: commit.to_owned(), newest, unfetched };
+        if held.incomplete.as_ref().is_none_or(|(known, _)| known != commit) {
+            log_unfetched(&checkout);
+        }
+        held.note_unfetched(&label);
+        (held.commit, held.outdated) = (None, false);
+        blocking(move || {
+            let _in_place = checkout;
+            workdir.fill(&tree, Some(label))
+        })
+        .await?
     }
 
-    fn examine(&self, checkout: &Checkout) -> Result<(), SourceError> {
-        let (dir, tree) = (&checkout.dir, checkout.tree());
-        let leaves = |path: &&std::path::PathBuf| {
-            dir.join(path).is_symlink() && !Route::new(dir, path).stays_in(dir)
-        };
+    fn examine(&self, checkout: &Checkout, tree: &Tree) -> Result<(), SourceError> {
+        let dir = &checkout.dir;
+        let leaves =
+            |path: &&PathBuf| dir.join(path).is_symlink() && !Route::new(dir, path).stays_in(dir);
         if let Some(link) = tree.keys().filter(|_| self.confined).find(leaves) {
             let refusal = format!("the link {} leads outside the repository", link.display());
             return Err(SourceError::Refused(refusal));
         }
-        if !dir.join(inside("source.git.path", &self.origin.path)?).is_dir() {
+        let root = inside("source.git.path", &self.origin.path)?;
+        let mut missing = checkout.working_tree.missing_submodules.iter();
+        if let Some((path, error)) = missing.find(|(path, _)| root.starts_with(path)) {
+            let problem = format!("the submodule {path:?} could not be fetched: {error}");
+            return Err(SourceError::Unavailable(problem));
+        }
+        if !dir.join(root).is_dir() {
             let refusal =
                 format!("it has no directory {:?}: correct source.git.path", self.origin.path);
             return Err(SourceError::Refused(refusal));
@@ -243,6 +288,16 @@ impl Tracking {
         let named =
             serde_json::json!([without_credentials(&self.origin.url), self.origin.reference]);
         hex::encode(Sha256::digest(named.to_string()))
+    }
+}
+
+/// Only a stack that uses one of them fails, so the others would never say.
+fn log_unfetched(checkout: &Checkout) {
+    for (path, error) in &checkout.working_tree.missing_submodules {
+        tracing::warn!("the submodule {path:?} could not be fetched: {error}");
+    }
+    if let Some(error) = &checkout.working_tree.lfs_error {
+        tracing::warn!("files under Git LFS could not be fetched: {error}");
     }
 }
 

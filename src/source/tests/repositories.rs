@@ -106,12 +106,12 @@ async fn the_last_good_commit_outlasts_the_remote_and_a_restart() {
 }
 
 #[tokio::test]
-async fn a_commit_whose_submodule_is_missing_is_not_taken() {
+async fn a_submodule_that_is_missing_is_neither_empty_nor_out_of_date_and_comes_when_it_can() {
     let bench = Bench::new();
     bench.commit("modules", "main.tf", "1").await;
     bench.commit("remote", "env/main.tf", "").await;
     bench.git("remote", "submodule add ../modules modules").await;
-    let good = bench.commit("remote", "env/main.tf", "good").await;
+    bench.commit("remote", "env/main.tf", "good").await;
     let source = bench.follow("a", None);
     assert_eq!(text(&source.snapshot().await.unwrap(), "../modules/main.tf").as_deref(), Some("1"));
 
@@ -119,12 +119,17 @@ async fn a_commit_whose_submodule_is_missing_is_not_taken() {
     let next = bench.commit("remote", "env/main.tf", "next").await;
     source.refresh().await;
     let snapshot = source.snapshot().await.unwrap();
-    assert_eq!((snapshot.revision(), text(&snapshot, "main.tf")), (good, Some("good".into())));
-    assert!(snapshot.stale.unwrap().contains(&next));
+    assert_eq!((snapshot.revision(), text(&snapshot, "main.tf")), (next, Some("next".into())));
+    assert_eq!(text(&snapshot, "../modules/main.tf"), None);
+    assert!(fs::read_dir(snapshot.root.join("../modules")).is_err());
 
     bench.git("remote/modules", "push origin HEAD:refs/heads/late").await;
-    source.refresh().await;
-    assert_eq!(text(&source.snapshot().await.unwrap(), "../modules/main.tf").as_deref(), Some("2"));
+    let mut found = None;
+    while found.is_none() {
+        source.refresh().await;
+        found = text(&noticed(&source).await, "../modules/main.tf");
+    }
+    assert_eq!(found.as_deref(), Some("2"));
 }
 
 #[tokio::test]

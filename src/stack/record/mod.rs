@@ -126,6 +126,9 @@ pub struct Record {
     /// The text of the file that pins providers, where the disk does not last.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pins: Option<String>,
+    /// The same for the modules of the revision last planned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    module_pins: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -254,6 +257,7 @@ impl Record {
             run: None,
             unknown: BTreeSet::new(),
             pins: None,
+            module_pins: None,
         }
     }
 
@@ -313,6 +317,10 @@ impl Record {
 
     pub fn pins(&self) -> Option<&str> {
         self.pins.as_deref()
+    }
+
+    pub fn module_pins(&self) -> Option<&str> {
+        self.module_pins.as_deref()
     }
 
     pub fn approval_id(&self) -> Option<&str> {

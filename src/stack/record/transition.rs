@@ -40,6 +40,7 @@ pub enum Transition<'a> {
     },
     OutsideChangesAccepted,
     ProvidersPinned(Option<String>),
+    ModulesPinned(Option<String>),
     /// Written ahead of storing them, so that they stay hidden while no plan can tell.
     OutputsHidden(BTreeSet<String>),
     /// Written ahead of cleaning up after a dead run, which erases the proof of what it wrote.
@@ -140,6 +141,7 @@ impl Record {
             Transition::OutsideChangesAccepted => self.outside.accept(),
             Transition::AttributesRead(readings) => self.outside.update(readings),
             Transition::ProvidersPinned(pins) => self.pins = pins,
+            Transition::ModulesPinned(pins) => self.module_pins = pins,
             Transition::OutputsHidden(names) => self.hidden_outputs = names,
             Transition::AboutToRecover { result } => {
                 self.run = self.run.map(|run| OpenRun { result: Some(result), ..run });
@@ -192,6 +194,7 @@ impl Record {
                     nonce: nonce + 1,
                     unknown,
                     pins,
+                    module_pins: self.module_pins.take(),
                     ended_approvals,
                     ..Self::with_key(key)
                 };

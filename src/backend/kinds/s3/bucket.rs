@@ -82,7 +82,7 @@ impl Bucket {
         Ok(Self { name, service, url, on_put, on_get, checksum })
     }
 
-    fn call(&self, method: Method, key: &str) -> Call {
+    pub fn call(&self, method: Method, key: &str) -> Call {
         Call::new(method, format!("{}/{}", self.url, web::escape_path(key)))
     }
 

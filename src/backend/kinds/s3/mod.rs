@@ -2,6 +2,7 @@
 
 mod bucket;
 mod credentials;
+mod objects;
 mod service;
 mod sts;
 mod table;

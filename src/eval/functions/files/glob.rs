@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use regex::Regex;
 
 use crate::eval::Host;
 use crate::eval::functions::spec::{CallError, Outcome};
+use crate::git::unfetched;
 use crate::{limits, paths};
 
 /// The clean paths of the regular files that match, following links.
@@ -145,7 +146,7 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn open(&self, path: &str) -> Outcome<PathBuf> {
-        self.host.open(Path::new(path)).map_err(CallError::new)
+        super::resolve(self.host, path)
     }
 
     fn follow(&mut self, start: &str, mut parts: &[Part]) -> Outcome<()> {
@@ -179,6 +180,10 @@ impl Search<'_> {
     fn enter(&mut self, path: String, kind: fs::FileType, rest: &[Part]) -> Outcome<()> {
         if !rest.is_empty() {
             return if kind.is_file() { Ok(()) } else { self.follow(&path, rest) };
+        }
+        // A submodule is a directory, whatever it holds.
+        if kind.is_symlink() && unfetched::is_placeholder(&self.host.root().join(&path)) {
+            return Ok(());
         }
         // Skipping a broken link would drop its instance of a `for_each`.
         let broken = |error| CallError::new(format!("cannot follow the link {path:?}: {error}"));

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use super::encoding::base64_value;
 use super::spec::{Call, CallError, Function, Outcome, Param, any, string};
 use crate::diagnostic::SourceFile;
+use crate::eval::Host;
+use crate::git::unfetched;
 use crate::value::{Type, Value, normalise};
 use crate::{limits, paths};
 
@@ -63,7 +65,13 @@ fn expand_home(call: &Call) -> Outcome<String> {
 
 /// Where the host says that the first argument's file is.
 fn locate(call: &Call) -> Outcome<PathBuf> {
-    call.host().open(Path::new(&paths::clean(&expand_home(call)?))).map_err(CallError::new)
+    resolve(call.host(), &paths::clean(&expand_home(call)?))
+}
+
+fn resolve(host: &dyn Host, path: &str) -> Outcome<PathBuf> {
+    let path = host.open(Path::new(path)).map_err(CallError::new)?;
+    unfetched::check_path(&path).map_err(CallError::Unfetched)?;
+    Ok(path)
 }
 
 fn unreadable(call: &Call, error: &io::Error) -> CallError {
@@ -97,6 +105,7 @@ fn require_regular(metadata: &fs::Metadata) -> io::Result<()> {
 /// Passes the first argument's file to `take`, piece by piece.
 pub fn stream(call: &Call, limit: u64, mut take: impl FnMut(&[u8])) -> Outcome<()> {
     let path = locate(call)?;
+    unfetched::check_file(&path, call.str(0)?).map_err(CallError::Unfetched)?;
     let mut copy = || {
         let file = open(&path)?;
         let (declared, mut seen) = (file.metadata()?.len(), 0);

@@ -16,7 +16,7 @@ use crate::backend::{DEFAULT_WORKSPACE, Store, Surroundings};
 use crate::config::Snapshot;
 use crate::engine::{Control, Engine, Memo, Project, ProjectOptions, Secrets};
 use crate::environment::Environment;
-use crate::install::{DEFAULT_REGISTRY, InstallOptions, LockFileMode};
+use crate::install::{InstallOptions, LockFileMode};
 use crate::provider::Launch;
 use crate::reconcile::cycle::{
     self, Context, CycleError, Fleet, Loader, Memory, OpenState, SourceState, StartedEngine,
@@ -225,7 +225,8 @@ impl CommitLoader {
             modules_dir: None,
             cache_dir: root.join("cache"),
             plugin_dirs: vec![root.clone()],
-            registry: DEFAULT_REGISTRY.into(),
+            registry: None,
+            modules: Default::default(),
             env: Environment::default(),
             fetch: false,
             upgrade: false,

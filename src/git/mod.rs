@@ -1,5 +1,9 @@
 //! Runs the `git` program unattended: it cannot prompt, outlive its caller or leak a credential.
 
+mod credentials;
+pub mod unfetched;
+mod working_tree;
+
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -10,6 +14,8 @@ use tokio::process::Command;
 
 use crate::environment::Environment;
 use crate::limits;
+pub use credentials::{Credential, Credentials, Login, Session};
+pub use working_tree::{WorkingTree, is_local};
 
 /// Set when undrift runs inside a git hook, where they would point every command at that repository.
 const REPOSITORY_VARIABLES: [&str; 7] = [
@@ -34,6 +40,8 @@ pub enum GitError {
     Deadline { verb: String, deadline: Duration },
     #[error("git {verb} failed: {message}")]
     Failed { verb: String, message: String },
+    #[error("{0}")]
+    Credential(String),
 }
 
 #[derive(Clone)]
@@ -47,7 +55,15 @@ impl Git {
     /// `env` is all that git will see.
     pub fn new(env: &Environment) -> Self {
         let env = env.iter().filter(|(name, _)| !REPOSITORY_VARIABLES.contains(name)).collect();
-        Self { env, network_only: false, secrets: Vec::new() }
+        let git = Self { env, network_only: false, secrets: Vec::new() };
+        // One object that Git LFS cannot get would fail a whole checkout. See `WorkingTree`.
+        git.with_lfs_filter(["", "", ""]).with_config("filter.lfs.required", "false")
+    }
+
+    fn with_lfs_filter(self, [clean, smudge, process]: [&str; 3]) -> Self {
+        self.with_config("filter.lfs.clean", clean)
+            .with_config("filter.lfs.smudge", smudge)
+            .with_config("filter.lfs.process", process)
     }
 
     /// Refuses repositories on this machine, and remote helpers, in submodules too.

@@ -1,0 +1,21 @@
+//! Reads objects of an S3 bucket that are not a state.
+
+use async_trait::async_trait;
+use http::Method;
+
+use super::S3;
+use crate::backend::Result;
+use crate::backend::objects::ReadObjects;
+
+#[async_trait]
+impl ReadObjects for S3 {
+    async fn list_objects(&self, prefix: &str) -> Result<Vec<String>> {
+        self.bucket.keys(prefix).await
+    }
+
+    async fn read_object(&self, name: &str, version: Option<&str>) -> Result<Vec<u8>> {
+        let call = self.bucket.call(Method::GET, name);
+        let call = version.into_iter().fold(call, |call, id| call.query("versionId", id));
+        Ok(self.bucket.send("read", name, call).await?.ok()?.body)
+    }
+}

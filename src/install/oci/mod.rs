@@ -1,0 +1,9 @@
+//! Artifacts in OCI registries: their addresses, the credentials for them, and a client.
+
+mod client;
+mod credentials;
+mod reference;
+
+pub use client::OciClient;
+pub use credentials::{CredentialSearch, OciSettings};
+pub use reference::OciReference;
