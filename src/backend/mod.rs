@@ -12,6 +12,7 @@ mod journal;
 mod kinds;
 mod lock;
 mod locked;
+mod objects;
 mod retry;
 mod run;
 mod settings;
@@ -25,6 +26,7 @@ pub use kinds::Backend;
 pub use kinds::s3::caller::{AwsIdentity, AwsRole, assume_aws_role, aws_identity};
 pub use lock::{Holder, LockInfo, LockRequest};
 pub use locked::Locked;
+pub use objects::Objects;
 pub use settings::{Cluster, Settings, Surroundings};
 pub use store::Store;
 

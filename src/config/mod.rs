@@ -10,6 +10,7 @@ mod load;
 mod module;
 pub mod outline;
 mod overlay;
+pub mod module_version;
 mod providers;
 mod reference;
 mod variables;
