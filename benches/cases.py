@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import monorepo
 import stacks
 import usage
 from programs import Cost, daemon, run, total, wait_until
@@ -223,6 +224,18 @@ def edit(bench: Bench) -> Iterator[Row]:
     yield Row(work, ours, f"{seconds(slowest)} at worst", "1 s", slowest < 1)
 
 
+def commit(bench: Bench) -> Iterator[Row]:
+    found = monorepo.measure(bench.undrift, bench.scratch)
+    work = f"From a webhook to the change, in one of {monorepo.STACKS} stacks of a repository"
+    slowest = max(found.delays)
+    result = (
+        f"{seconds(slowest)} at worst; {found.cycles_per_commit:g} cycles a commit; "
+        f"{found.copies_of_other_files} copy of the tree"
+    )
+    met = slowest < 5 and found.copies_of_other_files == 1
+    yield Row(work, seconds(statistics.median(found.delays)), result, "5 s", met)
+
+
 def average(bench: Bench) -> Iterator[Row]:
     """Half an hour at the default interval, with its full plans, restarts and idle time."""
     roots = {subject: bench.applied(subject) for subject in SUBJECTS}
@@ -252,5 +265,6 @@ def average(bench: Bench) -> Iterator[Row]:
 
 
 CASES = {
-    case.__name__: case for case in (check, plan, apply, scale, fleet, aws_fleet, edit, average)
+    case.__name__: case
+    for case in (check, plan, apply, scale, fleet, aws_fleet, edit, commit, average)
 }

@@ -81,6 +81,7 @@ def wait_until(what: str, holds: Callable[[], object], seconds: float, pause: fl
 class Daemon:
     pid: int
     url: str
+    data: Path
 
     def ask(self, route: str, body: str | None = None) -> str:
         """With a body, it is a POST."""
@@ -133,7 +134,7 @@ def daemon(undrift: str, roots: list[Path], *flags: str, patience: float = 900) 
         process = subprocess.Popen(command, env=env, stderr=log)
         try:
             wait_until("the daemon to listen", (data / "address").exists, 60)
-            running = Daemon(process.pid, (data / "address").read_text().strip())
+            running = Daemon(process.pid, (data / "address").read_text().strip(), data)
             wait_until("all stacks to be in sync", running.in_sync, patience, pause=1)
             yield running
         except BaseException:

@@ -342,3 +342,19 @@ tests:
             exp_annotations:
               summary: "undrift is down, so drift goes unseen"
               description: "Prometheus cannot scrape it, or has no job with undrift in its name."
+
+  - name: discovery has a conflict that lasts
+    interval: 1m
+    input_series:
+      - series: undrift_discovery_errors
+        values: 0x4 1x30
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: UndriftDiscoveryFailing
+      - eval_time: 25m
+        alertname: UndriftDiscoveryFailing
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Some directories may have no stack, so their drift goes unseen"
+              description: "See why with: undrift status, or kubectl get stacksets -A -o wide"

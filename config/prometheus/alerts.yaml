@@ -143,6 +143,15 @@ groups:
           description: "See what holds it up with: undrift status {{ $labels.stack }}"
           dashboard: *dashboard
 
+      - alert: UndriftDiscoveryFailing
+        expr: undrift_discovery_errors > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Some directories may have no stack, so their drift goes unseen"
+          description: "See why with: undrift status, or kubectl get stacksets -A -o wide"
+
       - alert: UndriftReloadFailed
         expr: undrift_config_last_reload_successful == 0
         for: 5m

@@ -13,13 +13,14 @@ use crate::stack::StackSpec;
 
 /// By a field's place in the spec's schema: those of its fields of which it needs exactly one.
 const ONE_OF: [(&str, &[&str]); 4] = [
-    ("/properties/source", &["git", "inline", "configMap"]),
+    ("/properties/source", &["git", "inline", "configMap", "oci", "flux"]),
     ("/properties/varsFrom/items", &["secretRef", "configMapRef", "stack"]),
     ("/properties/envFrom/items", &["secretRef", "configMapRef"]),
     ("/properties/outputsTo", &["secret"]),
 ];
 /// Those that name a file of the daemon's. They stay in the schema, or they would be dropped unseen.
-const REFUSED: [(&str, &[&str]); 4] = [
+const REFUSED: [(&str, &[&str]); 5] = [
+    ("/properties/source/properties/oci", &["credentialsFile"]),
     ("/properties/source", &["path"]),
     ("/properties/source/properties/git", &["tokenFile", "sshKeyFile", "knownHostsFile"]),
     ("/properties/envFrom/items", &["file"]),

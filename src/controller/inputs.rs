@@ -9,11 +9,11 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, Client};
 
 use super::calls::{Outcome, call};
-use super::names;
 use super::object::{self, Neighbour, Stack};
+use super::{flux, names};
 use crate::backend::{Cluster, Settings};
 use crate::reconcile::{Confinement, Data, Definition, Problem, Resolved};
-use crate::source::{Credential, Credentials};
+use crate::source::{Credential, Credentials, FluxArtifact};
 use crate::stack::{Platform, Reference, StackSpec};
 use crate::value::Value;
 
@@ -26,6 +26,7 @@ pub struct Inputs {
     /// Those that have gone since they were read. A destroy still uses them, because one
     /// `kubectl delete -f` often takes a Stack and its credentials together.
     vanished: BTreeSet<Neighbour>,
+    flux: FluxArtifact,
 }
 
 impl Inputs {
@@ -34,6 +35,10 @@ impl Inputs {
         self.contents.retain(|neighbour, _| wanted.contains(neighbour));
         self.vanished.clear();
         for neighbour in wanted {
+            if let Neighbour::Flux(kind, name) = &neighbour {
+                self.flux = flux::artifact(client, &stack.namespace, *kind, name).await?;
+                continue;
+            }
             match fetch(client, &stack.namespace, &neighbour).await? {
                 Some(keys) => drop(self.contents.insert(neighbour, keys)),
                 None => self.vanished.extend((!stack.deleting).then_some(neighbour)),
@@ -77,6 +82,14 @@ impl Inputs {
             let secret = Neighbour::Secret(secret.name.clone());
             resolved.git_credentials = Some(credentials(&secret, &self.texts(&secret)?)?);
         }
+        if let Some(oci) = &spec.source.oci
+            && let Some(secret) = &oci.secret_ref
+        {
+            let secret = Neighbour::Secret(secret.name.clone());
+            resolved.registry_login =
+                Some(registry_login(&secret, &self.texts(&secret)?, &oci.url)?);
+        }
+        resolved.flux = self.flux.clone();
         Ok(resolved)
     }
 
@@ -133,6 +146,7 @@ async fn fetch(client: &Client, namespace: &str, neighbour: &Neighbour) -> Outco
     Ok(match neighbour {
         // Such a name is nobody's, and must not become part of a request's path.
         Neighbour::Secret(name) | Neighbour::ConfigMap(name) if !names::is_valid(name) => None,
+        Neighbour::Flux(..) => None,
         Neighbour::Secret(name) => {
             let api = Api::<Secret>::namespaced(client.clone(), namespace);
             call(purpose, api.get_opt(name)).await?.map(|it| binary(it.data).collect())
@@ -160,6 +174,20 @@ fn credentials(secret: &Neighbour, keys: &Data) -> Result<Credentials, String> {
         return Err(format!("{secret} needs a key token, password, identity or ssh-privatekey"));
     }
     Ok(credentials)
+}
+
+/// A Docker configuration, from a Secret of the type `dockerconfigjson` or `basic-auth`.
+fn registry_login(secret: &Neighbour, keys: &Data, url: &str) -> Result<String, String> {
+    if let Some(configuration) = keys.get(".dockerconfigjson") {
+        return Ok(configuration.clone());
+    }
+    let (Some(username), Some(password)) = (keys.get("username"), keys.get("password")) else {
+        return Err(format!("{secret} needs the key .dockerconfigjson, or username and password"));
+    };
+    let address = url.split_once("://").map_or(url, |(_, address)| address);
+    let host = address.split('/').next().unwrap_or_default();
+    let login = serde_json::json!({"username": username.trim(), "password": password.trim()});
+    Ok(serde_json::json!({"auths": {host: login}}).to_string())
 }
 
 #[cfg(test)]

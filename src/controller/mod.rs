@@ -10,6 +10,7 @@ mod directory;
 mod election;
 mod events;
 mod fleet;
+mod flux;
 mod inputs;
 mod names;
 mod object;

@@ -13,7 +13,7 @@ use serde_json::Value as Json;
 use super::names;
 use super::sets::SET_KIND;
 use super::status::ObjectStatus;
-use crate::stack::{self, Source, StackSpec};
+use crate::stack::{self, FluxKind, Source, StackSpec};
 
 pub const GROUP: &str = "undrift.dev";
 pub const VERSION: &str = "v1alpha1";
@@ -82,6 +82,7 @@ impl std::fmt::Debug for Object {
 pub enum Neighbour {
     Secret(String),
     ConfigMap(String),
+    Flux(FluxKind, String),
 }
 
 impl std::fmt::Display for Neighbour {
@@ -89,6 +90,7 @@ impl std::fmt::Display for Neighbour {
         match self {
             Self::Secret(name) => write!(f, "the Secret {name:?}"),
             Self::ConfigMap(name) => write!(f, "the ConfigMap {name:?}"),
+            Self::Flux(kind, name) => write!(f, "the {kind} {name:?}"),
         }
     }
 }
@@ -179,17 +181,19 @@ pub fn output_secret(spec: &StackSpec) -> Option<&str> {
     spec.outputs_to.as_ref()?.secret.as_deref()
 }
 
-/// The Secrets and ConfigMaps that a spec reads.
+/// The Secrets, ConfigMaps and Flux sources that a spec reads.
 pub fn inputs(spec: &StackSpec) -> BTreeSet<Neighbour> {
     let git = spec.source.git.as_ref().and_then(|git| git.secret_ref.as_ref());
-    let source = (git, spec.source.config_map.as_ref());
+    let oci = spec.source.oci.as_ref().and_then(|oci| oci.secret_ref.as_ref());
+    let flux = spec.source.flux.as_ref().map(|flux| Neighbour::Flux(flux.kind, flux.name.clone()));
+    let source = (git.or(oci), spec.source.config_map.as_ref());
     let vars = spec.vars_from.iter().map(|it| (it.secret_ref.as_ref(), it.config_map_ref.as_ref()));
     let env = spec.env_from.iter().map(|it| (it.secret_ref.as_ref(), it.config_map_ref.as_ref()));
     let pairs = vars.chain(env).chain([source]).flat_map(|(secret, config_map)| {
         let secret = secret.map(|it| Neighbour::Secret(it.name.clone()));
         [secret, config_map.map(|it| Neighbour::ConfigMap(it.name.clone()))]
     });
-    pairs.flatten().collect()
+    pairs.flatten().chain(flux).collect()
 }
 
 /// A typing mistake must not release a finalizer, nor let a dependency be destroyed too early.

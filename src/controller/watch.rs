@@ -13,8 +13,9 @@ use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use super::Shared;
 use super::object::{Neighbour, Object, Stack};
+use super::{Shared, flux, sets};
+use crate::stack::FluxKind;
 
 /// A watch is opened anew this often, which bounds how long a dead connection can hide changes.
 pub const WATCH_SECONDS: u32 = 60;
@@ -23,7 +24,10 @@ pub const WATCH_SECONDS: u32 = 60;
 pub async fn follow(shared: &Arc<Shared>, namespace: Option<&str>) {
     tokio::join!(
         stacks(shared, namespace),
-        super::sets::follow(shared, namespace),
+        sets::follow(shared, namespace),
+        flux::follow(shared, namespace, FluxKind::GitRepository),
+        flux::follow(shared, namespace, FluxKind::OciRepository),
+        flux::follow(shared, namespace, FluxKind::Bucket),
         neighbours::<Secret>(shared, namespace, Neighbour::Secret),
         neighbours::<ConfigMap>(shared, namespace, Neighbour::ConfigMap),
     );

@@ -1,6 +1,7 @@
 //! Providers and modules from mirrors, registries and git, laid out as Terraform lays them out.
 
 mod archive;
+pub mod artifact;
 mod cli_config;
 mod credentials_helper;
 mod files;

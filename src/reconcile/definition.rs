@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::{Cluster, Settings};
 use crate::provider::ProviderPattern;
-use crate::source::Credentials;
+use crate::source::{Credentials, FluxArtifact};
 use crate::stack::{self, Outputs, Platform, StackSpec};
 
 #[derive(Clone)]
@@ -40,6 +40,10 @@ pub struct Resolved {
     pub files: BTreeMap<String, Vec<u8>>,
     /// From `source.git.secretRef`.
     pub git_credentials: Option<Credentials>,
+    /// From `source.oci.secretRef`: a Docker configuration.
+    pub registry_login: Option<String>,
+    /// Of a `flux` source.
+    pub flux: FluxArtifact,
     /// For a configuration without a backend block.
     pub default_backend: Option<Settings>,
     pub confinement: Option<Confinement>,

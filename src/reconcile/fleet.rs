@@ -80,8 +80,8 @@ impl Fleet for RunInFleet<'_> {
 /// Whether two stacks of one repository and path would make the same objects in the same place.
 fn is_copy(a: &StackSpec, b: &StackSpec) -> bool {
     let reference = |spec: &StackSpec| spec.source.git.as_ref().map(|git| git.reference.clone());
-    reference(a).is_some()
-        && reference(a) == reference(b)
+    let is_same_ref = reference(a).is_some() && reference(a) == reference(b);
+    (is_same_ref || a.source.follows_the_same_as(&b.source))
         && a.vars == b.vars
         && a.var_files == b.var_files
         && a.vars_from == b.vars_from

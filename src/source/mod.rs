@@ -1,11 +1,15 @@
 //! A directory, repository or inline files as a snapshot, and notices of when they change.
 
+mod artifact;
 mod follow;
 mod git;
+mod reach;
 mod reading;
+mod repository;
 mod route;
 #[cfg(test)]
 mod tests;
+mod tracking;
 mod watcher;
 mod workdir;
 
@@ -19,11 +23,17 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::environment::Environment;
 use crate::git::GitError;
 pub use crate::git::{Credential, Credentials};
+use crate::paths::shortest;
+pub use artifact::{Artifact, ArtifactOrigin, FluxArtifact};
+use artifact::{ArtifactStore, DIGEST_MARK};
 pub use follow::{Follower, Stake, Unsettled};
 pub use git::GitOrigin;
-use git::{Repositories, Tracking};
+use git::{Access, GitClone};
+pub use reach::Extent;
 pub use reading::is_module_file;
 use reading::{Reading, Subject};
+use repository::Repositories;
+use tracking::{Target, Tracking};
 use watcher::Watcher;
 use workdir::Workdir;
 
@@ -33,6 +43,7 @@ pub enum Origin {
     /// An absolute path. Nothing is written there.
     Directory(PathBuf),
     Git(GitOrigin),
+    Artifact(ArtifactOrigin),
     /// Contents by relative path.
     Inline(BTreeMap<String, Vec<u8>>),
 }
@@ -46,6 +57,8 @@ pub struct SourceOptions {
     pub env: Environment,
     /// For an author who may not use this machine: none of its files or repositories can be named.
     pub confined: bool,
+    /// How much of a repository or an artifact goes into the working directory.
+    pub extent: Extent,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -58,6 +71,8 @@ pub enum SourceError {
     Unavailable(String),
     #[error("{0}")]
     Refused(String),
+    #[error("{0:?} was read, but had not been checked out; trying again with all the files")]
+    Incomplete(PathBuf),
 }
 
 /// For `map_err`: `cannot("read", path)`.
@@ -111,18 +126,21 @@ impl Snapshot {
 pub struct Sources {
     watcher: Arc<Watcher>,
     repositories: Arc<Repositories>,
+    data_dir: PathBuf,
+    env: Environment,
 }
 
 impl Sources {
     /// Clones go under `data_dir`, and git runs in `env`. Needs a runtime.
     pub fn new(data_dir: &Path, env: &Environment) -> Self {
-        let repositories = Repositories::new(data_dir.join("repositories"), env.clone());
-        Self { watcher: Watcher::start(), repositories: Arc::new(repositories) }
+        let (data_dir, env) = (data_dir.to_owned(), env.clone());
+        Self { watcher: Watcher::start(), repositories: Arc::default(), data_dir, env }
     }
 
     /// Starts to watch or poll, until the source is dropped.
     pub fn open(&self, options: SourceOptions) -> Result<Source, SourceError> {
-        let SourceOptions { origin, home, env, confined } = options;
+        let SourceOptions { origin, home, env, confined, extent } = options;
+        let mut warning = None;
         let workdir = Workdir::new(&home);
         let mut checkout = workdir.path().to_owned();
         let (root, kind) = match origin {
@@ -138,21 +156,50 @@ impl Sources {
                 (checkout.clone(), Kind::Inline(workdir, Arc::new(workdir::inline(files)?)))
             }
             Origin::Git(origin) => {
-                let root = checkout.join(workdir::inside("source.git.path", &origin.path)?);
-                let repository = self.repositories.get(&origin, &env, confined)?;
-                let tracking = Tracking::new(repository, origin, workdir, confined)?;
-                (root.components().collect(), Kind::Git(Arc::new(tracking)))
+                let root = workdir::inside("source.git.path", &origin.path)?;
+                let access = Access::new(&origin, &self.env, &env, confined)?;
+                let key = access.key();
+                let clone = GitClone::new(self.data_dir.join("repositories").join(&key), access);
+                let repository = self.repositories.get(key, clone);
+                let GitOrigin { reference, interval, .. } = origin;
+                let whole = checkout.join(&root).components().collect();
+                let target = Target { field: "source.git", reference, root, interval, extent };
+                (
+                    whole,
+                    Kind::Tracked(Arc::new(Tracking::new(repository, target, workdir, confined)?)),
+                )
+            }
+            Origin::Artifact(ArtifactOrigin { artifact, path, interval }) => {
+                let field = match &artifact {
+                    Artifact::Oci { .. } => "source.oci",
+                    Artifact::Flux(flux) => {
+                        warning.clone_from(&flux.problem);
+                        "source.flux"
+                    }
+                };
+                let root = workdir::inside(&format!("{field}.path"), &path)?;
+                // What a tenant sets must not make the daemon read its own files.
+                let env = if confined { &self.env } else { &env };
+                let (key, store) =
+                    ArtifactStore::new(artifact, &self.data_dir.join("artifacts"), env, confined)?;
+                let repository = self.repositories.get(key, store);
+                let whole = checkout.join(&root).components().collect();
+                let target = Target { field, reference: None, root, interval, extent };
+                (
+                    whole,
+                    Kind::Tracked(Arc::new(Tracking::new(repository, target, workdir, confined)?)),
+                )
             }
         };
         let subject = Subject { modules: [root.clone()].into(), ..Subject::default() };
         let files = Follower::start(&self.watcher, subject);
         let _polling = match &kind {
-            Kind::Git(tracking) => {
+            Kind::Tracked(tracking) => {
                 Some(AbortOnDropHandle::new(tokio::spawn(tracking.clone().poll(files.bell()))))
             }
             _ => None,
         };
-        Ok(Source { root, checkout, kind, files, written: Default::default(), _polling })
+        Ok(Source { root, checkout, kind, files, warning, written: Default::default(), _polling })
     }
 
     /// Follows one file, such as the daemon's own settings.
@@ -165,14 +212,14 @@ impl Sources {
 
     /// Fetches now the repositories that a push notice names, and says how many those are.
     pub fn pushed(&self, urls: &[String]) -> usize {
-        self.repositories.pushed(urls)
+        git::pushed(&self.repositories.all(), urls)
     }
 }
 
 enum Kind {
     Directory,
     Inline(Workdir, Arc<workdir::Tree>),
-    Git(Arc<Tracking>),
+    Tracked(Arc<Tracking>),
 }
 
 /// The files of one stack. Only [`Source::snapshot`] changes them, so they hold still for a cycle.
@@ -181,6 +228,8 @@ pub struct Source {
     checkout: PathBuf,
     kind: Kind,
     files: Follower,
+    /// Why even the newest revision that can be had may be outdated.
+    warning: Option<String>,
     /// The working directory as the last snapshot left it.
     written: tokio::sync::Mutex<Option<Reading>>,
     _polling: Option<AbortOnDropHandle<()>>,
@@ -212,7 +261,7 @@ impl Source {
                 wrote = true;
             }
             Kind::Inline(..) => {}
-            Kind::Git(tracking) => {
+            Kind::Tracked(tracking) => {
                 let update = match earlier {
                     Some(commit) => tracking.go_back_to(commit).await?,
                     None => tracking.update(verify).await?,
@@ -231,6 +280,8 @@ impl Source {
             Kind::Inline(_, files) => Some(workdir::digest(files)),
             _ => commit.clone(),
         };
+        let commit = commit.and_then(|id| Some(id.split(DIGEST_MARK).next()?.to_owned()));
+        let stale = stale.or(self.warning.clone());
         Ok(Snapshot { root, checkout, stale, tree, commit, reading, taken })
     }
 
@@ -243,10 +294,30 @@ impl Source {
         loaded: &BTreeSet<PathBuf>,
         evaluated: &BTreeSet<PathBuf>,
     ) -> Result<(), SourceError> {
+        if let Kind::Tracked(tracking) = &self.kind {
+            let within = |path: &PathBuf| {
+                Some(shortest(path).strip_prefix(shortest(&self.checkout)).ok()?.to_owned())
+            };
+            let read = loaded.iter().chain(evaluated).filter_map(within).collect();
+            if let Some(lacking) = tracking.note_read(read).await {
+                self.files.bell().ring();
+                return Err(SourceError::Incomplete(lacking));
+            }
+        }
         let (root, loaded, evaluated) = (self.root.clone(), loaded.clone(), evaluated.clone());
         let subject = blocking(move || Subject::of(&root, &loaded, &evaluated)).await?;
         snapshot.reading = self.files.widen(subject, &snapshot.reading, snapshot.taken).await?;
         Ok(())
+    }
+
+    /// For after a failure: if the working directory has only some of the files, another cycle
+    /// follows with all of them. `has_loaded` says whether it was the plan that failed.
+    pub async fn widen(&self, has_loaded: bool) {
+        if let Kind::Tracked(tracking) = &self.kind
+            && tracking.widen(has_loaded).await
+        {
+            self.files.bell().ring();
+        }
     }
 
     /// Ends when a snapshot would differ from the last one. Safe to cancel.
@@ -263,7 +334,7 @@ impl Source {
 
     /// Asks the remote for news now, for a cycle that a person wants. Does not wait for a slow one.
     pub async fn refresh(&self) {
-        if let Kind::Git(tracking) = &self.kind {
+        if let Kind::Tracked(tracking) = &self.kind {
             tracking.refresh().await;
         }
     }

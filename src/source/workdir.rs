@@ -157,7 +157,10 @@ impl Workdir {
     fn remove(&self, path: &Path) -> io::Result<()> {
         let place = self.path.join(path);
         if self.obstacle(path).is_none() && place.symlink_metadata().is_ok_and(|it| !it.is_dir()) {
-            fs::remove_file(place)?;
+            fs::remove_file(&place)?;
+            // As git does. The first that is not empty ends it.
+            let above = place.ancestors().skip(1).take_while(|dir| *dir != self.path);
+            let _ = above.map(fs::remove_dir).collect::<io::Result<()>>();
         }
         Ok(())
     }

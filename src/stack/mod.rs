@@ -21,6 +21,7 @@ mod record;
 #[cfg(test)]
 mod reference;
 mod rename;
+mod source;
 mod spec;
 mod status;
 mod validate;
@@ -48,9 +49,8 @@ pub use record::{
     Instances, LastKnown, OpenRun, Record, Refused, SeenState, StateChange, Transition,
 };
 use record::{PendingChange, UnfinishedChange};
-pub use spec::{
-    ApprovalScope, Approvals, GitSource, Mode, Reference, Rule, Source, StackSpec, Then,
-};
+pub use source::{FluxKind, GitSource, OciSource, Source};
+pub use spec::{ApprovalScope, Approvals, Mode, Reference, Rule, StackSpec, Then};
 pub use status::{
     Action, ApprovalResult, Approved, Cause, Change, ChangeDecision, LastApproval, LastFailure,
     Output, Outputs, Phase, Status,

@@ -19,20 +19,27 @@ pub fn origin_digest(spec: &StackSpec) -> Option<String> {
         }
         (_, Some(files), _) => json!(["inline", files]),
         (.., Some(config_map)) => json!(["configMap", config_map.name]),
-        _ => return None,
+        _ => json!([artifact(source)?, source.directory().unwrap_or_default()]),
     };
     Some(digest(&json!([files, spec.workspace])))
 }
 
 /// Equal for two sources that name one tree, at whatever revision.
 pub fn tree_digest(source: &Source) -> String {
-    let repository = source.git.as_ref().map(repository);
+    let repository = source.git.as_ref().map(repository).or(artifact(source));
     digest(&json!([repository, source.directory()]))
 }
 
 /// Equal for two stacks that follow the same commits.
 pub fn branch_digest(git: &GitSource) -> String {
     digest(&json!([repository(git), git.reference]))
+}
+
+fn artifact(source: &Source) -> Option<String> {
+    match (&source.oci, &source.flux) {
+        (Some(oci), _) => Some(format!("oci {}", oci.url.rsplit("://").next()?)),
+        (_, flux) => flux.as_ref().map(|flux| format!("{} {}", flux.kind, flux.name)),
+    }
 }
 
 /// The same for each usual way to write a repository's address.

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value as Json;
 
 use super::outside::Watch;
-use super::{Action, AttributePath, Cause, Delay, Pattern, Period, Window};
+use super::{Action, AttributePath, Cause, Delay, Pattern, Period, Source, Window};
 
 /// One root module with one workspace, kept equal to its configuration.
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -103,52 +103,6 @@ pub struct StackSpec {
     /// Destroys the stack's resources when the Stack is deleted. Kubernetes only.
     #[serde(default)]
     pub destroy_on_delete: bool,
-}
-
-/// Exactly one of its fields.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Source {
-    /// A directory, relative to undrift.yaml. Not in Kubernetes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub path: Option<PathBuf>,
-    /// A git repository.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub git: Option<GitSource>,
-    /// The text of each file, by its name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub inline: Option<BTreeMap<String, String>>,
-    /// A ConfigMap whose keys are the files. Kubernetes only.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub config_map: Option<Reference>,
-}
-
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct GitSource {
-    /// The repository's address.
-    pub url: String,
-    /// A branch, tag or commit. By default the repository's default branch.
-    #[serde(rename = "ref", default, skip_serializing_if = "Option::is_none")]
-    pub reference: Option<String>,
-    /// The root module's directory within the repository. By default its top.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub path: Option<PathBuf>,
-    /// The time between polls of the repository, such as 30s.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub interval: Option<Period>,
-    /// A Secret with the credentials. Kubernetes only.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub secret_ref: Option<Reference>,
-    /// A file with a token for HTTPS. Not in Kubernetes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub token_file: Option<PathBuf>,
-    /// A file with a private key for SSH. Not in Kubernetes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ssh_key_file: Option<PathBuf>,
-    /// A file with the SSH host's public keys. Not in Kubernetes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub known_hosts_file: Option<PathBuf>,
 }
 
 /// An object in the Stack's own namespace.
@@ -346,26 +300,6 @@ impl StackSpec {
     }
 }
 
-impl Source {
-    /// The root module's directory as it is written, if the source names one.
-    pub fn directory(&self) -> Option<PathBuf> {
-        let path = self.path.as_ref().or(self.git.as_ref().and_then(|git| git.path.as_ref()))?;
-        Some(path.components().filter(|part| *part != Component::CurDir).collect())
-    }
-
-    /// The same source, with its root module in `dir` below the present one.
-    pub fn below(&self, dir: &Path) -> Self {
-        let mut source = self.clone();
-        let path: PathBuf = self.directory().unwrap_or_default().join(dir).components().collect();
-        let path = if path.as_os_str().is_empty() { ".".into() } else { path };
-        match &mut source.git {
-            Some(git) => git.path = Some(path),
-            None => source.path = Some(path),
-        }
-        source
-    }
-}
-
 /// Shows nothing, since variables, files and URLs may hold credentials.
 impl fmt::Debug for StackSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -406,7 +340,7 @@ fn text<E: de::Error>(scalar: Json) -> Result<String, E> {
     }
 }
 
-fn scalar<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+pub(super) fn scalar<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     Option::<Json>::deserialize(from)?.map(text).transpose()
 }
 

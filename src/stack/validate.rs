@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path};
 
 use super::policy::Condition;
-use super::{GitSource, Rule, StackSpec, rule_name};
+use super::{GitSource, OciSource, Rule, StackSpec, rule_name};
 
 /// Where a spec was written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -109,12 +109,17 @@ impl StackSpec {
             ("git", source.git.is_some(), None),
             ("inline", source.inline.is_some(), None),
             ("configMap", source.config_map.is_some(), KUBERNETES),
+            ("oci", source.oci.is_some(), None),
+            ("flux", source.flux.is_some(), KUBERNETES),
         ];
         platform.one_of("source", &choices)?;
         for name in source.inline.iter().flat_map(|files| files.keys()) {
             let problem = format!("{name:?} must be a relative path without \"..\"");
             require(!name.is_empty() && stays_inside(name.as_ref()), "source.inline", &problem)?;
         }
+        let is_inside = source.flux.iter().flat_map(|flux| &flux.path).all(|it| stays_inside(it));
+        require(is_inside, "source.flux.path", "must be a relative path without \"..\"")?;
+        source.oci.iter().try_for_each(|oci| oci.validate(platform))?;
         source.git.iter().try_for_each(|git| git.validate(platform))
     }
 
@@ -189,6 +194,21 @@ impl GitSource {
             ("knownHostsFile", self.known_hosts_file.is_some(), HOST),
         ];
         platform.allows("source.git", &choices)
+    }
+}
+
+impl OciSource {
+    fn validate(&self, platform: Platform) -> Checked {
+        require(!self.url.is_empty(), "source.oci.url", "is empty")?;
+        let has_both = self.tag.is_some() && self.digest.is_some();
+        require(!has_both, "source.oci", "may have a tag or a digest, but not both")?;
+        let inside = self.path.as_deref().is_none_or(stays_inside);
+        require(inside, "source.oci.path", "must be a relative path without \"..\"")?;
+        let choices = [
+            ("secretRef", self.secret_ref.is_some(), KUBERNETES),
+            ("credentialsFile", self.credentials_file.is_some(), HOST),
+        ];
+        platform.allows("source.oci", &choices)
     }
 }
 

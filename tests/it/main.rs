@@ -8,6 +8,7 @@ mod compat;
 mod crash;
 mod daemon;
 mod dashboard;
+mod discovery;
 mod examples;
 mod files;
 mod kubernetes;

@@ -49,6 +49,10 @@ rules:
   - apiGroups: [undrift.dev]
     resources: [stacks/status, stacksets/status]
     verbs: [patch]
+  # For `source.flux`.
+  - apiGroups: [source.toolkit.fluxcd.io]
+    resources: [gitrepositories, ocirepositories, buckets]
+    verbs: [get, list, watch]
   # Inputs, outputs, records and state.
   - apiGroups: [""]
     resources: [secrets]

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::daemon::summary;
 use crate::reconcile::{PlanView, PolicyView};
-use crate::render::{Tone, ago};
+use crate::render::{Tone, ago, short_revision};
 use crate::stack::{
     Change, ChangeDecision, Event, EventType, FailedCheck, Group, Mode, Phase, Rule, Status, groups,
 };
@@ -228,7 +228,7 @@ fn row(status: &Status, now: Timestamp) -> Vec<Cell> {
         plain(status.resources),
         count(status.changes.iter().filter(|change| change.drifted).count()),
         count(status.changes.len()),
-        plain(format_args!("{:.8}", status.revision.as_deref().unwrap_or("-"))),
+        plain(short_revision(status.revision.as_deref().unwrap_or("-"))),
         last_check(status, now),
     ]
 }

@@ -94,7 +94,10 @@ impl SetTask {
             let has_problem = findings.as_ref().is_some_and(|it| !it.problems.is_empty());
             self.findings = findings.map(|findings| (generation, findings));
             self.last_pass = Instant::now();
-            self.next_pass = self.last_pass + if has_problem { 2 * RETRY } else { RESYNC };
+            // Nothing else tells it that a Flux source has a new artifact.
+            let follows_flux = self.scanner.iter().any(|it| it.set.spec.source.flux.is_some());
+            self.next_pass =
+                self.last_pass + if has_problem || follows_flux { RETRY } else { RESYNC };
         }
         self.report(set).await
     }

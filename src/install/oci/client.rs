@@ -27,6 +27,7 @@ pub struct OciClient<'a> {
     reference: &'a OciReference,
     search: CredentialSearch<'a>,
     authorization: Authorization,
+    scheme: &'static str,
 }
 
 enum Authorization {
@@ -49,7 +50,9 @@ pub struct Manifest {
 pub struct Layer {
     pub media_type: String,
     digest: ContentDigest,
-    size: u64,
+    pub size: u64,
+    #[serde(default)]
+    pub annotations: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -61,7 +64,12 @@ struct TokenReply {
 impl<'a> OciClient<'a> {
     /// Credentials are looked for only once the registry asks for them.
     pub fn new(http: &'a Http, reference: &'a OciReference, search: CredentialSearch<'a>) -> Self {
-        Self { http, reference, search, authorization: Authorization::None }
+        Self { http, reference, search, authorization: Authorization::None, scheme: "https" }
+    }
+
+    /// For a registry that does not speak TLS.
+    pub fn without_tls(self) -> Self {
+        Self { scheme: "http", ..self }
     }
 
     /// The image manifest that the reference names, and its digest.
@@ -112,7 +120,7 @@ impl<'a> OciClient<'a> {
         let OciReference { registry, repository, .. } = self.reference;
         // Docker Hub is known by one name, and answers at another.
         let host = if registry == "docker.io" { "registry-1.docker.io" } else { registry };
-        let url = Url::parse(&format!("https://{host}/v2/{repository}/{kind}/{name}"))
+        let url = Url::parse(&format!("{}://{host}/v2/{repository}/{kind}/{name}", self.scheme))
             .map_err(|error| self.failure(&error.to_string()))?;
         let mut reply = self.send(&url).await?;
         // A server to which the registry redirects may not say where the credentials are sent.
@@ -160,7 +168,7 @@ impl<'a> OciClient<'a> {
         credentials: &OciCredentials,
     ) -> Result<Authorization, Diagnostic> {
         let realm = challenge.get("realm").and_then(|realm| Url::parse(realm).ok());
-        let realm = (realm.filter(|realm| realm.scheme() == "https"))
+        let realm = (realm.filter(|realm| ["https", self.scheme].contains(&realm.scheme())))
             .ok_or_else(|| self.failure("the registry names no HTTPS address to log in at"))?;
         let scope = format!("repository:{}:pull", self.reference.repository);
         let mut fields = vec![("scope", scope.as_str())];

@@ -4,6 +4,6 @@ mod client;
 mod credentials;
 mod reference;
 
-pub use client::OciClient;
+pub use client::{Layer, Manifest, OciClient};
 pub use credentials::{CredentialSearch, OciSettings};
-pub use reference::OciReference;
+pub use reference::{ContentDigest, OciReference};

@@ -9,13 +9,13 @@ use crate::engine::Secrets;
 use crate::environment::{Environment, is_reserved};
 use crate::reconcile::dependencies::UpstreamOutputs;
 use crate::reconcile::{Data, Definition};
-use crate::source::{Credential, Credentials, GitOrigin, Origin};
+use crate::source::{Artifact, ArtifactOrigin, Credential, Credentials, Extent, GitOrigin, Origin};
 use crate::stack::{self, GitSource, Reference};
 use crate::syntax::decode_lines;
 use crate::value::Marks;
 use crate::value::json::decode_plain;
 
-const GIT_INTERVAL: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What can change while the definition and the source's files stay the same.
 #[derive(Clone, PartialEq)]
@@ -148,6 +148,9 @@ fn env_entry(line: &str) -> Result<(String, String), &'static str> {
 
 pub fn origin(stack: &Definition) -> Origin {
     let source = &stack.spec.source;
+    if let Some(origin) = artifact_origin(stack) {
+        return Origin::Artifact(origin);
+    }
     match (&source.path, &source.git, &source.inline) {
         (Some(path), ..) => Origin::Directory(stack.base.join(path).components().collect()),
         (_, Some(git), _) => Origin::Git(git_origin(stack, git)),
@@ -156,6 +159,44 @@ pub fn origin(stack: &Definition) -> Origin {
         ),
         _ => Origin::Inline(stack.resolved.files.clone()),
     }
+}
+
+/// The texts of the stack that may lead out of its root module's directory.
+pub fn extent(stack: &Definition, inputs: &Inputs) -> Extent {
+    let spec = &stack.spec;
+    if spec.source.git.as_ref().is_some_and(|git| git.whole_tree) {
+        return Extent::Whole;
+    }
+    let values = spec.vars.values().chain(spec.backend_config.values()).map(ToString::to_string);
+    let files = spec.var_files.iter().map(|file| file.display().to_string());
+    let of_config_maps = stack.resolved.config_maps.values().flat_map(Data::values);
+    let texts = values.chain(files).chain(inputs.env.values().chain(of_config_maps).cloned());
+    Extent::Reachable(texts.filter(|text| text.contains("..")).collect())
+}
+
+fn artifact_origin(stack: &Definition) -> Option<ArtifactOrigin> {
+    let source = &stack.spec.source;
+    let artifact = match (&source.oci, &source.flux) {
+        (Some(oci), _) => {
+            let file =
+                oci.credentials_file.as_ref().map(|path| Credential::File(stack.base.join(path)));
+            Artifact::Oci {
+                url: oci.url.clone(),
+                tag: oci.tag.clone(),
+                digest: oci.digest.clone(),
+                is_insecure: oci.insecure,
+                login: stack.resolved.registry_login.clone().map(Credential::Text).or(file),
+            }
+        }
+        (_, Some(_)) => Artifact::Flux(stack.resolved.flux.clone()),
+        _ => return None,
+    };
+    let interval = source.oci.as_ref().and_then(|oci| oci.interval);
+    Some(ArtifactOrigin {
+        artifact,
+        path: source.directory().unwrap_or_default().display().to_string(),
+        interval: interval.map_or(POLL_INTERVAL, |period| period.0),
+    })
 }
 
 fn git_origin(stack: &Definition, git: &GitSource) -> GitOrigin {
@@ -172,7 +213,7 @@ fn git_origin(stack: &Definition, git: &GitSource) -> GitOrigin {
         url: if remote { git.url.clone() } else { stack.base.join(&git.url).display().to_string() },
         reference: git.reference.clone(),
         path: git.path.as_ref().map(|path| path.display().to_string()).unwrap_or_default(),
-        interval: git.interval.map_or(GIT_INTERVAL, |period| period.0),
+        interval: git.interval.map_or(POLL_INTERVAL, |period| period.0),
         credentials: stack.resolved.git_credentials.clone().unwrap_or_else(from_files),
     }
 }

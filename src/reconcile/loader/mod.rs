@@ -268,6 +268,9 @@ impl Loader for SourceLoader<'_> {
     }
 
     async fn fall_back(&mut self, at_most: Fallback) -> Result<bool, CycleError> {
+        if let Some((_, source)) = &self.cache.source {
+            source.widen(self.has_started).await;
+        }
         let Some(planned) = self.planned_revision().await? else { return Ok(false) };
         self.newest = self.source();
         self.used = planned;

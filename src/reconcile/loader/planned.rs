@@ -85,7 +85,7 @@ impl SourceLoader<'_> {
         let mut texts = config.snapshot.files.values().flat_map(|texts| texts.values());
         let has_secret =
             has_secret || (loaded.unit.is_some() && texts.any(|text| self.secrets.occur_in(text)));
-        if self.stack.spec.source.git.is_none() && !has_secret {
+        if !self.stack.spec.source.is_repository() && !has_secret {
             let bytes = serde_json::to_vec(&copy).unwrap_or_default();
             let path = self.copy_path();
             if std::fs::read(&path).ok().as_ref() != Some(&bytes)
@@ -111,7 +111,7 @@ impl SourceLoader<'_> {
             return Ok(None);
         };
         let snapshot = &files.snapshot;
-        if self.stack.spec.source.git.is_some() && snapshot.revision() != revision {
+        if self.stack.spec.source.is_repository() && snapshot.revision() != revision {
             return Ok(Some(UsedRevision::Commit(revision.to_owned())));
         }
         let Some(copy) = self.planned_copy(revision) else { return Ok(None) };

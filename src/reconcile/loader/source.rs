@@ -60,6 +60,7 @@ impl SourceLoader<'_> {
             home: self.home(),
             env: inputs.environment(&self.shared.options.env),
             confined: self.stack.resolved.confinement.is_some(),
+            extent: inputs::extent(&self.stack, inputs),
         };
         if let Some((open, source)) = &self.cache.source
             && *open == options

@@ -10,7 +10,7 @@ use crate::diagnostic::Diagnostic;
 use crate::provider;
 use crate::reconcile::Definition;
 use crate::reconcile::cycle::CycleError;
-use crate::source::{Origin, Snapshot};
+use crate::source::{ArtifactOrigin, GitOrigin, Origin, Snapshot};
 use crate::stack::Mode;
 use crate::terragrunt::{self, Exclusion, Outputs, Programs, Purpose, Request, Unit, UnitError};
 use crate::value::{Marks, Value};
@@ -49,14 +49,14 @@ pub(super) fn split_origin(mut origin: Origin) -> (Origin, PathBuf) {
                 *dir = stack.to_owned();
             }
         }
-        Origin::Git(git) => {
-            let parts: Vec<_> = crate::paths::parts(&git.path).collect();
+        Origin::Git(GitOrigin { path, .. }) | Origin::Artifact(ArtifactOrigin { path, .. }) => {
+            let parts: Vec<_> = crate::paths::parts(path).collect();
             let at = parts.iter().position(|part| *part == ".terragrunt-stack");
             if let Some((stack, rest)) =
                 at.filter(|_| !parts.contains(&"..")).map(|at| parts.split_at(at))
             {
                 below = rest.iter().collect();
-                git.path = stack.join("/");
+                *path = stack.join("/");
             }
         }
         Origin::Inline(_) => {}
@@ -198,10 +198,8 @@ impl SourceLoader<'_> {
     fn outputs_by_directory(&self, checkout: &Path) -> BTreeMap<PathBuf, Outputs> {
         let upstream = self.files.iter().flat_map(|files| &files.inputs.upstream);
         let directory = |other: &Definition| {
-            let (own, other) =
-                (self.stack.spec.source.git.as_ref()?, other.spec.source.git.as_ref()?);
-            let path = other.path.clone().unwrap_or_default();
-            (own.url == other.url && own.reference == other.reference)
+            let path = other.spec.source.directory().unwrap_or_default();
+            (self.stack.spec.source.follows_the_same_as(&other.spec.source))
                 .then(|| crate::paths::shortest(&checkout.join(path)))
         };
         let mut all = BTreeMap::new();

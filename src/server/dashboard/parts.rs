@@ -93,7 +93,7 @@ pub fn last_check(status: &Status) -> Markup {
 }
 
 pub fn revision(revision: Option<&str>) -> Markup {
-    html! { code title=[revision] { (format!("{:.8}", revision.unwrap_or("–"))) } }
+    html! { code title=[revision] { (crate::render::short_revision(revision.unwrap_or("–"))) } }
 }
 
 /// A status's message, less its directions for the command line, for which the page has buttons.

@@ -1,21 +1,15 @@
 //! Git as a source: one clone for each repository and set of credentials, shared by its stacks.
 
 mod access;
-mod repository;
-mod tracking;
+mod clone;
 
-use std::collections::HashMap;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::SourceError;
-use crate::environment::Environment;
+pub use self::access::Access;
+pub use self::clone::GitClone;
+use super::repository::Repository;
 use crate::git::Credentials;
-use crate::sync::lock;
-use access::Access;
-use repository::Repository;
-pub use tracking::Tracking;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GitOrigin {
@@ -29,43 +23,14 @@ pub struct GitOrigin {
     pub credentials: Credentials,
 }
 
-pub struct Repositories {
-    dir: PathBuf,
-    env: Environment,
-    open: Mutex<HashMap<String, Weak<Repository>>>,
-}
-
-impl Repositories {
-    pub fn new(dir: PathBuf, env: Environment) -> Self {
-        Self { dir, env, open: Mutex::default() }
-    }
-
-    pub fn get(
-        &self,
-        origin: &GitOrigin,
-        env: &Environment,
-        confined: bool,
-    ) -> Result<Arc<Repository>, SourceError> {
-        let access = Access::new(origin, &self.env, env, confined)?;
-        let mut open = lock(&self.open);
-        open.retain(|_, repository| repository.strong_count() > 0);
-        let key = access.key();
-        Ok(open.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let repository = Arc::new(Repository::new(self.dir.join(&key), access));
-            open.insert(key, Arc::downgrade(&repository));
-            repository
-        }))
-    }
-
-    pub fn pushed(&self, urls: &[String]) -> usize {
-        let all: Vec<_> = lock(&self.open).values().filter_map(Weak::upgrade).collect();
-        let pushed: Vec<_> = urls.iter().map(|url| project(url)).collect();
-        let named: Vec<_> = all.iter().filter(|it| pushed.contains(&project(it.url()))).collect();
-        // A stack may know the repository by another name, such as a mirror's.
-        let due = if named.is_empty() { all.iter().collect() } else { named };
-        due.iter().for_each(|repository| repository.hurry());
-        due.len()
-    }
+/// Fetches now those of `all` that a webhook names, and says how many those are.
+pub fn pushed(all: &[Arc<Repository>], urls: &[String]) -> usize {
+    let pushed: Vec<_> = urls.iter().map(|url| project(url)).collect();
+    let named: Vec<_> = all.iter().filter(|it| pushed.contains(&project(it.url()))).collect();
+    // A stack may know the repository by another name, such as a mirror's.
+    let due = if named.is_empty() { all.iter().collect() } else { named };
+    due.iter().for_each(|repository| repository.hurry());
+    due.len()
 }
 
 /// `owner/name`, which is the same over HTTPS and SSH whatever the host is called.

@@ -37,7 +37,13 @@ impl Bench {
 
     fn options(&self, stack: &str, origin: Origin) -> SourceOptions {
         let home = self.path("data").join(stack);
-        SourceOptions { origin, home, env: Environment::default(), confined: false }
+        SourceOptions {
+            origin,
+            home,
+            env: Environment::default(),
+            confined: false,
+            extent: Default::default(),
+        }
     }
 
     fn open(&self, stack: &str, origin: Origin) -> Source {

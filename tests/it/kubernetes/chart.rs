@@ -7,11 +7,13 @@ use super::{ECHO, inline};
 use crate::support::Project;
 
 #[test]
-fn the_chart_has_this_version_and_its_definition_of_stack() {
+fn the_chart_has_this_version_and_its_definitions() {
     let project = Project::empty();
-    let current =
-        project.undrift("crd").text() == project.read(format!("{CHART}/crds/stacks.yaml"));
-    assert!(current, "run: cargo run -- crd > charts/undrift/crds/stacks.yaml");
+    for kind in ["stack", "stackset"] {
+        let file = format!("{CHART}/crds/{kind}s.yaml");
+        let is_current = project.undrift(&format!("crd {kind}")).text() == project.read(&file);
+        assert!(is_current, "run: cargo run -- crd {kind} > {file}");
+    }
     let chart: Value = serde_yaml::from_str(&project.read(format!("{CHART}/Chart.yaml"))).unwrap();
     assert_eq!(chart["appVersion"], env!("CARGO_PKG_VERSION"));
 }

@@ -10,6 +10,7 @@ mod inputs;
 pub mod installation;
 mod lifecycle;
 mod repairs;
+mod sets;
 mod shards;
 mod terragrunt;
 

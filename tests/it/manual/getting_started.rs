@@ -40,6 +40,10 @@ fn from_observe_to_safe_and_back_to_terraform() {
     let before = [motd, state, lock].map(|path| project.read(path));
 
     assert!(step().starts_with("cargo install"));
+    let discovery = step();
+    let (listing, first_run) = discovery.split_once("\nundrift run ").unwrap();
+    follow(listing.into()).says("infra");
+    project.daemon(first_run.trim()).wait_for_phase("infra", "InSync");
     follow(step()).says("No changes");
     project.write("undrift.yaml", &yaml[0]);
     let daemon = project.daemon(step().trim().strip_prefix("undrift run ").unwrap());

@@ -26,7 +26,7 @@ fn the_manual_names_every_verb_and_the_flags_of_those_that_ask_the_daemon() {
     let steering = section("docs/daemon.md", "Asking and steering it");
     let remote = set(r"`(?:undrift )?([a-z]+)", &first_column(&steering));
     let one_shot = set(r"`([a-z-]+)", &first_column(&section("docs/command-line.md", "Verbs")));
-    let in_prose = ["run", "crd", "completions", "help"].map(String::from);
+    let in_prose = ["run", "discover", "crd", "completions", "help"].map(String::from);
     let mut verbs = set(r"(?m)^  ([a-z-]+)  ", &project.undrift("--help").text());
     verbs.retain(|verb| !in_prose.contains(verb));
     assert_eq!(verbs, &remote | &one_shot);
@@ -124,7 +124,7 @@ fn every_example_of_undrift_yaml_is_valid() {
         if file["kind"].is_string() {
             continue;
         }
-        if file["notifications"].is_array() {
+        if file["notifications"].is_array() || file["discover"].is_array() {
             file["stacks"] = serde_json::json!([]);
         } else if file["stacks"].is_null() {
             let own = serde_json::json!([{"name": "a", "source": file.get("source").cloned().unwrap_or(serde_json::json!({"path": "a"}))}]);

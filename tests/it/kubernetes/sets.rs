@@ -1,0 +1,144 @@
+//! A `StackSet` and its Stacks, and Flux's sources.
+
+use std::sync::{Arc, Mutex};
+
+use axum::response::IntoResponse;
+use serde_json::{Value, json};
+
+use super::installation::{Installation, stack};
+use crate::discovery::oci::{digest, tar_gz};
+use crate::support::server::Server;
+use crate::support::wait_for;
+
+const OBJECT: &str = "resource \"terraform_data\" \"a\" {}\n";
+
+/// Stands in for Flux's source controller, with the GitRepository `infra`.
+struct Flux {
+    server: Server,
+    archive: Arc<Mutex<Vec<u8>>>,
+}
+
+impl Flux {
+    fn install(it: &Installation) -> Self {
+        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let definition = json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": "gitrepositories.source.toolkit.fluxcd.io"},
+            "spec": {
+                "group": "source.toolkit.fluxcd.io",
+                "scope": "Namespaced",
+                "names": {"kind": "GitRepository", "plural": "gitrepositories"},
+                "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+            },
+        });
+        it.project.write("flux.json", definition.to_string());
+        it.kubectl("apply --server-side -f flux.json").ok();
+        it.kubectl("wait --for condition=established -f flux.json").ok();
+        let archive = Arc::new(Mutex::new(Vec::new()));
+        let served = archive.clone();
+        Self {
+            server: Server::start(move |_| served.lock().unwrap().clone().into_response()),
+            archive,
+        }
+    }
+
+    fn publish(&self, it: &Installation, revision: &str, files: &[(&str, &str)]) {
+        let archive = tar_gz(files);
+        self.announce(it, revision, &digest(&archive), archive.clone());
+    }
+
+    fn announce(&self, it: &Installation, revision: &str, digest: &str, archive: Vec<u8>) {
+        *self.archive.lock().unwrap() = archive;
+        let artifact = json!({"url": self.server.url, "digest": digest, "revision": revision});
+        it.apply(&[json!({
+            "apiVersion": "source.toolkit.fluxcd.io/v1",
+            "kind": "GitRepository",
+            "metadata": {"name": "infra"},
+            "status": {"artifact": artifact},
+        })])
+        .ok();
+    }
+}
+
+fn approve(it: &Installation, name: &str) {
+    let id = it.wait_for_phase(name, "AwaitingApproval")["approvalId"].clone();
+    it.patch(name, &json!({"approve": id}));
+    it.wait_for_phase(name, "InSync");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_set_owns_a_stack_for_each_directory_and_never_destroys() {
+    let it = Installation::new("");
+    let flux = Flux::install(&it);
+    let _replica = it.replica("one");
+    let other = OBJECT.replace("\"a\"", "\"other\"");
+    flux.publish(
+        &it,
+        "main@sha1:01",
+        &[("Envs/app_1/main.tf", OBJECT), ("dns/main.tf", &other), ("taken/main.tf", "")],
+    );
+    let spec = json!({
+        "source": {"flux": {"kind": "GitRepository", "name": "infra"}},
+        "stack": {"labels": {"dir": "{path}"}},
+        "overrides": [{"match": "dns", "stack": {"mode": "auto"}}],
+    });
+    let set = json!({"apiVersion": "undrift.dev/v1alpha1", "kind": "StackSet", "metadata": {"name": "infra"}, "spec": spec});
+    it.apply(&[stack("taken", &super::inline("", "")), set]).ok();
+    let path = format!("/apis/undrift.dev/v1alpha1/namespaces/{}/stacksets/infra", it.namespace);
+    let set_status = |holds: &dyn Fn(&Value) -> bool| {
+        wait_for("the set's status", || Some(it.get(&path)?["status"].clone()).filter(holds))
+    };
+
+    approve(&it, "envs-app-1");
+    it.wait_for_phase("dns", "InSync");
+    let child = it.stack("envs-app-1").unwrap();
+    assert_eq!(child["spec"]["labels"]["dir"], "Envs/app_1");
+    assert_eq!(child["metadata"]["ownerReferences"][0]["kind"], "StackSet");
+    let status = set_status(&|status| status["inSync"] == 2);
+    assert!(status["problems"][0].to_string().contains("does not own"), "{status}");
+    assert_eq!(it.stack("taken").unwrap()["spec"]["source"]["flux"], Value::Null);
+    it.kubectl("get stacksets").says("STACKS").says("INSYNC");
+
+    // One moves, and the other goes although someone has asked for it to be destroyed.
+    let state = it.state("envs-app-1");
+    it.patch("dns", &json!({"destroyOnDelete": true}));
+    flux.publish(&it, "main@sha1:02", &[("live/web/main.tf", OBJECT)]);
+    assert_eq!(it.wait_for_phase("live-web", "InSync")["resources"], 1);
+    it.wait_until_gone("envs-app-1");
+    it.wait_until_gone("dns");
+    assert_eq!(it.resources("dns").len(), 1);
+    assert_eq!([it.state("envs-app-1"), it.state("live-web")], [state, None]);
+
+    // A new directory in the old place has a state of its own.
+    flux.publish(
+        &it,
+        "main@sha1:03",
+        &[("live/web/main.tf", OBJECT), ("Envs/app_1/main.tf", OBJECT)],
+    );
+    assert_eq!(it.wait_for_phase("envs-app-1", "AwaitingApproval")["resources"], 0);
+    set_status(&|status| status["conditions"][0]["status"] == "True" && status["stacks"] == 2);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_stack_follows_a_flux_artifact_whose_digest_holds() {
+    let it = Installation::new("");
+    let _replica = it.replica("one");
+    let source = json!({"flux": {"kind": "GitRepository", "name": "infra", "path": "./app"}});
+    it.apply(&[stack("app", &json!({"source": source}))]).ok();
+    it.wait_until_it_says("app", "Failed", "does not exist in the Stack's namespace");
+
+    let flux = Flux::install(&it);
+    flux.publish(&it, "main@sha1:01", &[("app/main.tf", OBJECT)]);
+    it.wait_for_status("app", |status| status["appliedRevision"] == "main@sha1:01");
+    flux.announce(&it, "main@sha1:02", &digest(b"other"), tar_gz(&[("app/main.tf", "")]));
+    let status = it.wait_for_status("app", |status| status["sourceError"].is_string());
+    assert!(status["sourceError"].to_string().contains("does not have the digest"), "{status}");
+    assert_eq!([&status["revision"], &status["resources"]], [&json!("main@sha1:01"), &json!(1)]);
+
+    let elsewhere =
+        json!({"flux": {"kind": "GitRepository", "name": "infra", "namespace": "other"}});
+    it.apply(&[stack("thief", &json!({"source": elsewhere}))]).fails("namespace");
+}
