@@ -13,7 +13,7 @@ FROM ${RUNTIME_IMAGE}
 # ssh refuses to run for a user without a name. The time zones are for `windows`.
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-      ca-certificates git openssh-client passwd tini tzdata \
+      ca-certificates git git-lfs openssh-client passwd tini tzdata \
  && rm -rf /var/lib/apt/lists/* \
  && groupadd --gid 65532 undrift \
  && useradd --uid 65532 --gid 65532 --home-dir /var/lib/undrift --shell /usr/sbin/nologin undrift \

@@ -14,6 +14,8 @@ mod kubernetes;
 mod layers;
 mod limits;
 mod manual;
+mod modules;
 mod policy;
+mod provisioners;
 mod support;
 mod verbs;

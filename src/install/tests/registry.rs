@@ -31,6 +31,8 @@ pub struct Page {
     pub body: Vec<u8>,
     /// Hang up half way through the body.
     pub cut_off: bool,
+    /// The `Authorization` that it needs. Without that, the answer is 401 with its headers.
+    pub needs: Option<String>,
 }
 
 impl Page {
@@ -236,9 +238,12 @@ fn answer(mut stream: impl Read + Write, site: &Mutex<Site>) -> io::Result<()> {
         let mut site = site.lock().unwrap();
         let refused =
             target.starts_with("/v1/") && site.token.is_some() && site.token != authorization;
-        site.requests.push(Request { target: target.into(), authorization });
+        site.requests.push(Request { target: target.into(), authorization: authorization.clone() });
         match site.pages.get(target.split('?').next().unwrap_or_default()) {
             _ if refused => Page { status: 401, ..Page::default() },
+            Some(page) if page.needs.is_some() && page.needs != authorization => {
+                Page { status: 401, headers: page.headers.clone(), ..Page::default() }
+            }
             Some(page) => page.clone(),
             None => Page { status: 404, ..Page::default() },
         }

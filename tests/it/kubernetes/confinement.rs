@@ -124,6 +124,15 @@ fn a_stack_names_nothing_outside_its_source_and_its_namespace() {
             ),
             ("provisioner", main_tf(&provisioned("true")), "provisioners are turned off"),
             (
+                "remote-exec",
+                main_tf(
+                    &provisioned("a")
+                        .replace("local-exec", "remote-exec")
+                        .replace("command", "script"),
+                ),
+                "provisioners are turned off",
+            ),
+            (
                 "provider",
                 main_tf("resource \"random_id\" \"a\" { byte_length = 1 }"),
                 "is not allowed here",

@@ -23,7 +23,7 @@ const AWS: &str = "provider \"aws\" { region = \"us-west-2\" }\n";
 const LAB_AWS: &str = "--set 'stacks.passEnv={AWS_*,HTTP_PROXY,NO_PROXY}'";
 
 /// A spec with this `main.tf`, and more fields as YAML.
-fn inline(main: &str, fields: &str) -> Value {
+pub fn inline(main: &str, fields: &str) -> Value {
     let mut spec: Value = serde_yaml::from_str(&format!("{{{fields}}}")).unwrap();
     spec["source"] = json!({"inline": {"main.tf": main}});
     spec
@@ -40,7 +40,7 @@ output "word" {
 "#;
 
 /// A request to the lab's AWS, which checks no signature.
-fn aws(method: Method, service: &str, path: &str) -> reqwest::RequestBuilder {
+pub fn aws(method: Method, service: &str, path: &str) -> reqwest::RequestBuilder {
     let scope = format!("test/20260101/us-west-2/{service}/aws4_request");
     let proof = format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0");
     request(method, &format!("{}{path}", lab("AWS_ENDPOINT_URL"))).header("authorization", proof)

@@ -1,0 +1,62 @@
+//! Where modules come from, which version is chosen, and what git leaves unfetched.
+
+mod archives;
+mod buckets;
+mod credentials;
+mod oci;
+mod pins;
+mod unfetched;
+mod versions;
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::registry::{Page, Registry, zip};
+use crate::support::{Project, Ran, lab};
+
+/// The `main.tf` of a module that is known by `text`.
+fn module(text: &str) -> String {
+    format!("output \"text\" {{ value = {text:?} }}\n")
+}
+
+fn zipped_module(text: &str) -> Vec<u8> {
+    zip(&[("main.tf", module(text).as_bytes())])
+}
+
+fn publish(registry: &Registry, name: &str, version: &str) {
+    let archive = format!("/{name}/{version}.zip");
+    registry.put(&archive, Page::new(zipped_module(version)));
+    registry.add_module(name, version, Page::pointing_to(&archive));
+}
+
+/// Runs `PROGRAM init` afresh for one call of `source`.
+#[track_caller]
+fn init(project: &Project, program: &str, source: &str) -> Ran {
+    if project.exists(".terraform") {
+        project.remove(".terraform");
+    }
+    project.write("main.tf", format!("module \"m\" {{ source = {source:?} }}\n"));
+    project.run(&format!("{program} init -no-color"))
+}
+
+/// Each program installs `source` as the module that is known by `text`.
+#[track_caller]
+fn installs(project: &Project, programs: &[&str], source: &str, text: &str) {
+    for program in programs {
+        init(project, program, source).ok();
+        let manifest = project.read_json(".terraform/modules/modules.json");
+        let record = manifest["Modules"].as_array().unwrap().iter().find(|it| it["Key"] == "m");
+        let dir = record.unwrap()["Dir"].as_str().unwrap();
+        assert_eq!(project.read(format!("{dir}/main.tf")), module(text), "{program}: {source}");
+    }
+}
+
+fn write_script(project: &Project, path: &str, body: &str) {
+    project.write(path, format!("#!/bin/sh\n{body}\n"));
+    std::fs::set_permissions(project.path(path), Permissions::from_mode(0o755)).unwrap();
+}
+
+/// Where the lab has oras and git-lfs. It is not on the `PATH`.
+fn source_tools() -> String {
+    format!("{}/sources/bin", lab("UNDRIFT_LAB"))
+}
