@@ -16,7 +16,7 @@ fn remote_files(project: &Project) -> BTreeMap<String, String> {
     let described = entries.map(|entry| {
         let name = entry.path().strip_prefix(&top).unwrap().display().to_string();
         let content = project.try_read(entry.path()).unwrap_or_default();
-        let mode = entry.metadata().unwrap().permissions().mode();
+        let mode = std::fs::metadata(entry.path()).unwrap().permissions().mode();
         match name.starts_with("script_") {
             true => (format!("script {content:?}"), String::new()),
             false => (name, format!("{mode:o} {content}")),
