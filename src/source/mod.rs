@@ -22,6 +22,7 @@ pub use crate::git::{Credential, Credentials};
 pub use follow::{Follower, Stake, Unsettled};
 pub use git::GitOrigin;
 use git::{Repositories, Tracking};
+pub use reading::is_module_file;
 use reading::{Reading, Subject};
 use watcher::Watcher;
 use workdir::Workdir;

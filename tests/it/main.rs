@@ -18,4 +18,5 @@ mod modules;
 mod policy;
 mod provisioners;
 mod support;
+mod terragrunt;
 mod verbs;
