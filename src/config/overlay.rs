@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::BackendSettings;
 use crate::address::Name;
 use crate::diagnostic::{Diagnostic, Span};
-use crate::value::{Entries, Marks};
+use crate::value::{Entries, Marks, Path};
 
 #[derive(Default)]
 pub struct Overlay {
@@ -15,8 +15,8 @@ pub struct Overlay {
     pub backend: Option<RemoteBackend>,
     /// As `-backend-config` would give it.
     pub backend_config: Entries,
-    /// The variables whose values are secret, whatever their declarations say.
-    pub sensitive: BTreeSet<Name>,
+    /// The parts of variables that are secret, whatever their declarations say.
+    pub sensitive: BTreeMap<Name, BTreeSet<Path>>,
 }
 
 pub struct RemoteBackend {
@@ -40,8 +40,13 @@ impl Overlay {
     }
 
     pub fn mark(&self, variables: &mut Entries) {
-        for (_, value) in variables.iter_mut().filter(|(name, _)| self.sensitive.contains(*name)) {
-            *value = value.clone().marked(Marks::SENSITIVE);
+        for (name, paths) in &self.sensitive {
+            let Some(value) = variables.get_mut(name) else { continue };
+            *value = value.with_sensitive(paths);
+            // A variable without a type has the input as JSON in a string.
+            if value.sensitive_paths().len() < paths.len() {
+                *value = value.clone().marked(Marks::SENSITIVE);
+            }
         }
     }
 }

@@ -67,6 +67,8 @@ pub struct Engine {
     workspace: String,
     cwd: PathBuf,
     allow_provisioners: bool,
+    /// Whether a variable has a sensitive mark that Terragrunt would not have passed on.
+    has_inherited_marks: bool,
     secrets: Secrets,
     /// For each root output that has been evaluated, whether it held a sensitive value.
     output_sensitivity: Mutex<HashMap<Name, bool>>,

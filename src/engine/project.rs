@@ -152,6 +152,7 @@ impl Project {
             workspace: self.options.workspace,
             cwd: self.options.cwd,
             allow_provisioners: self.options.allow_provisioners,
+            has_inherited_marks: self.options.overlay.is_some_and(|it| !it.sensitive.is_empty()),
             secrets,
             output_sensitivity: Default::default(),
             graph: OnceCell::new(),

@@ -23,7 +23,7 @@ use crate::diagnostic::{Diagnostic, Diagnostics, Span};
 use crate::disk::if_present;
 use crate::environment::Environment;
 use crate::value::json::encode_plain;
-use crate::value::{Entries, Value};
+use crate::value::{self, Entries, Value};
 
 /// Is in a working directory once the hooks that follow a change of its files have succeeded.
 const READY_FILE: &str = ".undrift-ready";
@@ -390,9 +390,9 @@ fn mark_changed(package_dir: &Path, root: &Path) -> std::io::Result<()> {
     replace(&root.join(INIT_REQUIRED_FILE), 0o644, |_| Ok(()))
 }
 
-/// Sets a `TF_VAR_` variable for each input that has none, and names those that are sensitive.
-fn pass_inputs(inputs: &Entries, env: &mut Environment) -> BTreeSet<Name> {
-    let mut sensitive = BTreeSet::new();
+/// Sets a `TF_VAR_` variable for each input that has none, and gives their sensitive parts.
+fn pass_inputs(inputs: &Entries, env: &mut Environment) -> BTreeMap<Name, BTreeSet<value::Path>> {
+    let mut sensitive = BTreeMap::new();
     for (name, value) in inputs.iter().filter(|(_, value)| !value.is_null()) {
         let variable = format!("TF_VAR_{name}");
         if env.iter().any(|(set, _)| set == variable) {
@@ -401,7 +401,8 @@ fn pass_inputs(inputs: &Entries, env: &mut Environment) -> BTreeSet<Name> {
         // Anything but a string is read back as an expression, in which `${` would be a template.
         let escaped = || encode_plain(value).to_string().replace("$${", "${").replace("${", "$${");
         env.set(variable, value.as_str().map_or_else(escaped, str::to_owned));
-        sensitive.extend(value.marks_deep().sensitive.then(|| name.clone()));
+        sensitive
+            .extend(value.marks_deep().sensitive.then(|| (name.clone(), value.sensitive_paths())));
     }
     sensitive
 }

@@ -149,6 +149,13 @@ impl Planner<'_> {
         {
             change.after = change.before.clone();
             memory.settled = Some((current.clone(), ignore));
+        } else if self.run.engine.has_inherited_marks
+            && same(&change.before, &change.after)
+            && change.before.sensitive_paths().is_subset(&change.after.sensitive_paths())
+        {
+            // Terragrunt stores no such mark, and an object that it has made is as it should be.
+            change.before = change.before.with_sensitive(&change.after.sensitive_paths());
+            change.after = change.before.clone();
         } else {
             change.action = Action::Update;
         }

@@ -204,3 +204,13 @@ inputs          = { word = "a" }
         it.undrift(&format!("-chdir=app {command}")).fails("prevent_destroy");
     }
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_object_that_terragrunt_has_given_a_secret_needs_no_update() {
+    let it = project(&format!("{NETWORK_AND_APP}{SECRET_OUTPUT}"));
+    for unit in ["network", "app"] {
+        it.run(&format!("terragrunt --working-dir {unit} run -- {APPLY}")).ok();
+    }
+    it.undrift("-chdir=app plan -detailed-exitcode").ok().never_says("canary");
+}

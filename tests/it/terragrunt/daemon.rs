@@ -40,7 +40,7 @@ fn an_edit_to_an_included_file_or_to_the_source_is_applied_and_a_broken_one_fall
     assert!(status["message"].as_str().unwrap().contains("../root.hcl:1"), "{status}");
     it.write("root.hcl", "inputs = { word = \"two\" }");
     daemon.wait_for_phase("app", "InSync");
-    daemon.stop();
+    daemon.stop().ok();
     it.undrift("-chdir=app plan -detailed-exitcode").ok();
 }
 
