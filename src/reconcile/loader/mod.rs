@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::inputs::Inputs;
+pub(super) use self::inputs::origin;
 use self::planned::PlannedCopy;
 use super::cycle::{CycleError, Loader, OpenState, SourceState, StartedEngine};
 use super::dependencies::UpstreamOutputs;
@@ -61,6 +62,8 @@ struct LoadedEngine {
     digest: String,
     is_newest: bool,
     unit: Option<terragrunt::PreparedUnit>,
+    /// The text of the file that pins its modules, where the disk does not last.
+    module_pins: Option<String>,
 }
 
 impl LoadCache {
@@ -247,6 +250,9 @@ impl Loader for SourceLoader<'_> {
         let snapshot = &self.files.as_ref().ok_or(CycleError::Internal)?.snapshot;
         let loaded = self.cache.loaded.as_mut().ok_or(CycleError::Internal)?;
         loaded.fingerprint = snapshot.fingerprint();
+        if record.module_pins() != loaded.module_pins.as_deref() {
+            pins::save_modules(self.record, loaded.module_pins.clone()).await?;
+        }
         Ok(Revision {
             name: snapshot.revision(),
             inputs: record.digest(&(&loaded.fingerprint, &loaded.digest)),

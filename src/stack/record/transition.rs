@@ -25,6 +25,8 @@ const EARLIER_STATES: usize = 50;
 pub enum Transition<'a> {
     Suspended,
     Resumed,
+    /// The stack's directory has moved, and the record with it. The next plan is a first plan.
+    Moved,
     ApprovalGiven {
         id: &'a str,
         given: GivenApproval,
@@ -40,6 +42,7 @@ pub enum Transition<'a> {
     },
     OutsideChangesAccepted,
     ProvidersPinned(Option<String>),
+    ModulesPinned(Option<String>),
     /// Written ahead of storing them, so that they stay hidden while no plan can tell.
     OutputsHidden(BTreeSet<String>),
     /// Written ahead of cleaning up after a dead run, which erases the proof of what it wrote.
@@ -134,12 +137,14 @@ impl Record {
         match transition {
             Transition::Suspended => self.suspended = true,
             Transition::Resumed => self.suspended = false,
+            Transition::Moved => self.adopted = false,
             Transition::ApprovalGiven { id, given } => self.approval_given(id, given)?,
             Transition::ApprovalWithdrawn { now } => self.approval_withdrawn(now)?,
             Transition::ApprovalsReviewed { spec, now } => self.approvals_reviewed(spec, now),
             Transition::OutsideChangesAccepted => self.outside.accept(),
             Transition::AttributesRead(readings) => self.outside.update(readings),
             Transition::ProvidersPinned(pins) => self.pins = pins,
+            Transition::ModulesPinned(pins) => self.module_pins = pins,
             Transition::OutputsHidden(names) => self.hidden_outputs = names,
             Transition::AboutToRecover { result } => {
                 self.run = self.run.map(|run| OpenRun { result: Some(result), ..run });
@@ -192,6 +197,7 @@ impl Record {
                     nonce: nonce + 1,
                     unknown,
                     pins,
+                    module_pins: self.module_pins.take(),
                     ended_approvals,
                     ..Self::with_key(key)
                 };

@@ -3,6 +3,7 @@
 mod bucket;
 pub mod caller;
 mod credentials;
+mod objects;
 mod service;
 mod sts;
 mod table;
