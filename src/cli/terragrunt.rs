@@ -160,6 +160,7 @@ fn request(invocation: &Invocation, context: &Context) -> Fallible<Request> {
         purpose: invocation.purpose(),
         also_plans: false,
         install,
+        data_dir: None,
         packages_dir: own_dir.join("sources"),
         spare_dir: None,
         surroundings: Surroundings::new(dir.clone(), env, own_dir.join("journal")),

@@ -34,7 +34,7 @@ pub use plan::{
     Influences, Memo, OutputChange, Plan, PlanMode, PlanOptions, Reason, Step, Task,
 };
 pub use project::{Project, ProjectOptions};
-pub use run::Destination;
+pub use run::{Destination, SCRIPT_EXTENSIONS};
 pub use saved::SavedPlan;
 pub use secrets::Secrets;
 

@@ -196,7 +196,10 @@ impl<'a> Evaluator<'a> {
         let local = self.locals.iter().rev().find(|(name, _)| *name == traversal.root);
         let start = match (local, self.scope) {
             (Some((_, value)), _) => Ok((value.clone(), 0)),
-            (None, Some(scope)) => scope.resolve(traversal, span),
+            (None, Some(scope)) => match scope.forgivable_absence(&traversal.root) {
+                Some(error) => return self.fail(error, span),
+                None => scope.resolve(traversal, span),
+            },
             (None, None) => {
                 Err(Diagnostic::error(format!("\"{}\" cannot be used here", traversal.root))
                     .with_label("this must be a constant; put text in quotes"))

@@ -41,6 +41,11 @@ pub trait Scope {
         name: &str,
     ) -> Result<Box<dyn ProviderFunction + '_>, Diagnostic>;
 
+    /// The error for a name that does not exist, in a kind of file where `try` forgives that.
+    fn forgivable_absence(&self, _name: &str) -> Option<Diagnostic> {
+        None
+    }
+
     /// A function that only this kind of file has.
     fn own_function(&self, _name: &str) -> Option<Box<dyn ProviderFunction + '_>> {
         None

@@ -30,6 +30,8 @@ pub struct Revision {
     pub tree: Option<String>,
     /// A keyed digest of the files that people write, and of `vars`.
     pub files: String,
+    /// A keyed digest of the hooks that a Terragrunt unit runs around an apply, if it has any.
+    pub hooks: Option<String>,
     /// Set if this is the revision last planned, in place of a newer one that does not work.
     pub fallback: Option<Fallback>,
 }

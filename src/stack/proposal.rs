@@ -220,7 +220,8 @@ impl Reader<'_> {
         let object = (before.get("id"), previous_address, importing, &provider);
         proposal.fingerprint = record.digest(&(address, change.action, object, edits));
         let effects = (details.effects_of_put, details.effects_of_delete);
-        proposal.covers = record.digest(&(&proposal.fingerprint, effects, destination));
+        proposal.covers =
+            self.with_hooks(record.digest(&(&proposal.fingerprint, effects, destination)));
 
         let known_digest = |unknown: &[Name]| {
             let attributes = after.entries().into_iter().flatten();
@@ -243,13 +244,21 @@ impl Reader<'_> {
         proposal
     }
 
+    /// Hooks run whichever change is applied, so the approval of each covers them.
+    fn with_hooks(&self, covers: String) -> String {
+        match &self.revision.hooks {
+            Some(hooks) => self.record.digest(&(covers, hooks)),
+            None => covers,
+        }
+    }
+
     fn of_output(&self, name: &Name, output: &OutputChange) -> Proposal {
         let subject = Subject::Output(name.clone());
         let fingerprint =
             self.record.digest(&(name, output.action, &output.after, output.sensitive));
         Proposal {
             only_drift: output.caused_by_drift,
-            covers: fingerprint.clone(),
+            covers: self.with_hooks(fingerprint.clone()),
             fingerprint,
             ..Proposal::new(subject, action_of(output.action), self.record)
         }

@@ -51,8 +51,8 @@ pub struct Filter {
     /// The directories that an included file may be in.
     leading: GlobSet,
     excluded: GlobSet,
-    /// Holds the copy itself.
-    pub skipped: Option<PathBuf>,
+    /// Directories that hold copies, and perhaps secrets.
+    pub skipped: Vec<PathBuf>,
 }
 
 impl Filter {
@@ -63,7 +63,7 @@ impl Filter {
             included: none(),
             leading: none(),
             excluded: none(),
-            skipped: None,
+            skipped: Vec::new(),
         }
     }
 
@@ -79,7 +79,7 @@ impl Filter {
             included: patterns(included, and_below)?,
             leading: patterns(included, above)?,
             excluded: patterns(excluded, and_below)?,
-            skipped: None,
+            skipped: Vec::new(),
         })
     }
 
@@ -143,7 +143,7 @@ impl Tree {
         let walk = WalkDir::new(from).min_depth(1).follow_links(true).into_iter();
         let walk = walk.filter_entry(|entry| {
             filter.takes(&below(entry.path()), entry.file_type().is_dir())
-                && filter.skipped.as_deref() != Some(entry.path())
+                && !filter.skipped.iter().any(|dir| dir == entry.path())
         });
         let mut bytes = 0;
         for entry in walk {

@@ -44,6 +44,8 @@ pub struct Request {
     pub also_plans: bool,
     /// For installing remote sources. It also gives the environment.
     pub install: InstallOptions,
+    /// The daemon's own directory, which is never copied along with a source.
+    pub data_dir: Option<PathBuf>,
     /// Where remote sources are kept.
     pub packages_dir: PathBuf,
     /// Stands in for Terragrunt's working directory, unless that exists already.
@@ -257,7 +259,12 @@ impl<'a> Effects<'a> {
     }
 
     pub fn aws_identity(&self, document: &Document, with_alias: bool) -> Result<AwsIdentity> {
-        let role = self.role(document)?.map(|(role, _)| role);
+        // Terragrunt answers for keys in the environment, whatever role they would assume. The
+        // answer may name the state, so it has to be the same.
+        let has_keys = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+            .iter()
+            .all(|it| document.session.env.get(it).is_some());
+        let role = if has_keys { None } else { self.role(document)?.map(|(role, _)| role) };
         let key = (role.as_ref().map(|role| role.arn.clone()), with_alias);
         if let Some(known) = self.identities.borrow().get(&key) {
             return Ok(known.clone());
@@ -277,7 +284,7 @@ impl<'a> Effects<'a> {
         }
     }
 
-    pub fn role(&self, document: &Document) -> Result<Option<(crate::backend::AwsRole, Span)>> {
+    fn role(&self, document: &Document) -> Result<Option<(crate::backend::AwsRole, Span)>> {
         if self.is_finding_role.replace(true) {
             return Ok(None);
         }

@@ -39,7 +39,9 @@ fn select(place: Place, merged: &Merged, key: Option<&str>) -> Result<(Value, us
     let is_always_there =
         |name: &&str| !["prevent_destroy", "iam_assume_role_duration"].contains(name);
     let scalars = SCALARS.into_iter().filter(|name| is_always_there(name) || is_written(name));
-    let blocks = BLOCKS.into_iter().filter(|name| *name == "generate" || is_written(name));
+    let blocks = BLOCKS
+        .into_iter()
+        .filter(|name| ["dependency", "generate"].contains(name) || is_written(name));
     let names = scalars.chain(blocks).chain(["inputs", "locals"]).map(Name::from).collect();
     member(names, key, |name| {
         let exposed = || Ok(if_known(setting(place, merged, name))?.unwrap_or_else(Value::dynamic));
@@ -81,11 +83,21 @@ fn object(layers: &Layers, schema: &Schema) -> Result<Value> {
     fields(layers, schema).map(Value::object)
 }
 
-/// What is not set is null.
+fn default(schema: &Schema, name: &str) -> Value {
+    match (schema.name, name) {
+        ("remote_state", "disable_dependency_optimization" | "disable_init")
+        | ("generate", "disable" | "disable_signature") => false.into(),
+        ("generate", "comment_prefix") => "# ".into(),
+        ("generate", "if_disabled") => "skip".into(),
+        _ => Value::null(Type::Dynamic),
+    }
+}
+
 fn fields(layers: &Layers, schema: &Schema) -> Result<Entries> {
     let mut fields = Entries::new();
     for name in schema.arguments {
-        let value = layers.get(name)?.map_or(Value::null(Type::Dynamic), |setting| setting.value);
+        let value =
+            layers.get(name)?.map_or_else(|| default(schema, name), |setting| setting.value);
         fields.insert((*name).into(), value);
     }
     for nested in schema.blocks {

@@ -21,6 +21,8 @@ const MANY: usize = usize::MAX;
 
 /// Each with the least and the most arguments that it takes.
 const FUNCTIONS: &[(&str, usize, usize, Body)] = &[
+    // It starts where Terragrunt was started, also in an included file.
+    ("abspath", 1, 1, |call| Ok(path(&absolute(&call.place.document.original_dir, call.first())))),
     ("constraint_check", 2, 2, constraint_check),
     ("deep_merge", 0, MANY, deep_merge),
     ("find_in_parent_folders", 0, 2, find_in_parent_folders),

@@ -1,16 +1,22 @@
 //! `before_hook`, `after_hook` and `error_hook`.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use regex::RegexSet;
+use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use super::document::Document;
 use super::programs::Finished;
 use super::section::Section;
+use super::session::Session;
 use super::unit::Unit;
 use super::{Result, absolute, schema};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
+use crate::engine::SCRIPT_EXTENSIONS;
+use crate::limits;
 
 /// The stages that precede any command, in order.
 pub const STAGES: [&str; 3] = ["read-config", "init-from-module", "init"];
@@ -79,14 +85,6 @@ impl Hook {
     pub fn span(&self) -> &Span {
         &self.span
     }
-
-    /// All that decides what it does.
-    pub fn identity(&self) -> String {
-        format!(
-            "{:?}",
-            (self.name(), &self.commands, &self.words, &self.working_dir, self.runs_on_error)
-        )
-    }
 }
 
 impl Unit {
@@ -112,6 +110,38 @@ impl Unit {
             }
         }
         errors
+    }
+
+    /// Covers the command lines of the hooks around the session's command, the scripts that those
+    /// name, and `env_vars`. The scripts become inputs, so that an edit of one is noticed.
+    pub(super) fn digest_hooks(
+        &self,
+        session: &Session,
+        env_vars: &BTreeMap<String, String>,
+    ) -> Option<[u8; 32]> {
+        let command = session.command;
+        let hooks: Vec<_> =
+            self.hooks.iter().filter(|hook| hook.commands.iter().any(|it| it == command)).collect();
+        let mut hash = Sha256::new_with_prefix(format!("{env_vars:?}"));
+        for hook in &hooks {
+            let dir = self.directory_of(hook, command);
+            let form = (hook.name(), &hook.words, &hook.working_dir, hook.runs_on_error);
+            hash.update(format!("{form:?} {:?}", hook.on_errors.patterns()));
+            for script in scripts(&hook.words, &dir).filter(|script| session.may_read(script)) {
+                hash.update(Sha256::digest(std::fs::read(&script).unwrap_or_default()));
+                self.originals(&script).iter().for_each(|original| _ = session.has_file(original));
+            }
+        }
+        (!hooks.is_empty()).then(|| hash.finalize().into())
+    }
+
+    fn directory_of(&self, hook: &Hook, command: &str) -> PathBuf {
+        let is_early = ["read-config", "init-from-module"].contains(&command);
+        match &hook.working_dir {
+            Some(dir) => absolute(&self.layout.unit_dir, dir),
+            None if is_early => self.layout.unit_dir.clone(),
+            None => self.root.clone(),
+        }
     }
 
     fn hooks_for(&self, kind: &str, command: &str) -> Vec<&Hook> {
@@ -142,12 +172,7 @@ impl Unit {
         command: &str,
         stop: &CancellationToken,
     ) -> Result<(), Diagnostic> {
-        let is_early = ["read-config", "init-from-module"].contains(&command);
-        let dir: PathBuf = match &hook.working_dir {
-            Some(dir) => absolute(&self.layout.unit_dir, dir),
-            None if is_early => self.layout.unit_dir.clone(),
-            None => self.root.clone(),
-        };
+        let dir = self.directory_of(hook, command);
         let mut env = self.env.clone();
         env.set("TG_CTX_COMMAND", command);
         env.set("TG_CTX_HOOK_NAME", hook.label.as_str());
@@ -168,4 +193,23 @@ impl Unit {
             error.with_detail(Finished::last_lines(&output))
         })
     }
+}
+
+/// The files among the words of a command line that look like scripts. The machine's own programs
+/// are left out, since they change with its image.
+fn scripts(words: &[String], dir: &Path) -> impl Iterator<Item = PathBuf> {
+    let is_separator = |c: char| c.is_whitespace() || "\"'`;&|()<>={}".contains(c);
+    let is_script = |path: &PathBuf| {
+        let has_extension =
+            SCRIPT_EXTENSIONS.iter().any(|it| path.extension() == Some(it.as_ref()));
+        let is_system = ["/bin", "/sbin", "/usr"].iter().any(|dir| path.starts_with(dir));
+        path.metadata().is_ok_and(|found| {
+            let is_executable = found.permissions().mode() & 0o100 != 0;
+            found.is_file()
+                && found.len() <= limits::FILE_BYTES
+                && (has_extension || is_executable && !is_system)
+        })
+    };
+    let parts = words.iter().flat_map(move |word| word.split(is_separator).chain([word.as_str()]));
+    parts.map(move |word| absolute(dir, word)).filter(is_script)
 }

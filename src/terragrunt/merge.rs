@@ -39,12 +39,17 @@ impl<'a> Layers<'a> {
         self.get(name)?.map(|setting| setting.flag()).transpose()
     }
 
-    /// One of each label, in the order in which the labels first appear.
+    /// A block takes the place of one with its label in a weaker file.
     pub fn labelled(&self, schema: &Schema) -> Result<Vec<Section<'a>>> {
         let mut merged: Vec<Section> = Vec::new();
         for layer in &self.0 {
+            let has_weaker = !merged.is_empty();
             for section in layer.sections(schema)? {
-                match merged.iter_mut().find(|earlier| earlier.label == section.label) {
+                match merged
+                    .iter_mut()
+                    .filter(|_| has_weaker)
+                    .find(|earlier| earlier.label == section.label)
+                {
                     Some(earlier) => *earlier = section,
                     None => merged.push(section),
                 }

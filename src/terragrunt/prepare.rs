@@ -222,9 +222,6 @@ fn prepare(
     for hook in &hooks {
         effects.request.programs.permit(&hook.name()).map_err(|error| error.at(hook.span()))?;
     }
-    let role = effects.role(&document)?.map(|(role, _)| role.arn);
-    let hook_identities: Vec<_> = hooks.iter().map(Hook::identity).collect();
-    unit.identity = format!("{:?}", (hook_identities, &extra.env, role));
     unit.hooks = hooks;
     unit.flags = extra.flags;
     unit.warnings = warnings(&document)?;
@@ -235,6 +232,7 @@ fn prepare(
     if !runs_in_place(&document, &unit.layout)? {
         overlay.names = fill_working_directory(&document, effects, &generated, &mut unit)?;
     }
+    unit.hooks_digest = unit.digest_hooks(session, &extra.env);
     let now = jiff::Timestamp::now();
     let expires = effects.assume_role(&document, &mut unit.env)?;
     unit.renew_at = expires.and_then(|end| now.checked_add(end.duration_since(now) / 3).ok());
@@ -336,7 +334,8 @@ fn fill_working_directory(
         &terraform.patterns("include_in_copy")?,
         &terraform.patterns("exclude_from_copy")?,
     )?;
-    filter.skipped = Some(layout.download_dir.clone());
+    filter.skipped.push(layout.download_dir.clone());
+    filter.skipped.extend(effects.request.data_dir.clone());
     let mut tree = Tree::default();
     let (package, package_filter) = match &source.package {
         Package::Local(dir) => (dir.clone(), &filter),

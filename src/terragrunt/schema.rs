@@ -190,7 +190,9 @@ impl Schema {
         let mut labels = std::collections::BTreeSet::new();
         for block in blocks {
             self.check(&block.body)?;
-            if !labels.insert(block.labels.first().map(|label| &label.text)) {
+            let is_new = labels.insert(block.labels.first().map(|label| &label.text));
+            let is_unique = self.labels == 0 || ["generate", "stack", "unit"].contains(&self.name);
+            if is_unique && !is_new {
                 let summary = format!("this \"{}\" block repeats an earlier one", self.name);
                 return Err(Diagnostic::error(summary).at(&block.span));
             }

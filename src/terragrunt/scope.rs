@@ -74,10 +74,10 @@ impl<'a> Place<'a> {
         member(self.file().locals.keys().cloned().collect(), key, |name| self.local(name))
     }
 
-    /// A file's own flags go before those of the other files.
+    /// An included file sees the unit's default for a flag that both declare.
     fn features(&self, key: Option<&str>) -> Result<Resolved> {
-        let mut blocks = Section::of_file(*self).sections(&schema::FEATURE)?;
-        blocks.extend(self.document.merged().top().labelled(&schema::FEATURE)?);
+        let mut blocks = self.document.merged().top().labelled(&schema::FEATURE)?;
+        blocks.extend(Section::of_file(*self).sections(&schema::FEATURE)?);
         let overrides = self.document.session.env.get("TG_FEATURE").unwrap_or_default();
         let overrides = || overrides.split(',').filter_map(|pair| pair.trim().split_once('='));
         let labels = blocks.iter().map(|block| block.label.clone());
@@ -106,7 +106,7 @@ impl<'a> Place<'a> {
         {
             return exposure(*bare, keys);
         }
-        let find = |label: &str| exposed.iter().copied().find(|it| &*it.label == label);
+        let find = |label: &str| exposed.iter().copied().rfind(|it| &*it.label == label);
         if let Some((label, rest)) = keys.split_first()
             && let Some(include) = find(label)
         {
@@ -175,11 +175,7 @@ impl Scope for Place<'_> {
             "feature" => self.features(keys.first().copied()),
             "include" => self.includes(&keys),
             "dependency" => self.dependencies(&keys, span),
-            "values" => Ok((self.file().values.clone().unwrap_or_else(Value::empty_object), 0)),
-            other => {
-                let summary = format!("a Terragrunt file has nothing named \"{other}\"");
-                Err(Diagnostic::error(summary).suggest(other, ROOTS).into())
-            }
+            _ => Ok((self.file().values.clone().unwrap_or_else(Value::empty_object), 0)),
         };
         Ok(if_known(resolved)?.unwrap_or((Value::dynamic(), 0)))
     }
@@ -194,6 +190,16 @@ impl Scope for Place<'_> {
         _: &str,
     ) -> Result<Box<dyn ProviderFunction + '_>, Diagnostic> {
         Err(Diagnostic::error("a Terragrunt file cannot call a provider's function"))
+    }
+
+    fn forgivable_absence(&self, name: &str) -> Option<Diagnostic> {
+        let is_there = ROOTS.contains(&name) && (name != "values" || self.file().values.is_some());
+        let error = || match name {
+            "values" => Diagnostic::error("no stack has given values to this file's directory"),
+            _ => Diagnostic::error(format!("a Terragrunt file has nothing named \"{name}\""))
+                .suggest(name, ROOTS),
+        };
+        (!is_there).then(error)
     }
 
     fn own_function(&self, name: &str) -> Option<Box<dyn ProviderFunction + '_>> {

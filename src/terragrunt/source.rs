@@ -133,7 +133,10 @@ fn spell_out(place: &str) -> Option<(String, &str)> {
     {
         return Some((format!("git::ssh://{login}/{}", path.trim_start_matches('/')), ""));
     }
+    let host = rest.split('/').next().unwrap_or_default();
+    let is_bucket = [".amazonaws.com", ".googleapis.com"].iter().any(|end| host.ends_with(end));
     match getter {
+        None if is_bucket => Some((place.to_owned(), "")),
         Some(getter) if rest.starts_with('/') => Some((format!("{getter}::file://{rest}"), "")),
         None if !rest.contains("://") || rest.starts_with("file://") => None,
         _ => Some((place.to_owned(), "")),

@@ -31,8 +31,8 @@ pub struct Unit {
     pub purpose: Purpose,
     /// Why mock outputs were used, if they were.
     pub mocked: Option<Diagnostic>,
-    /// What an apply does beyond the configuration and its variables. It may hold secrets.
-    pub identity: String,
+    /// Of the hooks around its command, if there are any. It is not keyed.
+    pub hooks_digest: Option<[u8; 32]>,
     pub secrets: Arc<Secrets>,
     pub(super) layout: Layout,
     /// The copy of the source that `root` is in. None if the unit runs in its own directory.
@@ -63,7 +63,7 @@ impl Unit {
             exclusion: None,
             purpose: request.purpose,
             mocked: None,
-            identity: String::new(),
+            hooks_digest: None,
             secrets: request.secrets.clone(),
             layout,
             package_dir: None,

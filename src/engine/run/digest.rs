@@ -25,7 +25,7 @@ use crate::value::Value;
 /// Not keyed, so it is as sensitive as the values behind it.
 pub type Digest = [u8; 32];
 
-const SCRIPT_EXTENSIONS: [&str; 7] = ["sh", "bash", "py", "rb", "js", "pl", "ps1"];
+pub const SCRIPT_EXTENSIONS: [&str; 7] = ["sh", "bash", "py", "rb", "js", "pl", "ps1"];
 const IMPURE_FUNCTIONS: [&str; 4] = ["timestamp", "plantimestamp", "uuid", "bcrypt"];
 
 #[derive(Clone, PartialEq, Eq, Hash)]

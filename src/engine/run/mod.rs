@@ -26,6 +26,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub use check_log::Checked;
 pub use destination::Destination;
+pub use digest::SCRIPT_EXTENSIONS;
 pub use digest::{Digest, Digester, digest_of};
 pub use expansion::{Each, Expansion, instance_key, literal_key};
 pub use ignore::{Ignore, fit};

@@ -232,6 +232,8 @@ impl Loader for SourceLoader<'_> {
 
     async fn revision(&mut self, files_read: &BTreeSet<PathBuf>) -> Result<Revision, CycleError> {
         let record = self.record.get().await?;
+        let hooks = self.current_unit().and_then(|unit| unit.hooks_digest);
+        let hooks = hooks.map(|digest| record.digest(&digest));
         if !self.uses_newest() {
             let name = record.planned_revision().unwrap_or_default().to_owned();
             let tree = self.files()?.snapshot.tree.clone();
@@ -241,6 +243,7 @@ impl Loader for SourceLoader<'_> {
                 name,
                 inputs,
                 tree,
+                hooks,
                 fallback: Some(fallback),
                 ..Revision::default()
             });
@@ -258,6 +261,7 @@ impl Loader for SourceLoader<'_> {
             inputs: record.digest(&(&loaded.fingerprint, &loaded.digest)),
             tree: snapshot.tree.clone(),
             files: record.digest(&(snapshot.authored_fingerprint(), &self.stack.spec.vars)),
+            hooks,
             fallback: None,
         })
     }

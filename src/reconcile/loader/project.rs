@@ -146,7 +146,7 @@ impl SourceLoader<'_> {
         let read = (&engine.config().snapshot, engine.variables(), &inputs.env);
         let content = (read, &self.stack.spec.ignore_drift, self.stack.resolved.destroying);
         let digest = match self.current_unit() {
-            Some(unit) => self.record.get().await?.digest(&(content, &unit.identity)),
+            Some(unit) => self.record.get().await?.digest(&(content, unit.hooks_digest)),
             None => self.record.get().await?.digest(&content),
         };
         self.cache.loaded = Some(LoadedEngine {

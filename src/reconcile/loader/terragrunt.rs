@@ -169,6 +169,7 @@ impl SourceLoader<'_> {
             arguments: Vec::new(),
             purpose: Purpose::Change,
             also_plans: true,
+            data_dir: Some(crate::paths::shortest(&self.shared.options.data_dir)),
             packages_dir: self.home().join("terragrunt/sources"),
             spare_dir: is_left_alone.then(|| self.home().join("terragrunt/work")),
             surroundings: Surroundings {

@@ -9,7 +9,7 @@ use crate::config::{
     Config, Dependency, Module, ProviderRef, Provisioner, Repetition, ResourceBlock,
 };
 use crate::engine::ProviderSchemas;
-use crate::syntax::{Expr};
+use crate::syntax::Expr;
 use crate::value::Type;
 use crate::value::json::{encode_plain, encode_type};
 

@@ -29,10 +29,10 @@ dependency "network" { config_path = "../network" }
 terraform {
   before_hook "token" {
     commands = ["apply"]
-    execute  = ["sh", "-c", "test -n \"$AWS_SESSION_TOKEN\""]
+    execute  = ["sh", "-c", "echo $AWS_ACCESS_KEY_ID | grep ^ASIA"]
   }
 }
-inputs = { word = "${dependency.network.outputs.word} ${get_aws_caller_identity_arn()}" }
+inputs = { word = "${dependency.network.outputs.word} ${dirname(get_aws_caller_identity_arn())}" }
 "#;
 
 #[test]
@@ -50,6 +50,14 @@ fn both_tools_find_the_same_states_in_s3_and_the_same_identity() {
     it.run(&format!("terragrunt --working-dir network run -- {APPLY}")).ok();
     it.undrift("-chdir=network plan -detailed-exitcode").ok();
     it.undrift(&format!("-chdir=app {APPLY}")).ok();
-    assert!(output(&it, "app", "word").as_str().unwrap().ends_with("assumed-role/deploy/lab"));
+    it.run("terragrunt --working-dir app run -- plan -detailed-exitcode").ok();
+
+    it.write(
+        "../home/.aws/credentials",
+        "[default]\naws_access_key_id = a\naws_secret_access_key = b\n",
+    );
+    it.unset_env("AWS_ACCESS_KEY_ID").unset_env("AWS_SECRET_ACCESS_KEY");
+    it.undrift(&format!("-chdir=app {APPLY}")).ok();
+    assert!(output(&it, "app", "word").as_str().unwrap().ends_with("assumed-role/deploy"));
     it.run("terragrunt --working-dir app run -- plan -detailed-exitcode").ok();
 }

@@ -81,10 +81,12 @@ fn an_approval_covers_the_hooks_and_a_failed_hook_fails_the_apply() {
     let daemon = it.daemon("app --mode manual --interval 1h");
     let id = |status: serde_json::Value| status["approvalId"].as_str().map(str::to_owned);
     let first = id(daemon.reconcile("app")).unwrap();
-    it.edit("app/terragrunt.hcl", "echo", "exit 3; echo");
+    it.write("app/gate.sh", "true").edit("app/terragrunt.hcl", "echo", ". ./gate.sh; echo");
     let second = id(daemon.reconcile("app")).unwrap();
-    assert_ne!(first, second);
-    daemon.approve("app", &second);
+    it.write("app/gate.sh", "exit 3");
+    let third = id(daemon.reconcile("app")).unwrap();
+    assert!(first != second && second != third);
+    daemon.approve("app", &third);
     let event = daemon.wait_for_event("app", "ApplyFailed");
     assert!(event.to_string().contains("exit status 3"), "{event}");
     assert!(output(&it, "app", "word").is_null());

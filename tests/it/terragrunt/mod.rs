@@ -41,7 +41,7 @@ fn project(text: &str) -> Project {
         project.write(path, content);
     }
     project.set_env("TG_NON_INTERACTIVE", "true").set_env("TG_NO_AUTO_PROVIDER_CACHE_DIR", "true");
-    project.set_env("TG_TF_PATH", "tofu");
+    project.set_env("TG_TF_PATH", "tofu").set_env("TG_NO_COLOR", "true");
     project
 }
 

@@ -76,7 +76,7 @@ impl Case {
             self.project.run(&format!("terragrunt --working-dir {dir} stack generate")).ok();
         }
         for unit in &self.units {
-            self.project.run(&format!("terragrunt --working-dir {unit} run -- {arguments}")).ok();
+            self.project.run(&format!("env -C {unit} terragrunt run -- {arguments}")).ok();
         }
     }
 

@@ -292,7 +292,14 @@ impl Loader for CommitLoader {
         let name = self.commit.id.to_string();
         let inputs = format!("{:?}", Commit { id: 0, code: 0, ..self.commit.clone() });
         let fallback = self.newest.as_ref().map(|_| Fallback::Corrects);
-        Ok(Revision { tree: Some(name.clone()), name, files: inputs.clone(), inputs, fallback })
+        Ok(Revision {
+            tree: Some(name.clone()),
+            name,
+            files: inputs.clone(),
+            inputs,
+            hooks: None,
+            fallback,
+        })
     }
 
     async fn wait_until_files_settle(&self, _: Stake) -> Result<(), CycleError> {
