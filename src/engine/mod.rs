@@ -34,7 +34,7 @@ pub use plan::{
     Influences, Memo, OutputChange, Plan, PlanMode, PlanOptions, Reason, Step, Task,
 };
 pub use project::{Project, ProjectOptions};
-pub use run::Destination;
+pub use run::{Destination, SCRIPT_EXTENSIONS};
 pub use saved::SavedPlan;
 pub use secrets::Secrets;
 
@@ -68,6 +68,8 @@ pub struct Engine {
     workspace: String,
     cwd: PathBuf,
     allow_provisioners: bool,
+    /// Whether a variable has a sensitive mark that Terragrunt would not have passed on.
+    has_inherited_marks: bool,
     secrets: Secrets,
     /// For each root output that has been evaluated, whether it held a sensitive value.
     output_sensitivity: Mutex<HashMap<Name, bool>>,
