@@ -46,15 +46,18 @@ impl<'a> Early<'a> {
     }
 
     pub fn backend(&self, block: &Block) -> Result<BackendSettings, Diagnostic> {
-        let Some(kind) = block.labels.first() else {
-            return Err(Diagnostic::error("the \"cloud\" block is not supported")
-                .at(&block.span)
-                .with_detail(
-                    "Keep the state in a backend, which an override file can also name.",
-                ));
+        // A `cloud` block has no label, and is recorded as a backend of that name.
+        let kind = match block.labels.first() {
+            Some(label) if &*label.text == "cloud" => {
+                return Err(Diagnostic::error("there is no backend \"cloud\"")
+                    .at(&label.span)
+                    .with_detail("Write a `cloud` block in place of the `backend` block."));
+            }
+            Some(label) => label.text.to_string(),
+            None => "cloud".to_owned(),
         };
         let values = self.entries(&block.body)?;
-        Ok(BackendSettings { kind: kind.text.to_string(), values, span: block.span.clone() })
+        Ok(BackendSettings { kind, values, span: block.span.clone() })
     }
 
     fn entries(&self, body: &Body) -> Result<Entries, Diagnostic> {
