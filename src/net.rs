@@ -1,10 +1,17 @@
 //! The starting point of every HTTP client, so that all follow their stack's environment.
 
+mod proxies;
+
 use std::time::Duration;
 
-use reqwest::{ClientBuilder, NoProxy, Proxy};
+pub use proxies::Proxies;
+use reqwest::{ClientBuilder, Proxy};
 
 use crate::environment::Environment;
+use crate::tls::Tls;
+
+pub const USER_AGENT: &str = concat!("undrift/", env!("CARGO_PKG_VERSION"));
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Chooses the one TLS implementation. Needed before any client is built; harmless to repeat.
 pub fn install_crypto() {
@@ -12,22 +19,24 @@ pub fn install_crypto() {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }
 
-/// A client that takes its proxies from `env` and gives up on a silent server.
+/// A client that takes its proxies from `env`, trusts the system's certificates as Go does, and
+/// gives up on a silent server.
 pub fn http_client(env: &Environment) -> Result<ClientBuilder, reqwest::Error> {
     install_crypto();
-    let either = |name: &str| env.get(name).or_else(|| env.get(&name.to_lowercase()));
-    // Go's clients never send loopback traffic to a proxy.
-    let direct = format!("localhost,127.0.0.0/8,::1,{}", either("NO_PROXY").unwrap_or_default());
+    let proxies = Proxies::new(env);
+    // An address that is not valid must be an error, and never a direct connection.
+    for address in proxies.addresses() {
+        Proxy::all(address)?;
+    }
     let mut builder = reqwest::Client::builder()
         .no_proxy()
-        .user_agent(concat!("undrift/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(Duration::from_secs(30))
+        .proxy(Proxy::custom(move |url| proxies.for_url(url).map(str::to_owned)))
+        .user_agent(USER_AGENT)
+        .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(Duration::from_secs(60));
-    if let Some(url) = either("HTTP_PROXY") {
-        builder = builder.proxy(Proxy::http(url)?.no_proxy(NoProxy::from_string(&direct)));
-    }
-    if let Some(url) = either("HTTPS_PROXY") {
-        builder = builder.proxy(Proxy::https(url)?.no_proxy(NoProxy::from_string(&direct)));
+    // This fails only for certificates that are given, and here none is.
+    if let Ok(tls) = Tls::default().client_config() {
+        builder = builder.tls_backend_preconfigured(tls);
     }
     Ok(builder)
 }

@@ -86,6 +86,10 @@ struct Verifier {
 }
 
 impl Verifier {
+    fn trusts_directly(&self, certificate: &CertificateDer<'_>) -> bool {
+        self.listed.contains(certificate) || (self.with_system && SYSTEM.contains(certificate))
+    }
+
     fn roots(&self) -> &RootCertStore {
         self.roots.get_or_init(|| {
             let mut roots = RootCertStore::empty();
@@ -113,10 +117,11 @@ impl ServerCertVerifier for Verifier {
         let (parsed, known) = (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
         let roots = self.roots();
         match verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, known) {
-            // A server may present a listed certificate itself, as Go allows. `openssl req -x509`
-            // marks it as an authority, which is the fault here; dates have errors of their own.
-            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
-                if self.listed.contains(certificate) => {}
+            // A server may present a trusted certificate itself, as Go allows, even if that is marked
+            // as an authority or its issuer is not known. Dates are checked before either.
+            Err(rustls::Error::InvalidCertificate(
+                CertificateError::Other(_) | CertificateError::UnknownIssuer,
+            )) if self.trusts_directly(certificate) => {}
             verdict => verdict?,
         }
         if self.check == Check::Everything {

@@ -2,22 +2,32 @@
 
 use std::collections::BTreeMap;
 
+use super::files_read::FilesRead;
 use super::{BackendError, Result, Settings, Surroundings};
 use crate::value::{Entries, Type, Value, convert::convert};
 
+#[derive(Clone)]
 pub struct Arguments<'a> {
-    kind: &'a str,
+    pub kind: &'a str,
     /// The name of the block that these are in, and a dot.
     within: String,
     values: Entries,
     pub around: &'a Surroundings,
+    /// Notes each file that is read.
+    pub files: FilesRead,
 }
 
 impl<'a> Arguments<'a> {
     pub fn new(settings: &'a Settings, around: &'a Surroundings) -> Self {
         let mut values = settings.values.clone();
         values.retain(|_, value| !value.is_null());
-        Self { kind: &settings.kind, within: String::new(), values, around }
+        Self {
+            kind: &settings.kind,
+            within: String::new(),
+            values,
+            around,
+            files: FilesRead::default(),
+        }
     }
 
     pub fn error(&self, problem: impl ToString) -> BackendError {
@@ -100,7 +110,12 @@ impl<'a> Arguments<'a> {
         let entries = value.entries().ok_or_else(|| self.invalid(name, "must be an object"))?;
         let mut values = entries.clone();
         values.retain(|_, value| !value.is_null());
-        Ok(Self { within: format!("{name}."), values, ..*self })
+        Ok(Self { within: format!("{name}."), values, files: self.files.clone(), ..*self })
+    }
+
+    /// Whether the argument is given as a map or an object.
+    pub fn is_map(&self, name: &str) -> bool {
+        self.values.get(name).is_some_and(|value| value.entries().is_some())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -114,7 +129,9 @@ impl<'a> Arguments<'a> {
 
     /// The content of a file that an argument or a variable names.
     pub fn file(&self, path: &str) -> Result<Vec<u8>> {
-        self.around.read(path).map_err(|problem| self.error(problem))
+        let content = self.around.read(path);
+        self.files.note(path, content.as_ref().ok());
+        content.map_err(|problem| self.error(problem))
     }
 
     pub fn finish(&self) -> Result<()> {

@@ -13,6 +13,11 @@ pub enum BackendError {
     Settings { kind: String, problem: String },
     #[error("workspace {name:?} {problem}")]
     Workspace { name: String, problem: &'static str },
+    #[error(
+        "the workspace {0} runs remotely, so undrift can read and plan it, but not apply, lock it \
+         or edit its state; use a run on its server, or set its execution mode to local"
+    )]
+    RunsRemotely(String),
 
     #[error("the state is locked by {}", locked_by(.0.as_deref()))]
     Locked(Option<Box<LockInfo>>),
@@ -88,6 +93,7 @@ fn locked_by(holder: Option<&LockInfo>) -> String {
             "{holder}; wait for that run or, if it is dead, use `undrift force-unlock {}`",
             shell_words::quote(&printable(&holder.id))
         ),
+        Some(holder) if !holder.who.is_empty() => format!("{holder}; wait for it to end"),
         _ => "another run; wait for it to end".to_owned(),
     }
 }

@@ -8,8 +8,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use reqsign::{CommandExecute, CommandOutput, Context, Env, Error, FileRead, HttpSend};
 
-use super::web::Web;
+use super::arguments::Arguments;
+use super::web::{Reply, Web};
 use super::{BackendError, Surroundings};
+use crate::tls::Tls;
 
 /// Off the cloud, a metadata address may neither answer nor refuse.
 pub const METADATA_PATIENCE: Duration = Duration::from_secs(10);
@@ -22,8 +24,46 @@ struct World {
 
 pub fn context(around: &Surroundings, web: &Web) -> Context {
     let world = World { around: around.clone(), web: web.clone() };
-    let context = Context::new().with_env(world.clone()).with_file_read(world.clone());
+    let context = context_for_files(around).with_env(world.clone());
     context.with_command_execute(world.clone()).with_http_send(world)
+}
+
+/// Reads the stack's files, and can do nothing else.
+pub fn context_for_files(around: &Surroundings) -> Context {
+    Context::new().with_file_read(Files(around.clone()))
+}
+
+/// The way to a service on the machine that hands out credentials. It is for the addresses that a
+/// stack is trusted with, so plain HTTP is allowed. That never goes through a proxy.
+#[derive(Clone, Debug)]
+pub struct MachineService(Web);
+
+impl MachineService {
+    pub fn new(arguments: &Arguments) -> Result<Self, BackendError> {
+        let env = arguments.around.env.iter();
+        let proxies = env.filter(|(name, _)| !name.eq_ignore_ascii_case("HTTP_PROXY")).collect();
+        Web::with(arguments, &proxies, Tls::default()).map(Self)
+    }
+
+    pub fn reached_from(&self, context: &Context) -> Context {
+        context.clone().with_http_send(self.clone())
+    }
+}
+
+impl HttpSend for MachineService {
+    async fn http_send(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> reqsign::Result<http::Response<Bytes>> {
+        let reply = self.0.exchange("get credentials", request).await?;
+        Ok(response(reply.unless_busy()?))
+    }
+}
+
+fn response(reply: Reply) -> http::Response<Bytes> {
+    let mut response = http::Response::new(reply.body.into());
+    (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
+    response
 }
 
 pub fn failure(action: &str, error: &Error) -> BackendError {
@@ -55,9 +95,12 @@ impl Env for World {
     }
 }
 
-impl FileRead for World {
+#[derive(Debug)]
+struct Files(Surroundings);
+
+impl FileRead for Files {
     async fn file_read(&self, path: &str) -> reqsign::Result<Vec<u8>> {
-        self.around.read(path).map_err(Error::config_invalid)
+        self.0.read(path).map_err(Error::config_invalid)
     }
 }
 
@@ -70,10 +113,7 @@ impl HttpSend for World {
         if self.around.is_confined() && request.uri().scheme_str() != Some("https") {
             return Err(Error::config_invalid("this stack may get credentials only over HTTPS"));
         }
-        let reply = self.web.exchange("get credentials", request).await?;
-        let mut response = http::Response::new(reply.body.into());
-        (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
-        Ok(response)
+        Ok(response(self.web.exchange("get credentials", request).await?))
     }
 }
 

@@ -7,6 +7,8 @@ mod arguments;
 mod batch;
 mod error;
 mod file;
+mod files_read;
+mod hosted;
 mod identity;
 mod journal;
 mod kinds;
@@ -15,10 +17,16 @@ mod locked;
 mod retry;
 mod run;
 mod settings;
+mod signer;
 mod store;
+mod verbatim;
 mod web;
 
 pub use error::BackendError;
+pub use hosted::{
+    HostReader, HostSettings, HostedVariable, HostedWorkspace, ReadHostSettings, VariableForm,
+    WorkspaceChoice,
+};
 pub use journal::{Intent, Operation};
 #[cfg(test)]
 pub use kinds::Backend;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::HostReader;
 use crate::disk::resolve;
 use crate::environment::Environment;
 use crate::syntax::decode_lines;
@@ -37,6 +38,10 @@ pub struct Surroundings {
     /// For settings that are not trusted: the only directories and files that may be used. Then no
     /// program is run and no metadata service asked for credentials either.
     pub confined_to: Option<Vec<PathBuf>>,
+    /// Those of `env` that the operator gives to all stacks. Only by one of these can settings that
+    /// are not trusted reach a service that hands out credentials.
+    pub shared_env: Environment,
+    pub host_reader: HostReader,
 }
 
 /// A ready connection to Kubernetes, and the one namespace that may be used.
@@ -54,11 +59,26 @@ impl fmt::Debug for Cluster {
 
 impl Surroundings {
     pub fn new(root: PathBuf, env: Environment, journal_dir: PathBuf) -> Self {
-        Self { root, env, journal_dir, cluster: None, confined_to: None }
+        Self {
+            root,
+            env,
+            journal_dir,
+            cluster: None,
+            confined_to: None,
+            shared_env: Environment::default(),
+            host_reader: HostReader::default(),
+        }
     }
 
     pub(super) fn is_confined(&self) -> bool {
         self.confined_to.is_some()
+    }
+
+    /// A variable, unless it is an untrusted stack that has set or changed it.
+    pub(super) fn trusted_variable(&self, name: &str) -> Option<&str> {
+        let is_trusted =
+            |value: &&str| !self.is_confined() || self.shared_env.get(name) == Some(value);
+        self.env.get(name).filter(is_trusted)
     }
 
     /// The content of a file that the settings or the environment name, if it may be used.

@@ -2,17 +2,18 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
+use super::files_read::FilesRead;
 use super::journal::Journal;
 use super::kinds::{self, Backend};
 use super::run::Run;
 use super::{
-    BackendError, DEFAULT_WORKSPACE, Holder, LockInfo, LockRequest, Locked, Result, Settings,
-    Surroundings, blocking, file,
+    BackendError, DEFAULT_WORKSPACE, Holder, HostedWorkspace, LockInfo, LockRequest, Locked,
+    Result, Settings, Surroundings, blocking, file,
 };
 use crate::address::ObjectAddress;
 use crate::environment::Environment;
@@ -35,6 +36,8 @@ pub(super) struct Shared {
     pub stranded: Mutex<Option<Arc<Journal>>>,
     /// Whether the last run in this process has failed to store something, or was dropped.
     pub troubled: AtomicBool,
+    opened_from: OnceLock<(FilesRead, Surroundings)>,
+    was_refused: AtomicBool,
 }
 
 impl Store {
@@ -49,11 +52,20 @@ impl Store {
             let problem = "is not a valid name; use letters, digits, dashes and underscores";
             return Err(BackendError::Workspace { name: workspace.to_owned(), problem });
         }
-        Ok(Self::over(
-            kinds::open(settings, workspace, surroundings).await?,
-            workspace,
-            surroundings,
-        ))
+        let files = FilesRead::default();
+        let backend = kinds::open(settings, workspace, surroundings, &files).await?;
+        let store = Self::over(backend, workspace, surroundings);
+        store.0.opened_from.get_or_init(|| (files, surroundings.clone()));
+        Ok(store)
+    }
+
+    /// Whether opening it again would give fresher credentials, and lose nothing: a file that it
+    /// was opened from has changed, or the backend has refused a call.
+    pub fn is_outdated(&self) -> bool {
+        let Some((files, around)) = self.0.opened_from.get() else { return false };
+        let has_changed = |path: &String| files.has_changed(path, around.read(path).ok().as_ref());
+        let is_stale = self.0.was_refused.load(SeqCst) || files.paths().iter().any(has_changed);
+        is_stale && crate::sync::lock(&self.0.stranded).is_none()
     }
 
     pub fn over(backend: Box<dyn Backend>, workspace: &str, around: &Surroundings) -> Self {
@@ -67,6 +79,8 @@ impl Store {
             journal_path: around.root.join(&around.journal_dir).join(name),
             stranded: Mutex::default(),
             troubled: AtomicBool::default(),
+            opened_from: OnceLock::new(),
+            was_refused: AtomicBool::default(),
         }))
     }
 
@@ -83,7 +97,11 @@ impl Store {
         &'a self,
         call: impl Fn(&'a dyn Backend) -> F,
     ) -> Result<T> {
-        self.0.backend.retry().run(|| call(&*self.0.backend)).await
+        let outcome = self.0.backend.retry().run(|| call(&*self.0.backend)).await;
+        if let Err(BackendError::Failed { .. }) = outcome {
+            self.0.was_refused.store(true, SeqCst);
+        }
+        outcome
     }
 
     /// What is stored. Blank counts as nothing, since taking a lock may leave that.
@@ -178,12 +196,17 @@ impl Store {
 
     /// Takes the lock, reclaiming one that a dead run of ours left, and replays the journal.
     pub async fn lock(&self, request: &LockRequest) -> Result<Locked> {
+        self.check_writable().await?;
+        if !request.lock && self.0.backend.writes_only_under_lock() {
+            let problem = "this backend takes a state only under its lock; leave out -lock=false";
+            return Err(BackendError::failed("go without the lock", problem));
+        }
         Ok(Locked::new(Run::start(self, request).await?))
     }
 
     /// Ends the lock with this id, whoever holds it.
     pub async fn force_unlock(&self, id: &str) -> Result<()> {
-        if self.call(|backend| backend.unlock(id)).await? {
+        if self.call(|backend| backend.force_unlock(id)).await? {
             return Ok(());
         }
         Err(match self.holder().await? {
@@ -203,18 +226,44 @@ impl Store {
         Ok(ledger.unknown_outcomes(&self.read().await?.unwrap_or_default()))
     }
 
-    /// All of the backend's workspaces, `default` first.
+    /// All of the backend's workspaces, `default` first if it has one.
     pub async fn workspaces(&self) -> Result<Vec<String>> {
         let mut names = self.call(|backend| backend.workspaces()).await?;
         names.retain(|name| name != DEFAULT_WORKSPACE && !name.is_empty());
         names.sort();
         names.dedup();
-        names.insert(0, DEFAULT_WORKSPACE.to_owned());
+        if self.0.backend.has_default_workspace() {
+            names.insert(0, DEFAULT_WORKSPACE.to_owned());
+        }
         Ok(names)
+    }
+
+    /// Creates the workspace on its server if it is not there. Other backends need no such step.
+    pub async fn register_workspace(&self) -> Result<()> {
+        self.call(|backend| backend.register_workspace()).await
+    }
+
+    /// What the server adds to a configuration, if the workspace lives on one.
+    pub async fn hosted_workspace(&self) -> Result<Option<HostedWorkspace>> {
+        self.call(|backend| backend.hosted_workspace()).await
+    }
+
+    /// Fails with [`BackendError::RunsRemotely`] if only the server's own runs may change it.
+    pub async fn check_writable(&self) -> Result<()> {
+        self.call(|backend| backend.check_writable()).await
+    }
+
+    /// Whether the state can be read, but neither locked nor written.
+    pub async fn runs_remotely(&self) -> Result<bool> {
+        match self.check_writable().await {
+            Err(BackendError::RunsRemotely(_)) => Ok(true),
+            checked => checked.map(|()| false),
+        }
     }
 
     /// Makes this store's workspace exist, with an empty state unless it has one.
     pub async fn create_workspace(&self) -> Result<()> {
+        self.register_workspace().await?;
         let locked = self.lock(&LockRequest::new("workspace-new")).await?;
         let written = locked.write(locked.state()).await;
         locked.unlock().await.and(written)

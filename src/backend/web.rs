@@ -1,16 +1,19 @@
 //! HTTP for the backends: requests, signed if need be, and what their failures mean.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqsign::{Signer, SigningCredential};
+use reqsign::SigningCredential;
 use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::arguments::Arguments;
 use super::error::{causes, printable};
+use super::signer::Signer;
+use super::verbatim::{VerbatimClient, has_dot_segment};
 use super::{BackendError, Result};
 use crate::environment::Environment;
 use crate::tls::{Authorities, Tls};
@@ -19,8 +22,18 @@ use crate::{limits, net};
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// Follows no redirect: one would turn a write into a read, or take credentials elsewhere.
-#[derive(Clone, Debug)]
-pub struct Web(reqwest::Client);
+#[derive(Clone)]
+pub struct Web {
+    client: reqwest::Client,
+    verbatim: Arc<VerbatimClient>,
+}
+
+/// A proxy's address may hold a password.
+impl fmt::Debug for Web {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Web")
+    }
+}
 
 #[derive(Clone)]
 pub struct Call {
@@ -28,6 +41,8 @@ pub struct Call {
     pub url: String,
     pub headers: Vec<(String, String)>,
     pub body: Bytes,
+    /// Whether `AccessDenied` is an ordinary answer, which casts no doubt on the credentials.
+    pub may_be_denied: bool,
 }
 
 pub struct Reply {
@@ -57,17 +72,26 @@ pub fn address(arguments: &Arguments, name: &str, text: &str) -> Result<Url> {
     url.ok_or_else(|| arguments.invalid(name, "must be an http or https URL"))
 }
 
-/// Refuses the name of an object that a URL cannot carry as it is.
-pub fn check_name(arguments: &Arguments, argument: &str, name: &str) -> Result<()> {
-    match name.split('/').any(|part| matches!(part, "" | "." | "..")) {
-        true => Err(arguments.invalid(argument, "must not have an empty, \".\" or \"..\" part")),
-        false => Ok(()),
+/// The parts of a path as Go's `path.Join` leaves them: without empty ones, and with dots resolved.
+pub fn clean_parts(path: &str) -> Vec<&str> {
+    let mut parts = Vec::new();
+    for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        if part != ".." || parts.pop_if(|last| *last != "..").is_none() {
+            parts.push(part);
+        }
     }
+    parts
 }
 
 impl Call {
     pub fn new(method: Method, url: impl Into<String>) -> Self {
-        Self { method, url: url.into(), headers: Vec::new(), body: Bytes::new() }
+        Self {
+            method,
+            url: url.into(),
+            headers: Vec::new(),
+            body: Bytes::new(),
+            may_be_denied: false,
+        }
     }
 
     pub fn query(mut self, name: &str, value: &str) -> Self {
@@ -127,9 +151,11 @@ impl Web {
             .map_err(|error| arguments.error(format!("cannot use a PEM text or file: {error}")))?;
         let client = net::http_client(proxies).and_then(|builder| {
             let builder = builder.redirect(reqwest::redirect::Policy::none());
-            builder.tls_backend_preconfigured(tls).build()
+            builder.tls_backend_preconfigured(tls.clone()).build()
         });
-        client.map(Self).map_err(|error| arguments.error(causes(&error.without_url())))
+        let client = client.map_err(|error| arguments.error(causes(&error.without_url())))?;
+        let verbatim = VerbatimClient { tls, proxies: net::Proxies::new(proxies) };
+        Ok(Self { client, verbatim: Arc::new(verbatim) })
     }
 
     /// A status that says "later" is [`BackendError::Unavailable`]; any other is a reply.
@@ -137,16 +163,29 @@ impl Web {
         self.exchange(action, call.into_request(action)?).await?.unless_busy()
     }
 
+    /// Credentials that are refused are dropped. If they were kept from an earlier call, the call
+    /// is made once more with fresh ones.
     pub async fn send_signed(
         &self,
         action: &str,
         call: Call,
         signer: &Signer<impl SigningCredential>,
     ) -> Result<Reply> {
-        let (mut parts, body) = call.into_request(action)?.into_parts();
-        let signed = signer.sign(&mut parts, None).await;
-        signed.map_err(|error| super::identity::failure(action, &error))?;
-        self.exchange(action, http::Request::from_parts(parts, body)).await?.unless_busy()
+        let mut is_second_try = false;
+        loop {
+            let (mut parts, body) = call.clone().into_request(action)?.into_parts();
+            let signed = signer.sign(&mut parts).await;
+            let signed = signed.map_err(|error| super::identity::failure(action, &error))?;
+            let reply = self.exchange(action, http::Request::from_parts(parts, body)).await?;
+            if !reply.refuses_credentials(call.may_be_denied) {
+                return reply.unless_busy();
+            }
+            signer.forget(&signed).await;
+            if signed.is_fresh || is_second_try {
+                return Ok(reply);
+            }
+            is_second_try = true;
+        }
     }
 
     pub async fn exchange(&self, action: &str, request: http::Request<Bytes>) -> Result<Reply> {
@@ -155,8 +194,13 @@ impl Web {
             true => BackendError::failed(action, causes(&error.without_url())),
             false => BackendError::unavailable(action, causes(&error.without_url())),
         };
-        let request = reqwest::Request::try_from(request).map_err(broken)?;
-        let mut response = self.0.execute(request).await.map_err(broken)?;
+        let mut response = if has_dot_segment(request.uri()) {
+            let sent = self.verbatim.execute(request).await;
+            sent.map_err(|error| BackendError::unavailable(action, causes(&*error)))?
+        } else {
+            let request = reqwest::Request::try_from(request).map_err(broken)?;
+            self.client.execute(request).await.map_err(broken)?
+        };
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(broken)? {
             body.extend_from_slice(&chunk);
@@ -178,7 +222,25 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
-    fn unless_busy(self) -> Result<Self> {
+    fn refuses_credentials(&self, may_be_denied: bool) -> bool {
+        // AWS gives these with the status 400.
+        const STALE: [&str; 6] = [
+            "ExpiredToken",
+            "ExpiredTokenException",
+            "InvalidSignatureException",
+            "InvalidToken",
+            "TokenRefreshRequired",
+            "UnrecognizedClientException",
+        ];
+        match self.code() {
+            400 => self.error_code().is_some_and(|code| STALE.contains(&code.as_str())),
+            401 => true,
+            403 => !may_be_denied || self.error_code().is_some_and(|code| code != "AccessDenied"),
+            _ => false,
+        }
+    }
+
+    pub fn unless_busy(self) -> Result<Self> {
         match self.code() {
             408 | 429 | 500 | 502.. => Err(self.busy()),
             _ => Ok(self),
@@ -220,7 +282,14 @@ impl Reply {
 
     /// Only what the clouds put in their errors: a whole body might echo the state.
     fn explanation(&self) -> String {
-        let fields = ["/error/message", "/error_description", "/message", "/Message"];
+        let fields = [
+            "/error/message",
+            "/error_description",
+            "/message",
+            "/Message",
+            "/errors/0/detail",
+            "/errors/0/title",
+        ];
         let parts = [self.error_code(), self.detail("Message", &fields)].into_iter().flatten();
         parts.fold(self.status.to_string(), |all, part| format!("{all}: {}", printable(&part)))
     }

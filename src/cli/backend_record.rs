@@ -60,7 +60,7 @@ impl Record {
         })?;
         let digest = files::read_if_present(&data.ours(DIGEST_FILE))?;
         let record = document.backend.filter(|record| !record.kind.is_empty());
-        Ok(record.map(|record| Self { digest, ..record }))
+        Ok(record.map(|record| Self { digest, ..record }.with_plain_tags()))
     }
 
     /// Records that the settings belong to `block`.
@@ -75,8 +75,36 @@ impl Record {
         files::write(&data.ours(DIGEST_FILE), &self.digest_with(block))?;
         files::write(
             &data.backend_record(),
-            format!("{:#}\n", json!({"version": 3, "backend": self})).as_bytes(),
+            format!("{:#}\n", json!({"version": 3, "backend": self.with_typed_tags()})).as_bytes(),
         )
+    }
+
+    /// Terraform records the tags of a `cloud` block as a value together with its type.
+    fn with_plain_tags(mut self) -> Self {
+        if let Some(tags) = self.cloud_tags().filter(|tags| tags["type"].is_array()) {
+            *tags = tags["value"].take();
+        }
+        self
+    }
+
+    fn with_typed_tags(mut self) -> Self {
+        if let Some(tags) = self.cloud_tags() {
+            let ty = match &*tags {
+                Json::Array(items) => json!(["tuple", vec!["string"; items.len()]]),
+                Json::Object(entries) => {
+                    let fields = entries.keys().map(|key| (key.clone(), json!("string")));
+                    json!(["object", Map::from_iter(fields)])
+                }
+                _ => return self,
+            };
+            *tags = json!({"value": tags, "type": ty});
+        }
+        self
+    }
+
+    fn cloud_tags(&mut self) -> Option<&mut Json> {
+        let block = self.config.get_mut("workspaces").filter(|_| self.kind == "cloud")?;
+        block.get_mut("tags")
     }
 
     pub fn settings(&self) -> Result<Settings, Diagnostic> {

@@ -16,7 +16,7 @@ use crate::config::{BackendSettings, Snapshot, VariableArgument};
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Control, Engine, Project, ProjectOptions};
 use crate::environment::Environment;
-use crate::install::{DEFAULT_REGISTRY, InstallOptions, LockFileMode};
+use crate::install::{DEFAULT_REGISTRY, HOST_READER, InstallOptions, LockFileMode};
 use crate::provider::{Launch, Pool, PoolOptions};
 use crate::state::State;
 use crate::value::Value;
@@ -117,12 +117,34 @@ impl Context {
 
     /// The configuration, and the store that it names.
     pub async fn load(&self, state: &StateFile) -> Fallible<(Project, Settings, Store)> {
+        let (mut project, settings, store) = self.load_files(state).await?;
+        self.use_workspace(&mut project, &store).await?;
+        Ok((project, settings, store))
+    }
+
+    /// As [`Context::load`], but a workspace that runs remotely is refused before anything is asked.
+    pub async fn load_to_change(&self, state: &StateFile) -> Fallible<(Project, Settings, Store)> {
+        let (mut project, settings, store) = self.load_files(state).await?;
+        self.unless_stopped(store.check_writable()).await??;
+        self.use_workspace(&mut project, &store).await?;
+        Ok((project, settings, store))
+    }
+
+    async fn load_files(&self, state: &StateFile) -> Fallible<(Project, Settings, Store)> {
         let project = Project::load(self.project_options()?).await?;
         self.terminal.report(project.warnings.iter());
         let settings =
             self.with_state_file(self.initialised(project.config.backend.as_ref())?, state)?;
         let store = self.open(&settings, &self.workspace).await?;
         Ok((project, settings, store))
+    }
+
+    /// Gives the project what its workspace has on the server, if it lives on one.
+    pub async fn use_workspace(&self, project: &mut Project, store: &Store) -> Fallible {
+        match self.unless_stopped(store.hosted_workspace()).await?? {
+            Some(workspace) => project.use_workspace(&workspace),
+            None => Ok(()),
+        }
     }
 
     pub async fn engine(&self, mut project: Project, state: &State) -> Fallible<(Engine, Launch)> {
@@ -181,7 +203,8 @@ impl Context {
 
     pub async fn open(&self, settings: &Settings, workspace: &str) -> Fallible<Store> {
         let (root, env) = (self.root.clone(), self.env.clone());
-        let surroundings = Surroundings::new(root, env, self.data.ours("journal"));
+        let mut surroundings = Surroundings::new(root, env, self.data.ours("journal"));
+        surroundings.host_reader = HOST_READER;
         Ok(Store::open(settings, workspace, &surroundings).await?)
     }
 

@@ -4,6 +4,7 @@ mod apply;
 mod files;
 mod form;
 mod graph;
+mod hosted;
 mod inspect;
 mod observer;
 mod plan;

@@ -11,7 +11,7 @@ use crate::address::{ProviderAddress, ProviderConfigAddress};
 use crate::config::{BackendSettings, Config, Inputs, Loader, Snapshot, VariableArgument};
 use crate::diagnostic::Diagnostics;
 use crate::environment::Environment;
-use crate::install::{InstallOptions, Installer};
+use crate::install::{HOST_READER, InstallOptions, Installer};
 use crate::provider::{Launch, Providers};
 use crate::state::{ResourceState, State};
 use crate::value::{Entries, Marks};
@@ -39,7 +39,7 @@ pub struct Project {
     /// Knows what was read in loading.
     pub files: Files,
     installer: Installer,
-    options: ProjectOptions,
+    pub(super) options: ProjectOptions,
 }
 
 /// What loading starts from.
@@ -125,7 +125,7 @@ impl Project {
         }
         let plugins = self.installer.providers(&wanted).await?;
         let InstallOptions { root, env, .. } = &self.options.install;
-        Ok(Launch { root: root.clone(), env: env.clone(), plugins })
+        Ok(Launch { root: root.clone(), env: env.clone(), plugins, host_reader: HOST_READER })
     }
 
     /// `providers` must have been started with the `launch` that [`Project::providers`] gave.

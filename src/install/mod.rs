@@ -3,6 +3,7 @@
 mod archive;
 mod cli_config;
 mod files;
+mod host_settings;
 mod hosts;
 mod http;
 mod literal;
@@ -17,6 +18,7 @@ mod tests;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use host_settings::HOST_READER;
 pub use hosts::DEFAULT_REGISTRY;
 pub use progress::{Download, Progress};
 pub use providers::platform_name;

@@ -217,4 +217,6 @@ pub struct Launch {
     pub root: PathBuf,
     pub env: Environment,
     pub plugins: BTreeMap<ProviderAddress, Plugin>,
+    /// For `terraform_remote_state`.
+    pub host_reader: crate::backend::HostReader,
 }

@@ -6,15 +6,17 @@ mod http;
 mod kubernetes;
 mod local;
 mod pg;
+mod remote;
 mod s3;
 
 use async_trait::async_trait;
 
 use super::arguments::Arguments;
+use super::files_read::FilesRead;
 use super::retry::Retry;
-use super::{BackendError, Holder, LockInfo, Result, Settings, Surroundings};
+use super::{BackendError, Holder, HostedWorkspace, LockInfo, Result, Settings, Surroundings};
 
-pub const NAMES: &str = "local, s3, pg, kubernetes, http, gcs and azurerm";
+pub const NAMES: &str = "local, s3, pg, kubernetes, http, gcs, azurerm and remote";
 
 /// Every call may be repeated after [`BackendError::Unavailable`], and at most one lock is held at
 /// a time.
@@ -39,6 +41,11 @@ pub trait Backend: Send + Sync {
         false
     }
 
+    /// Whether it refuses a write from a run that goes without the lock.
+    fn writes_only_under_lock(&self) -> bool {
+        false
+    }
+
     /// False if its settings give it no lock, so that [`Backend::lock`] keeps nobody out.
     fn has_lock(&self) -> bool {
         true
@@ -58,6 +65,11 @@ pub trait Backend: Send + Sync {
     /// Ends the lock with this id, and no other. Returns whether there was one.
     async fn unlock(&self, id: &str) -> Result<bool>;
 
+    /// As [`Backend::unlock`], at a person's request, so that the lock may be anyone's.
+    async fn force_unlock(&self, id: &str) -> Result<bool> {
+        self.unlock(id).await
+    }
+
     /// Ends a lock that lives in a descriptor or connection, as the end of the process would.
     fn abandon(&self) {}
 
@@ -66,6 +78,26 @@ pub trait Backend: Send + Sync {
 
     /// Removes this workspace, while its lock is held under `lock`.
     async fn delete(&self, lock: &str) -> Result<()>;
+
+    /// False if there is no workspace `default`.
+    fn has_default_workspace(&self) -> bool {
+        true
+    }
+
+    /// Registers this workspace, where one must exist before it can be read or locked.
+    async fn register_workspace(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the server adds to a configuration, if the workspace lives on one.
+    async fn hosted_workspace(&self) -> Result<Option<HostedWorkspace>> {
+        Ok(None)
+    }
+
+    /// Fails with [`BackendError::RunsRemotely`] if only the server's own runs may change it.
+    async fn check_writable(&self) -> Result<()> {
+        Ok(())
+    }
 
     fn retry(&self) -> Retry {
         Retry::default()
@@ -77,16 +109,19 @@ pub async fn open(
     settings: &Settings,
     workspace: &str,
     around: &Surroundings,
+    files: &FilesRead,
 ) -> Result<Box<dyn Backend>> {
-    let arguments = Arguments::new(settings, around);
+    let mut arguments = Arguments::new(settings, around);
+    arguments.files = files.clone();
     Ok(match settings.kind.as_str() {
         "local" => Box::new(local::Local::new(arguments, workspace)?),
         "s3" => Box::new(s3::S3::new(arguments, workspace).await?),
         "pg" => Box::new(pg::Pg::new(arguments, workspace)?),
-        "kubernetes" => Box::new(kubernetes::Kubernetes::new(arguments, workspace).await?),
+        "kubernetes" => Box::new(kubernetes::Kubernetes::new(arguments, workspace)?),
         "http" => Box::new(http::Http::new(arguments, workspace)?),
         "gcs" => Box::new(gcs::Gcs::new(arguments, workspace)?),
         "azurerm" => Box::new(azurerm::Azurerm::new(arguments, workspace)?),
+        "cloud" | "remote" => Box::new(remote::Remote::new(arguments, workspace)?),
         other => return Err(BackendError::UnknownKind(other.to_owned())),
     })
 }

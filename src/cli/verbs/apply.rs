@@ -91,7 +91,7 @@ impl Refresh {
 impl Run {
     async fn afresh(&self, context: &Context, aim: &Aim, approved: bool) -> Fallible {
         let options = aim.options(&self.scope)?;
-        let (mut project, _, store) = context.load(&self.access.state).await?;
+        let (mut project, _, store) = context.load_to_change(&self.access.state).await?;
         context.ask_variables(&mut project, |variable| variable.default.is_none()).await?;
         let control = context.watched(&self.pace);
         let work = async |lock: &Locked| {
@@ -129,9 +129,10 @@ impl Run {
         context
             .ask_variables(&mut project, |v| saved.plan.ephemeral_variables.contains(&v.name))
             .await?;
+        let store = context.open(&settings, &context.workspace).await?;
+        context.use_workspace(&mut project, &store).await?;
         let (engine, launch) = context.engine(project, &saved.plan.stored).await?;
         saved.check_providers(&launch)?;
-        let store = context.open(&settings, &context.workspace).await?;
         context.terminal.send(stream::plan(&saved.plan));
         let work = async |lock: &Locked| {
             let doubtful = plan::doubtful(&store, &saved.plan).await?;

@@ -21,11 +21,12 @@ impl Console {
     pub async fn run(self, context: &Context) -> Fallible {
         let store = context.store(&self.state).await?;
         let state = context.read(&store).await?.unwrap_or_default();
-        let project = match has_configuration(context) {
+        let mut project = match has_configuration(context) {
             true => Project::load(context.project_options()?).await?,
             false => context.empty_project()?,
         };
         context.terminal.report(project.warnings.iter());
+        context.use_workspace(&mut project, &store).await?;
         let (engine, _) = context.engine(project, &state).await?;
         let console = engine.console(&state, &context.control).await?;
         context.terminal.report(console.take_diagnostics().map(Diagnostic::demoted).iter());

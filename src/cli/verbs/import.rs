@@ -30,7 +30,7 @@ impl Import {
             stack.refuse_access_flags(&self.access)?;
             return stack.edit(&StateEdit::Import { address: self.address, id: self.id }).await;
         }
-        let (mut project, _, store) = context.load(&self.access.state).await?;
+        let (mut project, _, store) = context.load_to_change(&self.access.state).await?;
         context.ask_variables(&mut project, |variable| variable.default.is_none()).await?;
         let work = async |lock: &Locked| {
             let (state, control) = (lock.state(), context.watched(&self.pace));

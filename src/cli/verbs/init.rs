@@ -5,7 +5,7 @@ use std::sync::Arc;
 use clap::ArgAction;
 
 use super::migrate::{Migration, Terms};
-use super::refuse;
+use super::{init_workspace, refuse};
 use crate::backend::Settings;
 use crate::cli::backend_record::{Record, default_settings};
 use crate::cli::context::Context;
@@ -117,7 +117,9 @@ impl Init {
         let old = if self.reconfigure { None } else { Record::read(&context.data)? };
         let new = self.wanted(context, block, old.as_ref())?;
         let settings = new.as_ref().map_or_else(|| Ok(default_settings()), Record::settings)?;
-        let store = context.open(&settings, &context.workspace).await?;
+        let workspace = init_workspace::carried_over(context, &settings);
+        // Settings that cannot be used are refused before any state is copied.
+        context.open(&settings, &workspace).await?;
         let unchanged = match (&old, &new) {
             (Some(old), Some(_)) => old.holds(&settings.kind, &settings.values),
             (old, new) => old.is_none() && new.is_none(),
@@ -125,7 +127,12 @@ impl Init {
         if !unchanged && !self.reconfigure {
             self.carry_over(context, old.as_ref(), &settings).await?;
         }
-        let state = context.read(&store).await?.unwrap_or_default();
+        let mut state = State::default();
+        if let Some(workspace) = init_workspace::settle(context, &settings, workspace).await? {
+            let store = context.open(&settings, &workspace).await?;
+            state = context.read(&store).await?.unwrap_or_default();
+            init_workspace::remember(context, &workspace)?;
+        }
         // Another tool's record says more than ours would, so it is kept while it is right.
         match (old.filter(|_| unchanged).or(new), block) {
             (Some(record), Some(block)) => record.write(&context.data, block)?,

@@ -1,7 +1,9 @@
 //! Copies the state of every workspace from one backend to another.
 
 use super::refuse;
-use crate::backend::{DEFAULT_WORKSPACE, Locked, Settings, Store};
+use crate::backend::{
+    BackendError, DEFAULT_WORKSPACE, Holder, Locked, Settings, Store, WorkspaceChoice,
+};
 use crate::cli::Fallible;
 use crate::cli::context::Context;
 use crate::cli::flags::Locking;
@@ -31,15 +33,33 @@ impl Migration {
     /// Fails, with nothing copied, if the new backend cannot hold one of the workspaces.
     pub async fn survey(context: &Context, from: &Settings, to: &Settings) -> Fallible<Self> {
         let mut migration = Self { moves: Vec::new(), has_state: false };
+        let choices = [from, to].map(|settings| settings.workspace_choice(&context.env));
         for workspace in context.open(from, DEFAULT_WORKSPACE).await?.workspaces().await? {
+            let new_name = match &choices {
+                [WorkspaceChoice::Only(_), WorkspaceChoice::Any | WorkspaceChoice::Only(_)] => {
+                    DEFAULT_WORKSPACE
+                }
+                _ => &workspace,
+            };
             let from = context.open(from, &workspace).await?;
             let holds = from.needs_recovery().await?
                 || from.read().await?.is_some_and(|state| !state.is_empty());
-            let to = match context.open(to, &workspace).await {
+            let to = match context.open(to, new_name).await {
                 Err(_) if !holds => continue,
                 opened => opened?,
             };
             if from.identity() != to.identity() && (holds || workspace != DEFAULT_WORKSPACE) {
+                if let Some(other) =
+                    migration.moves.iter().find(|it| it.to.identity() == to.identity())
+                {
+                    return refuse(
+                        format!(
+                            "\"{}\" and \"{workspace}\" would become one workspace",
+                            other.workspace
+                        ),
+                        "Nothing was copied. Move or delete one of them first.",
+                    );
+                }
                 migration.has_state |= holds;
                 migration.moves.push(Move { workspace, from, to });
             }
@@ -50,12 +70,17 @@ impl Migration {
     pub async fn run(&self, context: &Context, terms: Terms<'_>) -> Fallible {
         // All are copied before any is emptied, so that a failure leaves the old backend whole.
         for one in &self.moves {
-            let copy = async |from: &Locked| {
-                let onto =
-                    async |to: &Locked| one.copy(context, from.state(), to, terms.force).await;
+            one.to.register_workspace().await?;
+            let copy = async |state: State| {
+                let onto = async |to: &Locked| one.copy(context, state, to, terms.force).await;
                 context.locked(&one.to, terms.locking, "migration", onto).await
             };
-            context.locked(&one.from, terms.locking, "migration", copy).await?;
+            if one.from.runs_remotely().await? {
+                copy(read_between_runs(&one.from).await?).await?;
+                continue;
+            }
+            let locked = async |from: &Locked| copy(from.state()).await;
+            context.locked(&one.from, terms.locking, "migration", locked).await?;
         }
         for one in self.moves.iter().filter(|_| terms.empty_source) {
             let empty = async |from: &Locked| {
@@ -66,6 +91,14 @@ impl Migration {
         }
         Ok(())
     }
+}
+
+/// The state of a workspace that undrift may not lock, unless someone is changing it.
+async fn read_between_runs(store: &Store) -> Fallible<State> {
+    if let Holder::Somebody(holder) = store.holder().await? {
+        return Err(BackendError::Locked(holder).into());
+    }
+    Ok(store.read().await?.unwrap_or_default())
 }
 
 impl Move {

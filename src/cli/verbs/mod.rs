@@ -5,6 +5,7 @@ mod console;
 mod graph;
 mod import;
 mod init;
+mod init_workspace;
 mod migrate;
 mod output;
 mod plan;

@@ -48,9 +48,13 @@ impl PlanVerb {
             let doubtful = doubtful(&store, &plan).await?;
             Fallible::Ok((engine, launch, plan, doubtful))
         };
+        let runs_remotely = store.runs_remotely().await?;
+        if runs_remotely {
+            self.note_remote_runs(context)?;
+        }
         // Even without the backend's lock, two runs in one directory cannot share the journal.
         let (engine, launch, plan, doubtful) =
-            if self.locking.lock || store.needs_recovery().await? {
+            if (self.locking.lock && !runs_remotely) || store.needs_recovery().await? {
                 let locked = async |lock: &Locked| make(lock.state()).await;
                 context.locked(&store, &self.locking, "OperationTypePlan", locked).await?
             } else {
@@ -73,6 +77,22 @@ impl PlanVerb {
                 .say(format_args!("\nSaved the plan. To apply it: undrift apply {name}"));
         }
         Ok(ExitCode::from(status))
+    }
+
+    fn note_remote_runs(&self, context: &Context) -> Fallible {
+        if self.out.is_some() {
+            return refuse(
+                "this workspace runs remotely, so a saved plan could not be applied",
+                "Leave out -out, or set the workspace's execution mode to local.",
+            );
+        }
+        let warning = Diagnostic::warning("this workspace runs remotely, so undrift cannot apply")
+            .with_detail(
+                "The plan is made here, without the lock, from the server's state and input \
+                 variables. Providers use the credentials of this machine.",
+            );
+        context.terminal.report([&warning]);
+        Ok(())
     }
 }
 

@@ -84,6 +84,7 @@ impl Workspace {
                 let bytes = state.map(|path| files::read(&context.root.join(path))).transpose()?;
                 let given = bytes.map(|bytes| State::parse(&bytes)).transpose()?;
                 let store = context.open(&settings, &name).await?;
+                store.register_workspace().await?;
                 let create = async |lock: &Locked| match given {
                     None => Ok(lock.write(lock.state()).await?),
                     Some(given) if lock.state().is_empty() => Ok(lock.overwrite(given).await?),

@@ -15,7 +15,7 @@ use super::{
     Provider, ProviderSchema, Remark, Remote, Reply, Schema, Stored,
 };
 use crate::address::{Mode, ProviderAddress};
-use crate::backend::Surroundings;
+use crate::backend::{HostReader, Surroundings};
 use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 use crate::state::Attributes;
@@ -25,6 +25,7 @@ use crate::value::{Path, PathStep, Type, Value, json};
 pub struct Builtin {
     root: PathBuf,
     env: Environment,
+    host_reader: HostReader,
     confinement: Option<Arc<Confinement>>,
 }
 
@@ -56,7 +57,12 @@ pub fn schema(provider: &ProviderAddress) -> Result<Arc<ProviderSchema>, Diagnos
 
 impl Builtin {
     pub fn new(launch: &Launch, confinement: Option<Arc<Confinement>>) -> Self {
-        Self { root: launch.root.clone(), env: launch.env.clone(), confinement }
+        Self {
+            root: launch.root.clone(),
+            env: launch.env.clone(),
+            host_reader: launch.host_reader,
+            confinement,
+        }
     }
 
     /// For reading another state, which happens in this process and so needs bounds of its own.
@@ -65,6 +71,8 @@ impl Builtin {
         Surroundings {
             cluster: bounds.and_then(|it| it.cluster.clone()),
             confined_to: bounds.map(|it| [&it.writable[..], &it.readable].concat()),
+            shared_env: bounds.map(|it| it.shared_env.clone()).unwrap_or_default(),
+            host_reader: self.host_reader,
             // Reading keeps no journal, so that directory is never touched.
             ..Surroundings::new(self.root.clone(), self.env.clone(), self.root.clone())
         }

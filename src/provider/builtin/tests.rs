@@ -13,8 +13,12 @@ fn setting(mode: Mode, type_name: &str) -> (TempDir, Builtin, Arc<Schema>) {
     let root = tempfile::tempdir().unwrap();
     let provider = ProviderAddress::implied(type_name.split('_').next().unwrap());
     let schema = schema(&provider).unwrap().resource(mode, type_name).unwrap();
-    let builtin =
-        Builtin { root: root.path().to_owned(), env: Environment::default(), confinement: None };
+    let builtin = Builtin {
+        root: root.path().to_owned(),
+        env: Environment::default(),
+        host_reader: Default::default(),
+        confinement: None,
+    };
     (root, builtin, schema)
 }
 

@@ -68,6 +68,8 @@ pub struct Confinement {
     pub providers: Vec<ProviderPattern>,
     /// The only place where `terraform_remote_state` finds states of the `kubernetes` backend.
     pub cluster: Option<Cluster>,
+    /// The variables that the operator gives to all stacks, for `terraform_remote_state`.
+    pub shared_env: crate::environment::Environment,
 }
 
 /// The home and temporary directory of one confined process. Keep it until the process has ended.

@@ -17,7 +17,7 @@ use crate::reconcile::records::{LeftState, RecordCell};
 use crate::reconcile::report::{RunReport, Trigger};
 use crate::reconcile::{Commit, Definition};
 use crate::source::Stake;
-use crate::stack::{Fallback, Policy, Revision};
+use crate::stack::{Fallback, Mode, Policy, Revision};
 use crate::state::State;
 
 /// No stage changes any of it, except the record by a transition.
@@ -40,6 +40,12 @@ pub struct Context<'a> {
 impl Context<'_> {
     pub fn now(&self) -> Timestamp {
         (self.clock)()
+    }
+
+    /// The same, but in observe mode if the state may not be written.
+    pub fn only_observing_if(&self, is_read_only: bool) -> Self {
+        let mode = if is_read_only { Mode::Observe } else { self.policy.mode };
+        Self { policy: Policy { mode, ..self.policy }, control: self.control.clone(), ..*self }
     }
 
     pub fn check_running(&self) -> Result<(), CycleError> {

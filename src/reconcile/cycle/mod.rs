@@ -94,6 +94,8 @@ async fn attempt(
     let (source, upstreams) = load::read_source(context, loader).await?;
     report.upstreams = upstreams.summary.clone();
     let opened = load::open(context, loader, &upstreams, memory).await?;
+    report.runs_remotely = context.unless_stopped(opened.store.runs_remotely()).await??;
+    let context = &context.only_observing_if(report.runs_remotely);
 
     report.unknown_outcomes.extend(recover::recover(context, &opened, memory).await?);
     let (state, news) = state::read(context, &opened, memory).await?;

@@ -24,7 +24,7 @@ use super::dependencies::UpstreamOutputs;
 use super::reconciler::Shared;
 use super::records::{RecordCell, home};
 use super::{Confinement, Definition};
-use crate::backend::{Settings, Store};
+use crate::backend::{HostedWorkspace, Settings, Store};
 use crate::engine::{Engine, ExplainOptions, Memo, Project, Secrets};
 use crate::provider::StackProviders;
 use crate::source::{Follower, Snapshot, Source, SourceOptions, Stake};
@@ -57,6 +57,7 @@ struct LoadedEngine {
     /// Of the text and the variables as they were really read.
     digest: String,
     is_newest: bool,
+    hosted: Option<HostedWorkspace>,
 }
 
 impl LoadCache {
@@ -201,13 +202,15 @@ impl Loader for SourceLoader<'_> {
     }
 
     async fn start(&mut self, state: &State) -> Result<StartedEngine, CycleError> {
-        let kept = self.engine().filter(|engine| engine.serves(state));
+        let hosted = self.hosted_workspace().await?;
+        let loaded = self.cache.loaded.as_ref().filter(|loaded| loaded.hosted == hosted);
+        let kept = loaded.map(|it| it.engine.clone()).filter(|engine| engine.serves(state));
         let engine = match (self.project.take(), kept) {
-            (Some(project), _) => self.start_engine(*project, state).await?,
+            (Some(project), _) => self.start_engine(*project, hosted, state).await?,
             (None, Some(engine)) => engine,
             (None, None) => {
                 let project = self.load_project().await?;
-                self.start_engine(project, state).await?
+                self.start_engine(project, hosted, state).await?
             }
         };
         self.has_started = true;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{LoadedEngine, ReadFiles, SourceLoader, UsedRevision, pins};
+use crate::backend::HostedWorkspace;
 use crate::config::VariableArgument;
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Engine, Project, ProjectOptions};
@@ -104,8 +105,12 @@ impl SourceLoader<'_> {
     pub(super) async fn start_engine(
         &mut self,
         mut project: Project,
+        hosted: Option<HostedWorkspace>,
         state: &State,
     ) -> Result<Arc<Engine>, CycleError> {
+        if let Some(workspace) = &hosted {
+            project.use_workspace(workspace).map_err(CycleError::Configuration)?;
+        }
         let launch = self.unless_stopped(Box::pin(project.providers(state))).await?;
         let launch = launch.map_err(CycleError::Configuration)?;
         if !self.stack.resolved.platform.has_lasting_disk() {
@@ -126,6 +131,7 @@ impl SourceLoader<'_> {
             fingerprint: snapshot.fingerprint(),
             digest: self.record.get().await?.digest(&content),
             is_newest: self.uses_newest(),
+            hosted,
         });
         Ok(engine)
     }
@@ -146,6 +152,7 @@ impl SourceLoader<'_> {
                     readable: wanted.readable.clone(),
                     providers: wanted.allowed_providers.clone(),
                     cluster: self.stack.cluster.clone(),
+                    shared_env: self.shared.options.env.clone(),
                 };
                 self.shared.pool.confined_stack(launch.clone(), bounds)
             }

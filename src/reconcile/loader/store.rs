@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::SourceLoader;
-use crate::backend::{Settings, Store, Surroundings};
+use crate::backend::{HostedWorkspace, Settings, Store, Surroundings};
 use crate::environment::Environment;
 use crate::paths::shortest;
 use crate::reconcile::cycle::{CycleError, OpenState};
@@ -54,10 +54,17 @@ impl SourceLoader<'_> {
         })
     }
 
+    /// What the workspace of the open store has on its server, if it lives on one.
+    pub(super) async fn hosted_workspace(&self) -> Result<Option<HostedWorkspace>, CycleError> {
+        let (_, store) = self.cache.store.as_ref().ok_or(CycleError::Internal)?;
+        Ok(self.unless_stopped(store.hosted_workspace()).await??)
+    }
+
     /// It is kept for as long as it can be, since it may hold results that could not be saved.
     async fn open_store(&mut self, key: StoreKey) -> Result<Store, CycleError> {
         if let Some((open, store)) = &self.cache.store
             && *open == key
+            && !store.is_outdated()
         {
             return Ok(store.clone());
         }
@@ -72,6 +79,8 @@ impl SourceLoader<'_> {
         let surroundings = Surroundings {
             cluster: self.stack.cluster.clone(),
             confined_to: confinement.map(shared),
+            shared_env: self.shared.options.env.clone(),
+            host_reader: crate::install::HOST_READER,
             ..Surroundings::new(key.root.clone(), key.env.clone(), journals)
         };
         let store = Store::open(&key.settings, &key.workspace, &surroundings);

@@ -15,6 +15,8 @@ pub const DESTROYED: &str = "all of its resources are destroyed";
 pub const INTERRUPTED: &str = "its apply was interrupted; all that was done is saved";
 pub const SUSPENDING: &str = "suspending: what is running may finish, and nothing more starts";
 pub const VERIFYING: &str = "its apply has ended; the next cycle checks the result";
+pub const RUNS_REMOTELY: &str = "the workspace runs remotely, so it is only observed; to let \
+                                 undrift apply, set its execution mode to local";
 pub const NO_LOCK: &str =
     "the backend has no lock, so someone else's apply cannot be told from drift while it runs";
 

@@ -60,6 +60,8 @@ pub struct RunReport {
     /// Why the files may not be the newest.
     pub source_error: Option<String>,
     pub upstreams: UpstreamSummary,
+    /// Only the server's own runs may change the workspace, so the stack was observed.
+    pub runs_remotely: bool,
     /// What a run that died may have created without the state's knowing.
     pub unknown_outcomes: BTreeSet<ObjectAddress>,
     pub state_news: Vec<StateNews>,
@@ -166,6 +168,7 @@ impl RunReport {
             finished: started,
             revision: None,
             source_error: None,
+            runs_remotely: false,
             upstreams: UpstreamSummary::default(),
             unknown_outcomes: BTreeSet::new(),
             state_news: Vec::new(),

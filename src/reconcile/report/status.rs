@@ -98,6 +98,7 @@ fn next_opening(stack: &Definition, now: Timestamp) -> Option<Timestamp> {
 
 pub fn next_view(previous: &View, report: &RunReport, stack: &Definition, mode: Mode) -> View {
     let mut view = previous.clone();
+    let mode = if report.runs_remotely { Mode::Observe } else { mode };
     view.status.mode = mode;
     view.upstream.depends_on = stack.dependencies();
     if report.revision.is_some() {
@@ -183,6 +184,9 @@ fn caveats(
         if !remaining.has_lock {
             caveats.push(messages::NO_LOCK.to_owned());
         }
+    }
+    if report.runs_remotely {
+        caveats.push(messages::RUNS_REMOTELY.to_owned());
     }
     if let Some(failure) = &view.status.last_failure
         && !matches!(standing.phase, Phase::Failed | Phase::InSync)

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::site::{APPLY, PLAN, Site, WORD, azure, azure_sas};
+use crate::support::server::{Server, answer};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -34,4 +35,41 @@ fn a_service_principal_signs_in_and_looks_the_key_up() {
     project.unset_env("ARM_CLIENT_SECRET").write("token", "dummy\n");
     project.set_env("ARM_USE_OIDC", "true").set_env("ARM_OIDC_TOKEN_FILE_PATH", "token");
     project.undrift(PLAN).exits(0);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_key_with_dots_or_doubled_slashes_names_the_blob_that_tofu_uses() {
+    let site = Site::azurerm().with(json!({"key": "./a//b"}));
+    let (ours, theirs) = (site.initialised("undrift", WORD), site.initialised("tofu", WORD));
+    theirs.tofu(APPLY).ok();
+    ours.undrift(&format!("{APPLY} -var word=two")).ok().says("0 added, 1 changed");
+    theirs.tofu(&format!("{PLAN} -var word=two")).exits(0);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_pipeline_signs_in_by_its_service_connection() {
+    let pipeline = Server::start(|_| answer(200, json!({"oidcToken": "dummy"}).to_string()));
+    let site = Site::azurerm().with(json!({
+        "access_key": null,
+        "resource_group_name": "lab",
+        "subscription_id": "lab",
+        "tenant_id": "lab",
+        "client_id": "lab",
+        "use_oidc": true,
+        "use_cli": false,
+        "ado_pipeline_service_connection_id": "c",
+    }));
+    let mut project = site.project(WORD);
+    project.set_env("SYSTEM_OIDCREQUESTURI", &pipeline.url).set_env("SYSTEM_ACCESSTOKEN", "job");
+    for tool in ["terraform", "undrift"] {
+        project.run(&format!("{tool} init -reconfigure")).ok();
+        let request = pipeline.requests().pop().unwrap();
+        assert_eq!((&*request.method, request.header("authorization")), ("POST", "Bearer job"));
+        assert!(
+            request.path.contains("api-version=7.1")
+                && request.path.contains("serviceConnectionId=c")
+        );
+    }
 }

@@ -6,6 +6,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 
 use super::site::{APPLY, PLAN, Site, WORD, run};
+use crate::support::server::{Server, answer};
 
 fn secrets(site: &Site) -> usize {
     let suffix = site.argument("secret_suffix");
@@ -59,4 +60,18 @@ fn a_cluster_is_reached_by_host_with_a_token_or_a_program_that_prints_one() {
         project.undrift(APPLY).ok();
         project.undrift(PLAN).exits(0);
     }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn proxy_url_is_used_and_no_form_of_no_proxy_is_refused() {
+    let proxy = Server::start(|_| answer(403, ""));
+    let site = Site::kubernetes();
+    let mut project = site.project(WORD);
+    project.set_env("HTTPS_PROXY", &proxy.url).set_env("NO_PROXY", "*.a.test, [fd00::1]:8,,");
+    project.undrift("init").ok();
+    assert!(proxy.requests().is_empty());
+
+    site.with(json!({"proxy_url": proxy.url})).project(WORD).undrift("init").exits(1);
+    assert_eq!(proxy.requests()[0].method, "CONNECT");
 }

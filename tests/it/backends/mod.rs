@@ -1,9 +1,12 @@
 //! State in every backend, shared with OpenTofu and Terraform.
 
 mod azurerm;
+mod cloud;
+pub mod credentials;
 mod hand_over;
 mod http;
 mod kubernetes;
+mod network;
 pub mod pg;
 mod remote_state;
 mod s3;

@@ -99,3 +99,15 @@ fn the_lock_moves_to_the_row_that_a_first_apply_makes() {
     ours.write("open", "");
     apply.wait().ok();
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_parameters_of_terraforms_driver_are_not_sent_to_the_server() {
+    let site = Site::pg();
+    let more = "binary_parameters=yes&disable_prepared_binary_result=yes&sslsni=0\
+                &fallback_application_name=infra&krbsrvname=postgres&sslinline=false";
+    let url = format!("{}&{more}", site.argument("conn_str"));
+    let site = site.with(json!({"conn_str": url}));
+    site.initialised("undrift", WORD).undrift(APPLY).ok();
+    site.initialised("tofu", WORD).tofu("output -raw word").ok().says("one");
+}

@@ -125,6 +125,7 @@ fn a_role_is_assumed_once_with_all_its_settings() {
         "role_arn": "role",
         "duration": "1h30m",
         "external_id": "x",
+        "source_identity": "ann",
         "policy_arns": ["p"],
         "tags": {"team": "a"},
         "transitive_tag_keys": ["team"],
@@ -141,6 +142,7 @@ fn a_role_is_assumed_once_with_all_its_settings() {
         "RoleSessionName": "undrift",
         "DurationSeconds": "5400",
         "ExternalId": "x",
+        "SourceIdentity": "ann",
         "PolicyArns.member.1.arn": "p",
         "Tags.member.1.Key": "team",
         "Tags.member.1.Value": "a",
@@ -188,4 +190,20 @@ fn a_state_that_contradicts_its_digest_is_refused() {
     dynamodb("DeleteItem", &json!({"TableName": table, "Key": {"LockID": {"S": object + "-md5"}}}));
     project.undrift(PLAN).exits(2);
     assert_eq!(dynamodb("Scan", &json!({"TableName": table}))["Count"], 0);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_key_with_dots_or_doubled_slashes_names_the_object_that_tofu_uses() {
+    let site = Site::s3().with(json!({"key": "./a/../b//c", "workspace_key_prefix": "./all"}));
+    let (mut ours, mut theirs) =
+        (site.initialised("undrift", WORD), site.initialised("tofu", WORD));
+    theirs.tofu(APPLY).ok();
+    ours.undrift(&format!("{APPLY} -var word=two")).ok().says("0 added, 1 changed");
+    theirs.tofu(&format!("{PLAN} -var word=two")).exits(0);
+
+    ours.undrift("workspace new dev").ok();
+    assert_eq!(ours.undrift("workspace list").text(), "  default\n* dev\n");
+    ours.set_env("TF_WORKSPACE", "dev").undrift(APPLY).ok();
+    theirs.set_env("TF_WORKSPACE", "dev").tofu(PLAN).exits(0);
 }

@@ -59,7 +59,7 @@ fn a_state_that_undrift_cannot_reach_is_never_replaced_by_a_local_one() {
             "terraform {\nbackend \"consul\" {}\n}",
             "\"consul\" is not supported; those that work are local, s3",
         ),
-        ("b.tf", "terraform {\ncloud {}\n}", "the \"cloud\" block is not supported"),
+        ("b.tf", "terraform {\ncloud {}\n}", "\"organization\" is required"),
         (
             "terragrunt.hcl",
             "remote_state {}",

@@ -11,6 +11,7 @@ pub mod installation;
 mod lifecycle;
 mod repairs;
 mod shards;
+mod workload_identity;
 
 use reqwest::Method;
 use serde_json::{Value, json};

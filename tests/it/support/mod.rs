@@ -1,5 +1,6 @@
 //! What the tests share: a project directory, programs run in it, and waiting.
 
+pub mod cloud_server;
 pub mod daemon;
 mod process;
 mod project;
@@ -9,6 +10,7 @@ pub mod registry;
 pub mod server;
 mod shipped;
 pub mod state_server;
+pub mod tls;
 
 use std::net::TcpListener;
 use std::time::{Duration, Instant};

@@ -28,6 +28,8 @@ enum Way {
     AssertionAt {
         url: String,
         token: String,
+        /// That of an Azure DevOps pipeline.
+        service_connection: Option<String>,
     },
     ManagedIdentity {
         url: String,
@@ -37,7 +39,7 @@ enum Way {
 
 #[derive(Deserialize)]
 struct Token {
-    #[serde(rename = "access_token", alias = "accessToken", alias = "value")]
+    #[serde(rename = "access_token", alias = "accessToken", alias = "value", alias = "oidcToken")]
     text: String,
 }
 
@@ -110,7 +112,15 @@ impl SignIn {
             Way::AssertionInFile(path) => {
                 assertion(context.file_read_as_string(path).await?.trim())
             }
-            Way::AssertionAt { url, token } => {
+            Way::AssertionAt { url, token, service_connection: Some(id) } => {
+                let mut call = Call::new(Method::POST, url).json("");
+                if !url.contains("api-version=") {
+                    call = call.query("api-version", "7.1");
+                }
+                call = call.query("serviceConnectionId", id);
+                assertion(&ask(call.header("authorization", format!("Bearer {token}"))).await?.text)
+            }
+            Way::AssertionAt { url, token, service_connection: None } => {
                 let mut call = Call::new(Method::GET, url);
                 if !url.contains("audience=") {
                     call = call.query("audience", cloud.federation_audience());
@@ -152,13 +162,16 @@ impl SignIn {
 fn federated(arguments: &mut Arguments) -> Result<Option<Way>> {
     let given = arguments.text("oidc_token", &["ARM_OIDC_TOKEN"])?.map(Way::Assertion);
     let path = arguments.text("oidc_token_file_path", &["ARM_OIDC_TOKEN_FILE_PATH"])?;
-    let url = ["ARM_OIDC_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_URL"];
-    let token = ["ARM_OIDC_REQUEST_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"];
+    let url = ["ARM_OIDC_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_URL", "SYSTEM_OIDCREQUESTURI"];
+    let token = ["ARM_OIDC_REQUEST_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN", "SYSTEM_ACCESSTOKEN"];
+    let connection =
+        ["ARM_ADO_PIPELINE_SERVICE_CONNECTION_ID", "ARM_OIDC_AZURE_SERVICE_CONNECTION_ID"];
+    let service_connection = arguments.text("ado_pipeline_service_connection_id", &connection)?;
     let asked = (arguments.text("oidc_request_url", &url)?)
         .zip(arguments.text("oidc_request_token", &token)?)
         // The URL could be that of a metadata service.
         .filter(|_| !arguments.around.is_confined())
-        .map(|(url, token)| Way::AssertionAt { url, token });
+        .map(|(url, token)| Way::AssertionAt { url, token, service_connection });
     let wanted = arguments.flag("use_oidc", &["ARM_USE_OIDC"])?;
     Ok(given.or(path.map(Way::AssertionInFile)).or(asked).filter(|_| wanted))
 }

@@ -12,13 +12,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::Method;
 use md5::{Digest, Md5};
-use reqsign::Signer;
 use reqsign::azure::{Credential, RequestSigner};
 use serde::Deserialize;
 
 use self::access::Access;
 use super::Backend;
 use crate::backend::arguments::Arguments;
+use crate::backend::signer::Signer;
 use crate::backend::web::{self, Call, Reply};
 use crate::backend::{DEFAULT_WORKSPACE, Holder, LockInfo, Result, identity};
 
@@ -83,7 +83,6 @@ impl Azurerm {
         let access = Arc::new(Access::new(&mut arguments)?);
         let context = identity::context(arguments.around, &access.web);
         let key = arguments.required("key", &[])?;
-        web::check_name(&arguments, "key", &key)?;
         let workspace_prefix = format!("{key}env:");
         let backend = Self {
             signer: Signer::new(context, access.clone(), RequestSigner::new()),

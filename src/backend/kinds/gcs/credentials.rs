@@ -8,19 +8,23 @@ use reqsign::google::{
     ServiceAccountTokenCredentialProvider, StaticCredentialProvider, TokenCredentialProvider,
     VmMetadataCredentialProvider,
 };
-use reqsign::{Context, Error, ProvideCredential, Signer};
+use reqsign::{Context, Error, ProvideCredential};
 
 use crate::backend::Result;
 use crate::backend::arguments::Arguments;
-use crate::backend::identity::{self, METADATA_PATIENCE};
+use crate::backend::identity::{self, METADATA_PATIENCE, MachineService};
+use crate::backend::signer::Signer;
 use crate::backend::web::Web;
 
 const STORAGE_SCOPE: &str = "https://www.googleapis.com/auth/devstorage.read_write";
+const NONE_FOUND: &str = "no Google credentials were found; set GOOGLE_APPLICATION_CREDENTIALS";
 
 enum Source {
     Token(String),
     Json(String),
-    Defaults { with_machine: bool },
+    File(String),
+    /// With the metadata server, if the stack may ask it.
+    Defaults(Option<MachineService>),
 }
 
 impl fmt::Debug for Source {
@@ -36,13 +40,18 @@ pub fn signer(arguments: &mut Arguments, web: &Web) -> Result<Signer<Credential>
     let source = match (token, key) {
         (Some(token), _) => Source::Token(token),
         (None, Some(key)) => {
-            let json = path_or_content(arguments, key);
+            let json = path_or_content(arguments, key.clone());
             if serde_json::from_str::<serde::de::IgnoredAny>(&json).is_err() {
                 return Err(arguments.invalid("credentials", "is neither JSON nor a file of it"));
             }
-            Source::Json(json)
+            if json == key { Source::Json(json) } else { Source::File(key) }
         }
-        (None, None) => Source::Defaults { with_machine: !arguments.around.is_confined() },
+        (None, None) => {
+            // By sharing this variable, the operator shares the pod's workload identity.
+            let is_shared = arguments.around.trusted_variable("GCE_METADATA_HOST").is_some();
+            let may_ask = is_shared || !arguments.around.is_confined();
+            Source::Defaults(may_ask.then(|| MachineService::new(arguments)).transpose()?)
+        }
     };
     let variables =
         ["GOOGLE_BACKEND_IMPERSONATE_SERVICE_ACCOUNT", "GOOGLE_IMPERSONATE_SERVICE_ACCOUNT"];
@@ -64,20 +73,29 @@ pub fn path_or_content(arguments: &Arguments, text: String) -> String {
     arguments.file(&text).ok().and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or(text)
 }
 
-async fn defaults(context: &Context, with_machine: bool) -> reqsign::Result<Option<Credential>> {
+async fn defaults(
+    context: &Context,
+    machine: Option<&MachineService>,
+) -> reqsign::Result<Option<Credential>> {
     // By itself, since a chain would pass over a key that is named and broken.
     if let Some(found) = EnvCredentialProvider::new().provide_credential(context).await? {
         return Ok(Some(found));
     }
     let of_user = DefaultCredentialProvider::builder().no_env().no_vm_metadata().build();
-    match of_user.provide_credential(context).await? {
-        None if with_machine => {
-            let machine = VmMetadataCredentialProvider::new();
-            let asked =
-                tokio::time::timeout(METADATA_PATIENCE, machine.provide_credential(context));
-            Ok(asked.await.ok().and_then(|found| found.ok()?))
-        }
-        found => Ok(found),
+    match (of_user.provide_credential(context).await?, machine) {
+        (None, Some(machine)) => of_machine(&machine.reached_from(context)).await,
+        (found, _) => Ok(found),
+    }
+}
+
+/// The instance's service account or, on GKE, the pod's workload identity.
+async fn of_machine(context: &Context) -> reqsign::Result<Option<Credential>> {
+    let server = VmMetadataCredentialProvider::new();
+    match tokio::time::timeout(METADATA_PATIENCE, server.provide_credential(context)).await {
+        // GKE's server fails for a pod's first seconds, so this error is tried again.
+        Ok(Err(error)) => Err(Error::credential_invalid(format!("{NONE_FOUND} ({error})"))
+            .set_retryable(error.is_retryable())),
+        found => found.unwrap_or(Ok(None)),
     }
 }
 
@@ -96,7 +114,11 @@ impl ProvideCredential for Source {
             Self::Json(json) => {
                 StaticCredentialProvider::new(json).provide_credential(context).await?
             }
-            Self::Defaults { with_machine } => defaults(context, *with_machine).await?,
+            Self::File(path) => {
+                let json = context.file_read_as_string(path).await?;
+                StaticCredentialProvider::new(json).provide_credential(context).await?
+            }
+            Self::Defaults(machine) => defaults(context, machine.as_ref()).await?,
         };
         match found {
             Some(Credential { token: None, service_account: Some(account), .. }) => {
@@ -104,9 +126,7 @@ impl ProvideCredential for Source {
                     .provide_credential(context)
                     .await
             }
-            None => Err(Error::credential_invalid(
-                "no Google credentials were found; set GOOGLE_APPLICATION_CREDENTIALS",
-            )),
+            None => Err(Error::credential_invalid(NONE_FOUND)),
             found => Ok(found),
         }
     }

@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::Method;
-use reqsign::Signer;
 use reqsign::google::Credential;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::Backend;
 use crate::backend::arguments::Arguments;
+use crate::backend::signer::Signer;
 use crate::backend::web::{self, Call, Reply, Web};
 use crate::backend::{Holder, LockInfo, Result};
 
@@ -67,8 +67,16 @@ fn endpoint(arguments: &mut Arguments) -> Result<url::Url> {
     const NAME: &str = "storage_custom_endpoint";
     let variables = ["GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT", "GOOGLE_STORAGE_CUSTOM_ENDPOINT"];
     let given = arguments.text(NAME, &variables)?;
-    let usual = "https://storage.googleapis.com/storage/v1/";
-    web::address(arguments, NAME, given.as_deref().unwrap_or(usual))
+    let universe = arguments.text("universe_domain", &["GOOGLE_BACKEND_UNIVERSE_DOMAIN"])?;
+    let universe = universe.as_deref().unwrap_or("googleapis.com");
+    if !matches!(url::Host::parse(universe), Ok(url::Host::Domain(_))) {
+        return Err(arguments.invalid("universe_domain", "must be a domain name"));
+    }
+    web::address(
+        arguments,
+        NAME,
+        &given.unwrap_or(format!("https://storage.{universe}/storage/v1/")),
+    )
 }
 
 impl Gcs {
@@ -134,13 +142,7 @@ impl Gcs {
 
 /// A prefix as Terraform joins it to a name: without empty parts or dots.
 fn cleaned(prefix: &str) -> String {
-    let mut parts = Vec::new();
-    for part in prefix.split('/').filter(|part| !matches!(*part, "" | ".")) {
-        if part != ".." || parts.pop_if(|last| *last != "..").is_none() {
-            parts.push(part);
-        }
-    }
-    parts.iter().flat_map(|part| [part, "/"]).collect()
+    web::clean_parts(prefix).into_iter().flat_map(|part| [part, "/"]).collect()
 }
 
 #[async_trait]

@@ -12,6 +12,7 @@ use tokio::sync::OnceCell;
 
 use crate::backend::arguments::Arguments;
 use crate::backend::{BackendError, Result, blocking};
+use crate::net::Proxies;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -23,6 +24,7 @@ const WAYS_IN: &[&str] = &[
     "config_context",
     "config_context_auth_info",
     "config_context_cluster",
+    "proxy_url",
 ];
 
 pub struct Connection {
@@ -33,7 +35,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn new(arguments: &mut Arguments<'_>) -> Result<Self> {
+    pub fn new(arguments: &mut Arguments<'_>) -> Result<Self> {
         arguments.pass_over(&["load_config_file"]);
         if let Some(cluster) = &arguments.around.cluster {
             arguments.pass_over(WAYS_IN);
@@ -50,7 +52,7 @@ impl Connection {
             return Ok(Self { server: "cluster".into(), namespace, config: None, client });
         }
         let namespace = arguments.text("namespace", &["KUBE_NAMESPACE"])?;
-        let mut config = starting_point(arguments).await?;
+        let mut config = starting_point(arguments)?;
         override_with(arguments, &mut config)?;
         Ok(Self {
             server: config.cluster_url.to_string().trim_end_matches('/').to_owned(),
@@ -72,7 +74,7 @@ impl Connection {
     }
 }
 
-async fn starting_point(arguments: &mut Arguments<'_>) -> Result<Config> {
+fn starting_point(arguments: &mut Arguments<'_>) -> Result<Config> {
     let host = arguments.text("host", &["KUBE_HOST"])?;
     let host = host.map(|host| if host.contains("://") { host } else { format!("https://{host}") });
     let host = host.map(|host| host.parse::<http::Uri>()).transpose();
@@ -91,7 +93,7 @@ async fn starting_point(arguments: &mut Arguments<'_>) -> Result<Config> {
     }
     let mut config = match &host {
         _ if in_cluster => from_service_account(arguments)?,
-        _ if !paths.is_empty() => from_files(arguments, &paths, &options).await?,
+        _ if !paths.is_empty() => from_files(arguments, &paths, &options)?,
         Some(host) => Config::new(host.clone()),
         None => {
             let problem = "no cluster is named; set config_path (or KUBE_CONFIG_PATH), \
@@ -126,7 +128,7 @@ fn from_service_account(arguments: &Arguments) -> Result<Config> {
     Ok(config)
 }
 
-async fn from_files(
+fn from_files(
     arguments: &Arguments<'_>,
     paths: &[String],
     options: &KubeConfigOptions,
@@ -142,10 +144,10 @@ async fn from_files(
         let read = Kubeconfig::read_from(path).and_then(|next| merged.merge(next));
         merged = read.map_err(|_| arguments.error(format!("{given} is not a valid kubeconfig")))?;
     }
-    Config::from_custom_kubeconfig(merged, options).await.map_err(|error| arguments.error(error))
+    super::kubeconfig::settings(arguments, merged, options)
 }
 
-fn certificates(pem: &[u8]) -> Vec<Vec<u8>> {
+pub fn certificates(pem: &[u8]) -> Vec<Vec<u8>> {
     CertificateDer::pem_slice_iter(pem).flatten().map(|der| der.to_vec()).collect()
 }
 
@@ -154,6 +156,7 @@ fn override_with(arguments: &mut Arguments, config: &mut Config) -> Result<()> {
     if let Some(pem) = arguments.text("cluster_ca_certificate", &["KUBE_CLUSTER_CA_CERT_DATA"])? {
         config.root_cert = Some(certificates(pem.as_bytes()));
     }
+    config.proxy_url = proxy(arguments, config)?;
     let user = &mut config.auth_info;
     if let Some(name) = arguments.text("username", &["KUBE_USER"])? {
         user.username = Some(name);
@@ -181,6 +184,20 @@ fn override_with(arguments: &mut Arguments, config: &mut Config) -> Result<()> {
         exec.interactive_mode = Some(ExecInteractiveMode::Never);
     }
     Ok(())
+}
+
+/// The argument's, or the kubeconfig's, or else the one that the stack's variables choose.
+fn proxy(arguments: &mut Arguments, config: &Config) -> Result<Option<http::Uri>> {
+    let given = arguments.text("proxy_url", &["KUBE_PROXY_URL"])?;
+    let filed = config.proxy_url.as_ref().map(ToString::to_string);
+    let from_variables = || {
+        let server = config.cluster_url.to_string().parse().ok()?;
+        Proxies::new(&arguments.around.env).for_url(&server).map(str::to_owned)
+    };
+    let Some(url) = given.or(filed).or_else(from_variables) else { return Ok(None) };
+    let url = url.parse::<http::Uri>().ok();
+    let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+    url.map(Some).ok_or_else(|| arguments.invalid("proxy_url", "must be an http or https URL"))
 }
 
 fn variable((name, value): (&str, &str)) -> HashMap<String, String> {

@@ -1,6 +1,7 @@
 //! State in Secrets, gzipped and cut into Terraform's chunks, and locked by a Lease.
 
 mod connect;
+mod kubeconfig;
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -37,7 +38,7 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    pub async fn new(mut arguments: Arguments<'_>, workspace: &str) -> Result<Self> {
+    pub fn new(mut arguments: Arguments<'_>, workspace: &str) -> Result<Self> {
         let suffix = arguments.required("secret_suffix", &[])?;
         let name = format!("tfstate-{workspace}-{suffix}");
         let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
@@ -55,7 +56,7 @@ impl Kubernetes {
         ];
         let mut labels = BTreeMap::from(usual.map(|(k, v)| (k.to_owned(), v.to_owned())));
         labels.extend(arguments.map("labels")?);
-        let connection = Connection::new(&mut arguments).await?;
+        let connection = Connection::new(&mut arguments)?;
         arguments.finish()?;
         Ok(Self { connection, suffix, name, labels })
     }

@@ -15,6 +15,10 @@ use crate::tls::{Authorities, Check, Tls};
 /// How long either side keeps a silent connection, and so a dead host's lock, before probing it.
 pub const IDLE: Duration = Duration::from_secs(30);
 
+/// They steer Terraform's driver, and mean nothing to the server.
+const WITHOUT_EFFECT: [&str; 4] =
+    ["binary_parameters", "disable_prepared_binary_result", "krbspn", "krbsrvname"];
+
 pub struct Server {
     /// `host:port/database`
     pub name: String,
@@ -47,7 +51,10 @@ impl Server {
         config.host(&host).user(&user).dbname(&dbname).keepalives_idle(IDLE);
         config.port(port.parse().map_err(|_| malformed("has an invalid port"))?);
         config.connect_timeout(if patience == 0 { IDLE } else { Duration::from_secs(patience) });
-        config.application_name(given.remove("application_name").unwrap_or("undrift".into()));
+        let names = ["application_name", "fallback_application_name"].map(|key| given.remove(key));
+        config.application_name(names.into_iter().flatten().next().unwrap_or("undrift".into()));
+        given.retain(|name, _| !WITHOUT_EFFECT.contains(&name.as_str()));
+        let sends_name = given.remove("sslsni").is_none_or(|value| value.starts_with('1'));
         let filed = || {
             let path = arguments.variable(&["PGPASSFILE"]).unwrap_or("~/.pgpass".into());
             let file = String::from_utf8(arguments.file(&path).ok()?).ok()?;
@@ -62,8 +69,9 @@ impl Server {
         if !given.is_empty() {
             config.options(options(given));
         }
-        let tls = (tls.client_config())
+        let mut tls = (tls.client_config())
             .map_err(|error| arguments.error(format!("cannot use a PEM file: {error}")))?;
+        tls.enable_sni = sends_name;
         let name = format!("{host}:{port}/{dbname}");
         Ok(Self { name, config, tls: MakeRustlsConnect::new(tls) })
     }
@@ -95,6 +103,8 @@ impl Server {
 fn security(arguments: &Arguments, given: &mut Parameters) -> Result<(SslMode, Tls)> {
     let mode = given.remove("sslmode").unwrap_or("require".into());
     let [root, certificate, key] = ["sslrootcert", "sslcert", "sslkey"].map(|k| given.remove(k));
+    let is_inline = given.remove("sslinline").is_some_and(|value| value == "true");
+    let pem = |given: &str| if is_inline { Ok(given.into()) } else { arguments.file(given) };
     let (mode, check) = match mode.as_str() {
         "disable" => return Ok((SslMode::Disable, Tls::default())),
         "allow" | "prefer" => (SslMode::Prefer, Check::Nothing),
@@ -104,14 +114,14 @@ fn security(arguments: &Arguments, given: &mut Parameters) -> Result<(SslMode, T
         _ => return Err(arguments.invalid("conn_str", "has an unknown sslmode")),
     };
     let authorities = match root.filter(|path| path != "system") {
-        Some(path) => Authorities::Only(arguments.file(&path)?),
+        Some(path) => Authorities::Only(pem(&path)?),
         None => Authorities::System,
     };
     let certificate = match certificate {
-        Some(path) => Some(arguments.file(&path)?),
+        Some(path) => Some(pem(&path)?),
         None => arguments.file("~/.postgresql/postgresql.crt").ok(),
     };
-    let key = || arguments.file(key.as_deref().unwrap_or("~/.postgresql/postgresql.key"));
+    let key = || key.as_deref().map_or_else(|| arguments.file("~/.postgresql/postgresql.key"), pem);
     let identity = certificate.map(|chain| key().map(|key| (chain, key))).transpose()?;
     Ok((mode, Tls { authorities, check, identity }))
 }

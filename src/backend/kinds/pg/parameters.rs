@@ -9,7 +9,7 @@ use crate::environment::Environment;
 
 pub type Parameters = BTreeMap<String, String>;
 
-const VARIABLES: [(&str, &str); 12] = [
+const VARIABLES: [(&str, &str); 13] = [
     ("host", "PGHOST"),
     ("port", "PGPORT"),
     ("dbname", "PGDATABASE"),
@@ -21,6 +21,7 @@ const VARIABLES: [(&str, &str); 12] = [
     ("sslcert", "PGSSLCERT"),
     ("sslkey", "PGSSLKEY"),
     ("sslrootcert", "PGSSLROOTCERT"),
+    ("sslsni", "PGSSLSNI"),
     ("connect_timeout", "PGCONNECT_TIMEOUT"),
 ];
 

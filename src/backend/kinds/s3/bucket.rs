@@ -94,6 +94,12 @@ impl Bucket {
         self.send("read", key, self.call(Method::GET, key).headers(self.on_get.clone())).await
     }
 
+    /// As [`Bucket::fetch`], for an object that may be missing where the caller may not list.
+    pub async fn probe(&self, key: &str) -> Result<Reply> {
+        let call = self.call(Method::GET, key).headers(self.on_get.clone());
+        self.send("read", key, Call { may_be_denied: true, ..call }).await
+    }
+
     pub fn upload(&self, key: &str, bytes: &[u8], tags: &BTreeMap<String, String>) -> Call {
         let mut call = self.call(Method::PUT, key).headers(self.on_put.clone()).json(bytes);
         if self.checksum {

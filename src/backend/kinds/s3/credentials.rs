@@ -3,17 +3,15 @@
 
 use std::fmt;
 
-use reqsign::aws::{
-    Credential, ECSCredentialProvider, EnvCredentialProvider, IMDSv2CredentialProvider,
-    ProcessCredentialProvider, Profile, ProfileCredentialProvider, SSOCredentialProvider,
-    SharedConfig,
-};
+use reqsign::aws::{Credential, EnvCredentialProvider};
 use reqsign::{Context, Error, ProvideCredential};
 
+use super::machine::Machine;
+use super::profile_sources::{keys, own_credentials};
+use super::profiles::{Profiles, SharedFiles, setting};
 use super::service::Endpoint;
 use super::sts::{Role, Sts};
 use crate::backend::arguments::Arguments;
-use crate::backend::identity::METADATA_PATIENCE;
 use crate::backend::{Result, Surroundings};
 
 /// Profiles that may lead to one another by `source_profile`.
@@ -29,7 +27,8 @@ pub struct Credentials {
     role: Option<Role>,
     allowed_accounts: Vec<String>,
     forbidden_accounts: Vec<String>,
-    confined: bool,
+    files: SharedFiles,
+    machine: Machine,
     sts: Sts,
 }
 
@@ -49,30 +48,23 @@ pub fn surroundings(arguments: &mut Arguments) -> Result<(Surroundings, bool)> {
     let mut around = arguments.around.clone();
     let named = arguments.text("profile", &[])?;
     let profile = named.clone().or(arguments.variable(&["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]));
-    around.env.set("AWS_PROFILE", profile.clone().unwrap_or_default());
+    around.env.set("AWS_PROFILE", profile.unwrap_or_default());
+    for (variable, older) in [
+        ("AWS_ACCESS_KEY_ID", "AWS_ACCESS_KEY"),
+        ("AWS_SECRET_ACCESS_KEY", "AWS_SECRET_KEY"),
+        ("AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_METADATA_URL"),
+    ] {
+        if let Some(value) = arguments.variable(&[variable, older]) {
+            around.env.set(variable, value);
+        }
+    }
     for (name, variable) in [
-        ("shared_credentials_file", "AWS_SHARED_CREDENTIALS_FILE"),
         ("ec2_metadata_service_endpoint", "AWS_EC2_METADATA_SERVICE_ENDPOINT"),
         ("ec2_metadata_service_endpoint_mode", "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"),
         ("skip_metadata_api_check", "AWS_EC2_METADATA_DISABLED"),
     ] {
         if let Some(value) = arguments.text(name, &[])? {
             around.env.set(variable, value);
-        }
-    }
-    let heading = format!("{}]", profile.as_deref().unwrap_or("default"));
-    for (name, variable) in [
-        ("shared_credentials_files", "AWS_SHARED_CREDENTIALS_FILE"),
-        ("shared_config_files", "AWS_CONFIG_FILE"),
-    ] {
-        let files = arguments.list(name)?;
-        let has_profile = |path: &&String| {
-            let text = String::from_utf8(arguments.file(path).unwrap_or_default());
-            let headings = [format!("[{heading}"), format!("[profile {heading}")];
-            text.is_ok_and(|text| headings.iter().any(|heading| text.contains(heading)))
-        };
-        if let Some(path) = files.iter().rfind(has_profile).or(files.last()) {
-            around.env.set(variable, path);
         }
     }
     Ok((around, named.is_some()))
@@ -98,7 +90,8 @@ impl Credentials {
             role: Role::assumed(arguments)?,
             allowed_accounts: arguments.list("allowed_account_ids")?,
             forbidden_accounts: arguments.list("forbidden_account_ids")?,
-            confined: arguments.around.is_confined(),
+            files: SharedFiles::new(arguments)?,
+            machine: Machine::new(arguments)?,
             sts: Sts(sts),
         })
     }
@@ -121,15 +114,16 @@ impl Credentials {
                 return self.by_token(context, &role, &Token::InFile(path)).await;
             }
         }
-        let named = context.env_var("AWS_PROFILE");
-        match (self.of_profile(context, named.as_deref().unwrap_or("default")).await?, named) {
-            (None, None) => self.of_machine(context).await,
-            (None, Some(name)) if self.profile_first => Err(no_credentials_in(&name)),
-            (None, Some(name)) => match SharedConfig::new().load(context).await?.get("region") {
-                Some(_) => self.of_machine(context).await,
-                None => Err(no_credentials_in(&name)),
-            },
-            (found, _) => Ok(found),
+        let profiles = self.files.load(context).await?;
+        match context.env_var("AWS_PROFILE") {
+            None if profiles.get_profile("default").is_none() => {
+                self.machine.credentials(context).await
+            }
+            None => self.of_profile(context, &profiles, "default").await,
+            Some(name) => {
+                let found = self.of_profile(context, &profiles, &name).await?;
+                found.ok_or_else(|| no_credentials_in(&name)).map(Some)
+            }
         }
     }
 
@@ -141,47 +135,48 @@ impl Credentials {
         self.sts.assume_by_token(role, &token).await.map(Some)
     }
 
-    async fn of_profile(&self, context: &Context, name: &str) -> Found {
-        let (mut name, mut roles) = (name.to_owned(), Vec::new());
+    async fn of_profile(&self, context: &Context, profiles: &Profiles, first: &str) -> Found {
+        let (mut name, mut roles) = (first, Vec::new());
         let mut found = loop {
-            let profile = SharedConfig::new().with_profile(&name).load(context).await?;
-            let is_source = !roles.is_empty() && profile.get("aws_access_key_id").is_some();
-            let Some(role) = Role::from_profile(&profile).filter(|_| !is_source) else {
-                break own_credentials(context, &profile).await?;
-            };
-            if let Some(path) = profile.get("web_identity_token_file") {
-                break self.by_token(context, &role, &Token::InFile(path.into())).await?;
+            let profile = profiles.get_profile(name).ok_or_else(|| no_credentials_in(name))?;
+            if let Some(keys) = keys(profile).filter(|_| !roles.is_empty()) {
+                break Some(keys);
             }
-            roles.push(role);
-            match (profile.get("source_profile"), profile.get("credential_source")) {
-                (Some(source), _) if roles.len() < LONGEST_CHAIN => name = source.to_owned(),
-                (None, Some("Environment")) => {
-                    break EnvCredentialProvider::new().provide_credential(context).await?;
+            if let Some(role) = Role::from_profile(profile) {
+                if setting(profile, "mfa_serial").is_some() {
+                    let problem =
+                        format!("the AWS profile {name:?} needs MFA, which is not supported");
+                    return Err(Error::config_invalid(problem));
                 }
-                (None, Some(_)) => break self.of_machine(context).await?,
-                _ => break None,
+                if let Some(path) = setting(profile, "web_identity_token_file") {
+                    break self.by_token(context, &role, &Token::InFile(path.into())).await?;
+                }
+                roles.push(role);
+                match (setting(profile, "source_profile"), setting(profile, "credential_source")) {
+                    (Some(_), _) if roles.len() >= LONGEST_CHAIN => break None,
+                    (Some(source), _) => {
+                        name = source;
+                        continue;
+                    }
+                    (None, Some("Environment")) => {
+                        break EnvCredentialProvider::new().provide_credential(context).await?;
+                    }
+                    (None, _) => {}
+                }
             }
+            break match own_credentials(context, profiles, profile).await? {
+                // Only the profile that was asked for may leave it to the machine without saying so.
+                None if name == first || setting(profile, "credential_source").is_some() => {
+                    self.machine.credentials(context).await?
+                }
+                found => found,
+            };
         };
         for role in roles.iter().rev() {
-            let caller = found.ok_or_else(|| no_credentials_in(&name))?;
+            let caller = found.ok_or_else(|| no_credentials_in(name))?;
             found = Some(self.sts.assume(role, caller).await?);
         }
         Ok(found)
-    }
-
-    /// The container's or the instance's.
-    async fn of_machine(&self, context: &Context) -> Found {
-        if self.confined {
-            return Ok(None);
-        }
-        if let Some(found) = ECSCredentialProvider::new().provide_credential(context).await? {
-            return Ok(Some(found));
-        }
-        let instance = IMDSv2CredentialProvider::new();
-        match tokio::time::timeout(METADATA_PATIENCE, instance.provide_credential(context)).await {
-            Ok(Err(error)) => Err(Error::credential_invalid(format!("{NONE_FOUND} ({error})"))),
-            found => found.unwrap_or(Ok(None)),
-        }
     }
 
     async fn check_account(&self, credential: &Credential) -> reqsign::Result<()> {
@@ -197,7 +192,7 @@ impl Credentials {
     }
 }
 
-const NONE_FOUND: &str = "no AWS credentials were found in the backend's block, the environment, \
+pub const NONE_FOUND: &str = "no AWS credentials were found in the backend's block, the environment, \
                           a profile or the machine's role";
 
 fn no_credentials_in(profile: &str) -> Error {
@@ -214,20 +209,6 @@ fn web_identity(mut block: Arguments) -> Result<Option<(Role, Token)>> {
     let token = given.or(file.map(Token::InFile));
     let token = token.ok_or_else(|| block.invalid("web_identity_token_file", "is required"))?;
     block.finish().map(|()| Some((role, token)))
-}
-
-/// Those of a profile that assumes no role.
-async fn own_credentials(context: &Context, profile: &Profile) -> Found {
-    let name = profile.name();
-    if profile.get("aws_access_key_id").is_some() {
-        ProfileCredentialProvider::new().with_profile(name).provide_credential(context).await
-    } else if profile.get("sso_account_id").is_some() {
-        SSOCredentialProvider::new().with_profile(name).provide_credential(context).await
-    } else if let Some(command) = profile.get("credential_process") {
-        ProcessCredentialProvider::new().with_command(command).provide_credential(context).await
-    } else {
-        Ok(None)
-    }
 }
 
 impl ProvideCredential for Credentials {

@@ -2,6 +2,9 @@
 
 mod bucket;
 mod credentials;
+mod machine;
+mod profile_sources;
+mod profiles;
 mod service;
 mod sts;
 mod table;
@@ -10,16 +13,18 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use md5::{Digest, Md5};
-use reqsign::aws::SharedConfig;
 
 use self::bucket::{Bucket, content};
 use self::credentials::Credentials;
+use self::profiles::SharedFiles;
 use self::service::Endpoints;
 use self::table::Table;
 use super::Backend;
 use crate::backend::arguments::Arguments;
 use crate::backend::retry::Retry;
-use crate::backend::{BackendError, DEFAULT_WORKSPACE, Holder, LockInfo, Result, identity, web};
+use crate::backend::{
+    BackendError, DEFAULT_WORKSPACE, Holder, LockInfo, Result, Surroundings, identity, web,
+};
 
 /// They skip or steer checks that undrift does not make.
 const WITHOUT_EFFECT: &[&str] = &[
@@ -49,27 +54,60 @@ fn workspace_prefix(arguments: &mut Arguments) -> Result<String> {
         return Ok("env:/".into());
     }
     let Some(prefix) = arguments.text(NAME, &[])? else { return Ok(String::new()) };
-    web::check_name(arguments, NAME, &prefix).map(|()| prefix + "/")
+    check_name(arguments, NAME, &prefix).map(|()| prefix + "/")
+}
+
+/// As [`credentials::surroundings`], with the variables that the profile's settings stand for too.
+pub async fn with_profile(arguments: &mut Arguments<'_>) -> Result<(Surroundings, bool)> {
+    let (mut around, profile_first) = credentials::surroundings(arguments)?;
+    let files = SharedFiles::new(&mut arguments.clone())?;
+    // This notes them, so that an edit of an endpoint opens the backend again.
+    for path in files.config_paths() {
+        let _ = arguments.file(path);
+    }
+    let profiles = files.load(&identity::context_for_files(&around)).await;
+    profiles::fill_environment(&profiles.map_err(|error| arguments.error(error))?, &mut around.env);
+    Ok((around, profile_first))
+}
+
+/// Only a slash at either end is refused. Dots and doubled slashes are part of the name.
+fn check_name(arguments: &Arguments, argument: &str, name: &str) -> Result<()> {
+    if name.starts_with('/') || name.ends_with('/') {
+        return Err(arguments.invalid(argument, "must not start or end with a slash"));
+    }
+    Ok(())
+}
+
+/// Terraform takes the default workspace's key as it is, and joins any other's as a path.
+fn workspace_key(prefix: &str, workspace: &str, key: &str) -> String {
+    match workspace {
+        DEFAULT_WORKSPACE => key.to_owned(),
+        name => web::clean_parts(&format!("{prefix}{name}/{key}")).join("/"),
+    }
 }
 
 impl S3 {
     pub async fn new(mut arguments: Arguments<'_>, workspace: &str) -> Result<Self> {
         arguments.pass_over(WITHOUT_EFFECT);
+        let (around, profile_first) = with_profile(&mut arguments).await?;
+        let mut arguments = arguments;
+        arguments.around = &around;
         let web = service::web(&mut arguments)?;
-        let (around, profile_first) = credentials::surroundings(&mut arguments)?;
         let context = identity::context(&around, &web);
-        let profile = SharedConfig::new().load(&context).await.map_err(|e| arguments.error(e))?;
         let Endpoints { s3, dynamodb, sts } =
-            Endpoints::new(&mut arguments, &web, profile.endpoint_url())?;
+            Endpoints::new(&mut arguments, &web, around.env.get("AWS_ENDPOINT_URL"))?;
         let s3 = s3.signed_by(&context, Credentials::new(&mut arguments, profile_first, sts)?);
 
         let default_key = arguments.required("key", &[])?;
-        web::check_name(&arguments, "key", &default_key)?;
+        check_name(&arguments, "key", &default_key)?;
         let workspace_prefix = workspace_prefix(&mut arguments)?;
-        let key = match workspace {
-            DEFAULT_WORKSPACE => default_key.clone(),
-            name => format!("{workspace_prefix}{name}/{default_key}"),
-        };
+        let key = workspace_key(&workspace_prefix, workspace, &default_key);
+        let other_key = workspace_key(&workspace_prefix, &format!("{workspace}-2"), &default_key);
+        if workspace != DEFAULT_WORKSPACE && key == other_key {
+            return Err(
+                arguments.invalid("key", "has a \"..\" that gives all workspaces one state")
+            );
+        }
         let table = arguments.text("dynamodb_table", &[])?;
         let usual = Retry::default();
         let backend = Self {
@@ -196,7 +234,7 @@ impl Backend for S3 {
         let (Some(key), Holder::Nobody | Holder::Unknown) = (&self.lock_key, &by_item) else {
             return Ok(by_item);
         };
-        match self.bucket.fetch(key).await? {
+        match self.bucket.probe(key).await? {
             // So S3 answers for a missing object, to those who may not list its prefix.
             reply if reply.code() == 403 => Ok(by_item),
             reply => Ok(Holder::recorded(content(reply)?)),
@@ -228,10 +266,13 @@ impl Backend for S3 {
     }
 
     async fn workspaces(&self) -> Result<Vec<String>> {
-        let keys = self.bucket.keys(&self.workspace_prefix).await?;
-        let parts =
-            keys.iter().filter_map(|key| key.strip_prefix(&self.workspace_prefix)?.split_once('/'));
-        Ok(parts.filter(|(_, key)| *key == self.default_key).map(|(name, _)| name.into()).collect())
+        let prefix = web::clean_parts(&self.workspace_prefix).into_iter().flat_map(|it| [it, "/"]);
+        let prefix: String = prefix.collect();
+        let name_in = |key: &String| {
+            let (name, _) = key.strip_prefix(&prefix)?.split_once('/')?;
+            (*key == workspace_key(&prefix, name, &self.default_key)).then(|| name.to_owned())
+        };
+        Ok(self.bucket.keys(&prefix).await?.iter().filter_map(name_in).collect())
     }
 
     async fn delete(&self, _lock: &str) -> Result<()> {

@@ -1,12 +1,13 @@
 //! Where each AWS service is, and signed calls to it.
 
 use reqsign::aws::{Credential, RequestSigner};
-use reqsign::{Context, ProvideCredential, Signer};
+use reqsign::{Context, ProvideCredential};
 use sha2::{Digest, Sha256};
 use url::Url;
 
 use crate::backend::Result;
 use crate::backend::arguments::Arguments;
+use crate::backend::signer::Signer;
 use crate::backend::web::{self, Call, Reply, Web};
 use crate::tls::{Authorities, Check, Tls};
 

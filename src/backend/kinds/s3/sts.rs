@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use aws_runtime::env_config::section::Profile;
 use http::Method;
-use reqsign::aws::{Credential, Profile};
+use reqsign::aws::Credential;
 use reqsign::{Context, ProvideCredential};
 use serde::Deserialize;
 
+use super::profiles::setting;
 use super::service::Endpoint;
 use crate::backend::Result;
 use crate::backend::arguments::Arguments;
@@ -18,6 +20,7 @@ pub struct Role {
     pub session_name: Option<String>,
     seconds: Option<String>,
     external_id: Option<String>,
+    source_identity: Option<String>,
     policy: Option<String>,
     policy_arns: Vec<String>,
     tags: BTreeMap<String, String>,
@@ -36,6 +39,7 @@ impl Role {
             session_name: arguments.text("session_name", &[])?,
             seconds: arguments.number("assume_role_duration_seconds", &[])?.map(|n| n.to_string()),
             external_id: arguments.text("external_id", &[])?,
+            source_identity: None,
             policy: arguments.text("assume_role_policy", &[])?,
             policy_arns: arguments.list("assume_role_policy_arns")?,
             tags: arguments.map("assume_role_tags")?,
@@ -47,6 +51,7 @@ impl Role {
         }
         let role = Self {
             external_id: block.text("external_id", &[])?,
+            source_identity: block.text("source_identity", &[])?,
             tags: block.map("tags")?,
             transitive_tag_keys: block.list("transitive_tag_keys")?,
             ..Self::from_block(&mut block, &[], &[])?
@@ -69,7 +74,7 @@ impl Role {
     }
 
     pub fn from_profile(profile: &Profile) -> Option<Self> {
-        let get = |name| profile.get(name).map(str::to_owned);
+        let get = |name| setting(profile, name).map(str::to_owned);
         Some(Self {
             seconds: get("duration_seconds"),
             external_id: get("external_id"),
@@ -83,6 +88,7 @@ impl Role {
             ("RoleSessionName", Some(self.session_name.as_deref().unwrap_or("undrift"))),
             ("DurationSeconds", self.seconds.as_deref()),
             ("ExternalId", self.external_id.as_deref()),
+            ("SourceIdentity", self.source_identity.as_deref()),
             ("Policy", self.policy.as_deref().map(str::trim)),
         ];
         let mut all: Vec<_> =

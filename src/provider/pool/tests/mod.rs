@@ -75,7 +75,12 @@ impl Stack {
         let root = tempfile::tempdir().unwrap();
         let provider = ProviderAddress::new("registry.opentofu.org", "hashicorp", name);
         let plugins = [(provider.clone(), Plugin { version: "1".into(), executable })].into();
-        let providers = pool.stack(Launch { root: root.path().to_owned(), env, plugins });
+        let providers = pool.stack(Launch {
+            root: root.path().to_owned(),
+            env,
+            plugins,
+            host_reader: Default::default(),
+        });
         Self { root, provider, providers }
     }
 

@@ -246,7 +246,12 @@ impl CommitLoader {
         };
         let mut project = Project::restore(options, snapshot).unwrap();
         project.config.fill_hosts(&|provider| provider.with_host("example.org"));
-        let launch = Launch { root, env: Environment::default(), plugins: Default::default() };
+        let launch = Launch {
+            root,
+            env: Environment::default(),
+            plugins: Default::default(),
+            host_reader: Default::default(),
+        };
         project.into_engine(&launch, Arc::new(self.world.clone()))
     }
 }

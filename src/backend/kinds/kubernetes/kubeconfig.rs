@@ -1,0 +1,58 @@
+//! From a kubeconfig to a connection's settings. The crate's own way takes its proxies from the
+//! process's variables, and refuses forms of `NO_PROXY` that Go accepts.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use kube::Config;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use super::connect::certificates;
+use crate::backend::Result;
+use crate::backend::arguments::Arguments;
+
+pub fn settings(
+    arguments: &Arguments,
+    file: Kubeconfig,
+    chosen: &KubeConfigOptions,
+) -> Result<Config> {
+    let missing =
+        |what, name: &str| arguments.error(format!("the kubeconfig has no {what} {name:?}"));
+    let context = match chosen.context.clone().or(file.current_context).filter(|it| !it.is_empty())
+    {
+        Some(name) => {
+            let found = file.contexts.into_iter().find(|it| it.name == name);
+            found.and_then(|it| it.context).ok_or_else(|| missing("context", &name))?
+        }
+        None if chosen.cluster.is_some() => Default::default(),
+        None => return Err(arguments.error("the kubeconfig has no current context")),
+    };
+    let name = chosen.cluster.as_ref().unwrap_or(&context.cluster);
+    let cluster = file.clusters.into_iter().find(|it| it.name == *name).and_then(|it| it.cluster);
+    let cluster = cluster.ok_or_else(|| missing("cluster", name))?;
+    let invalid = |field| arguments.error(format!("the cluster {name:?} has no valid {field}"));
+
+    let server = cluster.server.as_ref().and_then(|url| url.parse().ok());
+    let mut config = Config::new(server.ok_or_else(|| invalid("server"))?);
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
+    config.disable_compression = cluster.disable_compression.unwrap_or(false);
+    config.tls_server_name.clone_from(&cluster.tls_server_name);
+    if let Some(url) = cluster.proxy_url.as_ref().filter(|url| !url.is_empty()) {
+        config.proxy_url = Some(url.parse().map_err(|_| invalid("proxy-url"))?);
+    }
+    if let Some(data) = &cluster.certificate_authority_data {
+        let pem = BASE64_STANDARD.decode(String::from_iter(data.split_whitespace()));
+        config.root_cert = Some(certificates(&pem.map_err(|_| invalid("certificate authority"))?));
+    } else if let Some(path) = &cluster.certificate_authority {
+        config.root_cert = Some(certificates(&arguments.file(path)?));
+    }
+
+    if let Some(name) = chosen.user.clone().or(context.user).filter(|name| !name.is_empty()) {
+        let user = file.auth_infos.into_iter().find(|it| it.name == name);
+        config.auth_info =
+            user.ok_or_else(|| missing("user", &name))?.auth_info.unwrap_or_default();
+    }
+    if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+        exec.cluster = Some((&cluster).try_into().map_err(|error| arguments.error(error))?);
+    }
+    Ok(config)
+}

@@ -1,0 +1,127 @@
+//! Signs requests with credentials that are kept until they expire, are refused, or a file that
+//! they came from changes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqsign::{
+    Context, Error, FileRead, ProvideCredential, ProvideCredentialDyn, SignRequest, SignRequestDyn,
+    SigningCredential,
+};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::files_read::FilesRead;
+
+/// For credentials without an end, since a program may have new ones to give.
+const LONGEST_USE: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Clone)]
+pub struct Signer<K: SigningCredential> {
+    context: Context,
+    provider: Arc<dyn ProvideCredentialDyn<Credential = K>>,
+    method: Arc<dyn SignRequestDyn<Credential = K>>,
+    kept: Arc<Mutex<Option<Loaded<K>>>>,
+}
+
+struct Loaded<K> {
+    credential: K,
+    files: FilesRead,
+    at: Instant,
+}
+
+/// Which credentials a request was signed with.
+pub struct Signature {
+    /// They were loaded for this request.
+    pub is_fresh: bool,
+    loaded_at: Instant,
+}
+
+/// Notes each file that a search for credentials reads, or finds missing.
+#[derive(Debug)]
+struct NotingReader {
+    context: Context,
+    files: FilesRead,
+}
+
+impl FileRead for NotingReader {
+    async fn file_read(&self, path: &str) -> reqsign::Result<Vec<u8>> {
+        let content = self.context.file_read(path).await;
+        self.files.note(path, content.as_ref().ok());
+        content
+    }
+}
+
+impl<K: SigningCredential> Signer<K> {
+    pub fn new(
+        context: Context,
+        provider: impl ProvideCredential<Credential = K>,
+        method: impl SignRequest<Credential = K>,
+    ) -> Self {
+        Self {
+            context,
+            provider: Arc::new(provider),
+            method: Arc::new(method),
+            kept: Arc::default(),
+        }
+    }
+
+    /// Shares its credentials with `self`.
+    pub fn with_request_signer(self, method: impl SignRequest<Credential = K>) -> Self {
+        Self { method: Arc::new(method), ..self }
+    }
+
+    pub async fn sign(&self, request: &mut http::request::Parts) -> reqsign::Result<Signature> {
+        let (credential, signature) = self.credential().await?;
+        self.method.sign_request_dyn(&self.context, request, Some(&credential), None).await?;
+        Ok(signature)
+    }
+
+    /// Drops the credentials behind a signature that was refused, unless newer ones are there.
+    pub async fn forget(&self, refused: &Signature) {
+        self.kept.lock().await.take_if(|kept| kept.at == refused.loaded_at);
+    }
+
+    async fn credential(&self) -> reqsign::Result<(K, Signature)> {
+        let mut kept = self.kept.lock().await;
+        if let Some(loaded) = kept.as_ref()
+            && self.is_current(loaded).await
+        {
+            let signature = Signature { is_fresh: false, loaded_at: loaded.at };
+            return Ok((loaded.credential.clone(), signature));
+        }
+        // What has worked before may be in the middle of its renewal, so a failure is tried again.
+        let loaded = self.load().await.map_err(|error| {
+            let may_pass = error.is_retryable() || kept.is_some();
+            error.set_retryable(may_pass)
+        })?;
+        let loaded = kept.insert(loaded);
+        Ok((loaded.credential.clone(), Signature { is_fresh: true, loaded_at: loaded.at }))
+    }
+
+    async fn load(&self) -> reqsign::Result<Loaded<K>> {
+        let files = FilesRead::default();
+        let reader = NotingReader { context: self.context.clone(), files: files.clone() };
+        let context = self.context.clone().with_file_read(reader);
+        let credential = self.provider.provide_credential_dyn(&context).await?;
+        let credential =
+            credential.ok_or_else(|| Error::credential_invalid("no credentials were found"))?;
+        if !credential.is_valid_at(self.method.required_valid_until_dyn(&credential, None)) {
+            return Err(Error::credential_invalid("the credentials are empty or have expired"));
+        }
+        Ok(Loaded { credential, files, at: Instant::now() })
+    }
+
+    async fn is_current(&self, loaded: &Loaded<K>) -> bool {
+        if !loaded.credential.is_valid() || loaded.at.elapsed() > LONGEST_USE {
+            return false;
+        }
+        for path in loaded.files.paths() {
+            let content = self.context.file_read(&path).await.ok();
+            if loaded.files.has_changed(&path, content.as_ref()) {
+                return false;
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,32 @@
+//! Tells the backends what the CLI configuration says of a host.
+
+use std::path::Path;
+
+use async_trait::async_trait;
+
+use super::cli_config::CliConfig;
+use super::progress::Reporter;
+use crate::backend::{HostReader, HostSettings, ReadHostSettings};
+use crate::environment::Environment;
+
+/// Reads the files afresh each time, so that a renewed token is found.
+pub const HOST_READER: HostReader = HostReader(Some(&FromCliConfig));
+
+struct FromCliConfig;
+
+#[async_trait]
+impl ReadHostSettings for FromCliConfig {
+    async fn read(
+        &self,
+        root: &Path,
+        env: &Environment,
+        host: &str,
+    ) -> Result<HostSettings, String> {
+        let mut config =
+            CliConfig::load(root, env, &Reporter(None)).map_err(|it| it.to_string())?;
+        Ok(HostSettings {
+            token: config.tokens.remove(host),
+            services: config.services.remove(host),
+        })
+    }
+}
