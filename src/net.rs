@@ -1,5 +1,6 @@
 //! The starting point of every HTTP client, so that all follow their stack's environment.
 
+pub mod kubeconfig;
 mod proxies;
 
 use std::time::Duration;

@@ -58,8 +58,8 @@ pub enum WorkspaceChoice {
 /// What a workspace on a server adds to the configuration that is planned in it.
 #[derive(Clone, PartialEq)]
 pub struct HostedWorkspace {
-    /// `ORGANIZATION/NAME`
-    pub full_name: String,
+    pub organization: String,
+    pub name: String,
     /// The value of `terraform.workspace`.
     pub name_in_expressions: String,
     /// Those that a run on the server would get, the weakest first. None if it runs locally.

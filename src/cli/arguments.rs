@@ -21,7 +21,7 @@ pub(super) const REFUSED: [(&str, &str); 8] = [
     ("config", "To work in another directory, use `undrift -chdir=DIR`."),
 ];
 
-/// Flags that concern only what undrift does not have: the cloud backend, test files, graphs with
+/// Flags that concern only what undrift does not have: remote runs, test files, graphs with
 /// cycles, and the grouping of messages.
 pub(super) const WITHOUT_EFFECT: [&str; 8] = [
     "ignore-remote-version",

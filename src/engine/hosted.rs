@@ -94,8 +94,8 @@ fn parse(name: &str, form: VariableForm, text: &str) -> Result<Value, Diagnostic
 
 fn unreadable(name: &str, workspace: &HostedWorkspace) -> Diagnostic {
     Diagnostic::error(format!(
-        "var.{name} is sensitive in the workspace {}, so its value cannot be read",
-        workspace.full_name
+        "var.{name} is sensitive in the workspace {}/{}, so its value cannot be read",
+        workspace.organization, workspace.name
     ))
     .with_detail(format!(
         "A plan with any other value would be wrong. Give the same value with TF_VAR_{name}, -var, \

@@ -8,6 +8,8 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
 
 use crate::daemon::KubernetesOptions;
+use crate::environment::Environment;
+use crate::net::kubeconfig;
 use crate::provider::ProviderPattern;
 use crate::reconcile::Confinement;
 use crate::stack::{Pattern, Period};
@@ -64,14 +66,26 @@ fn lease_duration(text: &str) -> Result<Duration, String> {
     if length < Duration::from_secs(2) { Err("it must be at least 2s".into()) } else { Ok(length) }
 }
 
+/// None if there is no kubeconfig that can be used, as in a pod.
+fn from_kubeconfig(env: &Environment) -> Option<kube::Config> {
+    let file = kube::config::Kubeconfig::read().ok()?;
+    let read = |path: &str| std::fs::read(path).map_err(|error| error.to_string());
+    let mut config = kubeconfig::settings(file, &Default::default(), read).ok()?;
+    config.proxy_url = kubeconfig::proxy(&config, env).map(|url| url.parse()).transpose().ok()?;
+    Some(config)
+}
+
 impl Kubernetes {
     /// None without `--kubernetes`.
-    pub async fn into_options(self, root: &Path) -> Option<KubernetesOptions> {
+    pub async fn into_options(self, root: &Path, env: &Environment) -> Option<KubernetesOptions> {
         if !self.kubernetes {
             return None;
         }
         Some(KubernetesOptions {
-            client_config: kube::Config::infer().await,
+            client_config: match from_kubeconfig(env) {
+                Some(config) => Ok(config),
+                None => kube::Config::infer().await,
+            },
             root: root.to_owned(),
             namespaces: self.namespace.into_iter().collect(),
             selector: self.selector,

@@ -58,7 +58,7 @@ impl Run {
             mode: self.mode,
             max_mode: self.max_mode,
             interval: self.interval.0,
-            kubernetes: self.cluster.into_options(root).await,
+            kubernetes: self.cluster.into_options(root, env).await,
         };
         if self.once {
             let print = |statuses: &[Status]| {

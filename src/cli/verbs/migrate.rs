@@ -35,16 +35,20 @@ impl Migration {
         let mut migration = Self { moves: Vec::new(), has_state: false };
         let choices = [from, to].map(|settings| settings.workspace_choice(&context.env));
         for workspace in context.open(from, DEFAULT_WORKSPACE).await?.workspaces().await? {
+            let from = context.open(from, &workspace).await?;
             let new_name = match &choices {
                 [WorkspaceChoice::Only(_), WorkspaceChoice::Any | WorkspaceChoice::Only(_)] => {
-                    DEFAULT_WORKSPACE
+                    DEFAULT_WORKSPACE.to_owned()
                 }
-                _ => &workspace,
+                // A cloud block goes by full names, so a prefix's workspaces stay where they are.
+                [_, WorkspaceChoice::Listed] if to.kind == "cloud" => {
+                    from.hosted_workspace().await?.map_or(workspace.clone(), |hosted| hosted.name)
+                }
+                _ => workspace.clone(),
             };
-            let from = context.open(from, &workspace).await?;
             let holds = from.needs_recovery().await?
                 || from.read().await?.is_some_and(|state| !state.is_empty());
-            let to = match context.open(to, new_name).await {
+            let to = match context.open(to, &new_name).await {
                 Err(_) if !holds => continue,
                 opened => opened?,
             };

@@ -63,8 +63,10 @@ fn a_pipeline_signs_in_by_its_service_connection() {
     }));
     let mut project = site.project(WORD);
     project.set_env("SYSTEM_OIDCREQUESTURI", &pipeline.url).set_env("SYSTEM_ACCESSTOKEN", "job");
-    for tool in ["terraform", "undrift"] {
-        project.run(&format!("{tool} init -reconfigure")).ok();
+    // Once signed in, Terraform asks for more than the lab's imitation of Azure has.
+    for (tool, outcome) in [("terraform", "retrieving Storage Account"), ("undrift", "initialized")]
+    {
+        project.run(&format!("{tool} init -reconfigure")).says(outcome);
         let request = pipeline.requests().pop().unwrap();
         assert_eq!((&*request.method, request.header("authorization")), ("POST", "Bearer job"));
         assert!(

@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
+use sha1::{Digest, Sha1};
 
 use super::site::{Site, WORD};
 use crate::support::Project;
@@ -193,4 +194,30 @@ fn a_kubeconfig_is_read_again_when_it_changes() {
     daemon.wait_for_phase("work", "Failed");
     project.write("../home/kubeconfig", config);
     assert_eq!(daemon.reconcile("work")["phase"], "Drifted");
+}
+
+#[test]
+fn an_sso_session_is_found_in_the_shared_files() {
+    let bucket = Bucket::start();
+    let portal = Server::start(|request| {
+        let keys = json!({
+            "accessKeyId": request.header("x-amz-sso_bearer_token"),
+            "secretAccessKey": "s",
+            "sessionToken": "t",
+            "expiration": 4_102_444_800_000_u64,
+        });
+        answer(200, json!({"roleCredentials": keys}).to_string())
+    });
+    let mut project = bucket.project(json!({"shared_config_files": ["config"]}));
+    project.write(
+        "config",
+        "[default]\n  sso_session = corp\n  sso_account_id = 1\n  sso_role_name = r\n\
+         [sso-session corp]\n  sso_region = eu-west-1\n  sso_start_url = https://corp.test\n",
+    );
+    let cached = json!({"accessToken": "sso", "expiresAt": "2100-01-01T00:00:00Z"});
+    let name = hex::encode(Sha1::digest("corp"));
+    project.write(format!("../home/.aws/sso/cache/{name}.json"), cached.to_string());
+    project.set_env("AWS_SSO_ENDPOINT", &portal.url).set_env("HTTPS_PROXY", &portal.url);
+    project.undrift("init").ok();
+    assert_eq!(bucket.callers(), "sso");
 }

@@ -33,6 +33,8 @@ fn only_the_operators_variables_lead_to_an_identity() {
     pod.env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &shared.url)
         .env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", token_dir.join("token"))
         .env("GCE_METADATA_HOST", host(&shared.url))
+        .env("HTTPS_PROXY", &other.url)
+        .env("NO_PROXY", "*.a.test,,")
         .env("SSL_CERT_FILE", cloud.front.certificate());
     let _replica = Daemon::start(&mut pod);
 

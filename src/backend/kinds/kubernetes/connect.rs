@@ -6,13 +6,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kube::config::{ExecConfig, ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use tokio::sync::OnceCell;
 
 use crate::backend::arguments::Arguments;
 use crate::backend::{BackendError, Result, blocking};
-use crate::net::Proxies;
+use crate::net::kubeconfig::{self, certificates};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -144,11 +142,8 @@ fn from_files(
         let read = Kubeconfig::read_from(path).and_then(|next| merged.merge(next));
         merged = read.map_err(|_| arguments.error(format!("{given} is not a valid kubeconfig")))?;
     }
-    super::kubeconfig::settings(arguments, merged, options)
-}
-
-pub fn certificates(pem: &[u8]) -> Vec<Vec<u8>> {
-    CertificateDer::pem_slice_iter(pem).flatten().map(|der| der.to_vec()).collect()
+    let read = |path: &str| arguments.file(path).map_err(|_| format!("cannot read {path}"));
+    kubeconfig::settings(merged, options, read).map_err(|problem| arguments.error(problem))
 }
 
 fn override_with(arguments: &mut Arguments, config: &mut Config) -> Result<()> {
@@ -189,12 +184,9 @@ fn override_with(arguments: &mut Arguments, config: &mut Config) -> Result<()> {
 /// The argument's, or the kubeconfig's, or else the one that the stack's variables choose.
 fn proxy(arguments: &mut Arguments, config: &Config) -> Result<Option<http::Uri>> {
     let given = arguments.text("proxy_url", &["KUBE_PROXY_URL"])?;
-    let filed = config.proxy_url.as_ref().map(ToString::to_string);
-    let from_variables = || {
-        let server = config.cluster_url.to_string().parse().ok()?;
-        Proxies::new(&arguments.around.env).for_url(&server).map(str::to_owned)
+    let Some(url) = given.or_else(|| kubeconfig::proxy(config, &arguments.around.env)) else {
+        return Ok(None);
     };
-    let Some(url) = given.or(filed).or_else(from_variables) else { return Ok(None) };
     let url = url.parse::<http::Uri>().ok();
     let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
     url.map(Some).ok_or_else(|| arguments.invalid("proxy_url", "must be an http or https URL"))

@@ -1,7 +1,6 @@
 //! State in Secrets, gzipped and cut into Terraform's chunks, and locked by a Lease.
 
 mod connect;
-mod kubeconfig;
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};

@@ -14,7 +14,9 @@ use crate::sync::lock;
 #[derive(Clone)]
 pub struct UnmarkedLock {
     info: LockInfo,
+    /// What the server showed when it was taken.
     locked_by: Option<String>,
+    reason: Option<String>,
 }
 
 fn reason(info: &LockInfo) -> String {
@@ -55,7 +57,9 @@ impl Remote {
             LockInfo { who: who.unwrap_or_default(), ..LockInfo::default() }
         } else if let Some(info) = parse_reason(reason) {
             info
-        } else if let Some(own) = unmarked.filter(|own| own.locked_by == who) {
+        } else if let Some(own) = unmarked
+            .filter(|own| own.locked_by == who && own.reason == workspace.attributes.locked_reason)
+        {
             own.info
         } else {
             let operation = if reason.is_empty() { String::new() } else { format!("{reason:?}") };
@@ -85,7 +89,11 @@ impl Remote {
             Err(_) => self.workspace().await?,
         };
         let is_marked = locked.attributes.locked_reason.as_ref() == Some(&reason);
-        let unmarked = UnmarkedLock { info: info.clone(), locked_by: locked_by(&locked) };
+        let unmarked = UnmarkedLock {
+            info: info.clone(),
+            locked_by: locked_by(&locked),
+            reason: locked.attributes.locked_reason,
+        };
         *lock(&self.unmarked_lock) = (!is_marked).then_some(unmarked);
         Ok(())
     }

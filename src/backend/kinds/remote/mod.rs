@@ -134,7 +134,8 @@ impl Backend for Remote {
         let has_server_name = runs_remotely || self.mapping.is_cloud_block;
         let name = if has_server_name { self.name()? } else { &self.selected };
         Ok(Some(HostedWorkspace {
-            full_name: self.full_name(),
+            organization: self.mapping.organization.clone(),
+            name: self.name()?.to_owned(),
             name_in_expressions: name.to_owned(),
             variables: if runs_remotely { self.variables(&workspace).await? } else { Vec::new() },
         }))

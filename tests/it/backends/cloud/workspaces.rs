@@ -120,3 +120,20 @@ fn the_daemon_applies_and_follows_a_renewed_token() {
     project.undrift(PLAN).exits(0);
     assert_eq!(project.undrift("output -raw workspace").text(), "app");
 }
+
+#[test]
+fn going_from_a_prefix_to_tags_makes_no_second_workspace() {
+    let cloud = CloudServer::start();
+    cloud.with("web-dev", |it| it.tags.insert("web".into(), String::new()));
+    let project = cloud.project(REMOTE, "prefix = \"web-\"");
+    project.undrift("init").ok();
+    project.undrift(APPLY).ok();
+    project.write("backend.tf", cloud.block(CLOUD, "tags = [\"web\"]"));
+    project
+        .undrift("init -migrate-state")
+        .ok()
+        .says("none of the backend's workspaces is selected");
+    assert_eq!(project.undrift("workspace list").text(), "  web-dev\n");
+    project.undrift("workspace select web-dev").ok();
+    assert_eq!(project.undrift("output -raw word").text(), "one");
+}

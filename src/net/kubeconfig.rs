@@ -5,18 +5,19 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
-use super::connect::certificates;
-use crate::backend::Result;
-use crate::backend::arguments::Arguments;
+use super::Proxies;
+use crate::environment::Environment;
 
+/// `read` gives the content of a file that the kubeconfig names.
 pub fn settings(
-    arguments: &Arguments,
     file: Kubeconfig,
     chosen: &KubeConfigOptions,
-) -> Result<Config> {
-    let missing =
-        |what, name: &str| arguments.error(format!("the kubeconfig has no {what} {name:?}"));
+    read: impl Fn(&str) -> Result<Vec<u8>, String>,
+) -> Result<Config, String> {
+    let missing = |what, name: &str| format!("the kubeconfig has no {what} {name:?}");
     let context = match chosen.context.clone().or(file.current_context).filter(|it| !it.is_empty())
     {
         Some(name) => {
@@ -24,15 +25,16 @@ pub fn settings(
             found.and_then(|it| it.context).ok_or_else(|| missing("context", &name))?
         }
         None if chosen.cluster.is_some() => Default::default(),
-        None => return Err(arguments.error("the kubeconfig has no current context")),
+        None => return Err("the kubeconfig has no current context".into()),
     };
     let name = chosen.cluster.as_ref().unwrap_or(&context.cluster);
     let cluster = file.clusters.into_iter().find(|it| it.name == *name).and_then(|it| it.cluster);
     let cluster = cluster.ok_or_else(|| missing("cluster", name))?;
-    let invalid = |field| arguments.error(format!("the cluster {name:?} has no valid {field}"));
+    let invalid = |field| format!("the cluster {name:?} has no valid {field}");
 
     let server = cluster.server.as_ref().and_then(|url| url.parse().ok());
     let mut config = Config::new(server.ok_or_else(|| invalid("server"))?);
+    config.default_namespace = context.namespace.unwrap_or(config.default_namespace);
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
     config.disable_compression = cluster.disable_compression.unwrap_or(false);
     config.tls_server_name.clone_from(&cluster.tls_server_name);
@@ -43,7 +45,7 @@ pub fn settings(
         let pem = BASE64_STANDARD.decode(String::from_iter(data.split_whitespace()));
         config.root_cert = Some(certificates(&pem.map_err(|_| invalid("certificate authority"))?));
     } else if let Some(path) = &cluster.certificate_authority {
-        config.root_cert = Some(certificates(&arguments.file(path)?));
+        config.root_cert = Some(certificates(&read(path)?));
     }
 
     if let Some(name) = chosen.user.clone().or(context.user).filter(|name| !name.is_empty()) {
@@ -52,7 +54,20 @@ pub fn settings(
             user.ok_or_else(|| missing("user", &name))?.auth_info.unwrap_or_default();
     }
     if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
-        exec.cluster = Some((&cluster).try_into().map_err(|error| arguments.error(error))?);
+        exec.cluster = Some((&cluster).try_into().map_err(|_| invalid("certificate authority"))?);
     }
     Ok(config)
+}
+
+/// The kubeconfig's proxy, or else the one that the variables choose for its server.
+pub fn proxy(config: &Config, env: &Environment) -> Option<String> {
+    if let Some(url) = &config.proxy_url {
+        return Some(url.to_string());
+    }
+    let server = config.cluster_url.to_string().parse().ok()?;
+    Proxies::new(env).for_url(&server).map(str::to_owned)
+}
+
+pub fn certificates(pem: &[u8]) -> Vec<Vec<u8>> {
+    CertificateDer::pem_slice_iter(pem).flatten().map(|der| der.to_vec()).collect()
 }
