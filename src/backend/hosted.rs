@@ -19,11 +19,13 @@ pub struct HostSettings {
 
 #[async_trait]
 pub trait ReadHostSettings: Sync {
+    /// A credentials helper is asked only if there is no other token.
     async fn read(
         &self,
         root: &Path,
         env: &Environment,
         host: &str,
+        may_run_helper: bool,
     ) -> Result<HostSettings, String>;
 }
 

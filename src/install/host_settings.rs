@@ -21,12 +21,16 @@ impl ReadHostSettings for FromCliConfig {
         root: &Path,
         env: &Environment,
         host: &str,
+        may_run_helper: bool,
     ) -> Result<HostSettings, String> {
         let mut config =
             CliConfig::load(root, env, &Reporter(None)).map_err(|it| it.to_string())?;
-        Ok(HostSettings {
-            token: config.tokens.remove(host),
-            services: config.services.remove(host),
-        })
+        let token = match config.tokens.remove(host) {
+            None if may_run_helper => {
+                config.ask_helper(host, root, env).await.map_err(|it| it.to_string())?
+            }
+            token => token,
+        };
+        Ok(HostSettings { token, services: config.services.remove(host) })
     }
 }

@@ -7,7 +7,7 @@ mod kubernetes;
 mod local;
 mod pg;
 mod remote;
-mod s3;
+pub(super) mod s3;
 
 use async_trait::async_trait;
 
@@ -122,6 +122,18 @@ pub async fn open(
         "gcs" => Box::new(gcs::Gcs::new(arguments, workspace)?),
         "azurerm" => Box::new(azurerm::Azurerm::new(arguments, workspace)?),
         "cloud" | "remote" => Box::new(remote::Remote::new(arguments, workspace)?),
+        other => return Err(BackendError::UnknownKind(other.to_owned())),
+    })
+}
+
+pub async fn open_objects(
+    settings: &Settings,
+    around: &Surroundings,
+) -> Result<Box<dyn super::objects::ReadObjects>> {
+    let (arguments, workspace) = (Arguments::new(settings, around), super::DEFAULT_WORKSPACE);
+    Ok(match settings.kind.as_str() {
+        "s3" => Box::new(s3::S3::new(arguments, workspace).await?),
+        "gcs" => Box::new(gcs::Gcs::new(arguments, workspace)?),
         other => return Err(BackendError::UnknownKind(other.to_owned())),
     })
 }

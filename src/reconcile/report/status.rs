@@ -100,6 +100,7 @@ pub fn next_view(previous: &View, report: &RunReport, stack: &Definition, mode: 
     let mut view = previous.clone();
     let mode = if report.runs_remotely { Mode::Observe } else { mode };
     view.status.mode = mode;
+    view.status.path = stack.path();
     view.upstream.depends_on = stack.dependencies();
     if report.revision.is_some() {
         view.status.revision.clone_from(&report.revision);

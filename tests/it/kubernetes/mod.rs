@@ -11,6 +11,7 @@ pub mod installation;
 mod lifecycle;
 mod repairs;
 mod shards;
+mod terragrunt;
 mod workload_identity;
 
 use reqwest::Method;

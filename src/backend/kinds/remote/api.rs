@@ -233,7 +233,8 @@ impl Api {
         if self.around.is_confined() {
             env = env.iter().filter(|(name, _)| name.starts_with("TF_TOKEN_")).collect();
         }
-        let settings = reader.read(&self.around.root, &env, &self.host).await;
+        let may_run_helper = self.given_token.is_none() && !self.around.is_confined();
+        let settings = reader.read(&self.around.root, &env, &self.host, may_run_helper).await;
         settings.map_err(|problem| BackendError::failed(self.signing_in(), problem))
     }
 

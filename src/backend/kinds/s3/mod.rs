@@ -1,8 +1,10 @@
 //! State in an S3 object, locked by an object beside it, by an item in DynamoDB, or by both.
 
 mod bucket;
+pub mod caller;
 mod credentials;
 mod machine;
+mod objects;
 mod profile_sources;
 mod profiles;
 mod service;
