@@ -163,7 +163,10 @@ fn request(invocation: &Invocation, context: &Context) -> Fallible<Request> {
         data_dir: None,
         packages_dir: own_dir.join("sources"),
         spare_dir: None,
-        surroundings: Surroundings::new(dir.clone(), env, own_dir.join("journal")),
+        surroundings: Surroundings {
+            host_reader: crate::install::HOST_READER,
+            ..Surroundings::new(dir.clone(), env, own_dir.join("journal"))
+        },
         kept_outputs: None,
         programs: Programs {
             are_allowed: true,

@@ -5,6 +5,7 @@ pub mod artifact;
 mod cli_config;
 mod credentials_helper;
 mod files;
+mod host_settings;
 mod hosts;
 mod http;
 mod literal;
@@ -21,6 +22,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use host_settings::HOST_READER;
 use hosts::DEFAULT_REGISTRY;
 pub use modules::ModuleOptions;
 pub use progress::{Download, Progress};

@@ -177,6 +177,7 @@ impl Installer {
         let env = env.iter().filter(|(name, _)| !is_for_state(name)).collect();
         let around = Surroundings {
             confined_to: self.confined.then(|| self.options.modules.readable.clone()),
+            shared_env: self.options.modules.shared_env.clone(),
             ..Surroundings::new(self.options.root.clone(), env, PathBuf::new())
         };
         let settings = Settings { kind: path.kind.into(), values };

@@ -13,6 +13,7 @@ mod repairs;
 mod sets;
 mod shards;
 mod terragrunt;
+mod workload_identity;
 
 use reqwest::Method;
 use serde_json::{Value, json};
