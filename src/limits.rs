@@ -62,6 +62,12 @@ pub const PROVIDER_MESSAGE_BYTES: usize = 256 << 20;
 pub const STATE_BYTES: u64 = 1 << 30;
 /// Time for one call to a state backend, with all its retries.
 pub const BACKEND_CALL: std::time::Duration = std::time::Duration::from_secs(180);
+/// Iterations of PBKDF2 for one key.
+pub const KEY_ITERATIONS: u32 = 20_000_000;
+/// Bytes in one encryption key or salt.
+pub const KEY_BYTES: usize = 1024;
+/// Time for one run of an external key provider or encryption method.
+pub const KEY_PROGRAM_TIME: std::time::Duration = std::time::Duration::from_secs(60);
 /// Bytes in the body of a request to the API.
 pub const API_BODY_BYTES: usize = 64 << 10;
 /// Bytes in a git push notice: as many as GitHub sends.

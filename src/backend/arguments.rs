@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{BackendError, Result, Settings, Surroundings};
 use crate::value::{Entries, Type, Value, convert::convert};
 
+#[derive(Clone)]
 pub struct Arguments<'a> {
     kind: &'a str,
     /// The name of the block that these are in, and a dot.

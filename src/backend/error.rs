@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::LockInfo;
 use crate::state::StateError;
+use crate::state::encryption::EncryptionError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum BackendError {
@@ -31,7 +32,10 @@ pub enum BackendError {
     LockLost,
 
     #[error(transparent)]
-    State(#[from] StateError),
+    State(StateError),
+    /// Unlike a fault in the state, it may end with another key or once a service is back.
+    #[error(transparent)]
+    Encryption(#[from] EncryptionError),
     /// A write in several steps was seen half done.
     #[error("the state is incomplete: {0}")]
     Incomplete(String),
@@ -67,7 +71,21 @@ pub enum BackendError {
     Diverged { journal: PathBuf, recovered: PathBuf, addresses: Vec<String> },
 }
 
+impl From<StateError> for BackendError {
+    fn from(error: StateError) -> Self {
+        match error {
+            StateError::Encryption(error) => Self::Encryption(error),
+            other => Self::State(other),
+        }
+    }
+}
+
 impl BackendError {
+    /// Whether another `encryption` block could have avoided it.
+    pub fn is_about_encryption(&self) -> bool {
+        matches!(self, Self::Encryption(_) | Self::State(StateError::Encrypted))
+    }
+
     pub(super) fn unavailable(action: impl Into<String>, problem: impl ToString) -> Self {
         Self::Unavailable { action: action.into(), problem: problem.to_string() }
     }

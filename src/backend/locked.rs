@@ -72,6 +72,25 @@ impl Locked {
         self.store(Record::Overwrite(state)).await
     }
 
+    /// Stores the state once more, under the next serial, if only a fallback can read it.
+    pub async fn reencrypt(&self) -> Result<()> {
+        self.flush().await?;
+        if !self.run.store.needs_reencryption() {
+            return Ok(());
+        }
+        let rewrite = self.run.journal.book().ledger.repair();
+        self.store(rewrite).await
+    }
+
+    /// The state as it now stands, encrypted as the stored one will be. `None` if it is empty.
+    pub async fn backup(&self) -> Result<Option<Vec<u8>>> {
+        let state = self.state();
+        if state.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(self.run.encryptor.encode_state(Arc::new(state)).await?))
+    }
+
     async fn store(&self, record: Record) -> Result<()> {
         self.run.journal.book().append(record)?;
         self.run.flush().await.inspect_err(|_| self.edited.notify_one())

@@ -9,6 +9,7 @@ mod error;
 mod file;
 mod identity;
 mod journal;
+mod keys;
 mod kinds;
 mod lock;
 mod locked;
@@ -20,6 +21,7 @@ mod web;
 
 pub use error::BackendError;
 pub use journal::{Intent, Operation};
+pub use keys::{ProgramPolicy, StackKeySources};
 #[cfg(test)]
 pub use kinds::Backend;
 pub use lock::{Holder, LockInfo, LockRequest};

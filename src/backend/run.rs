@@ -9,18 +9,21 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::batch::Batch;
-use super::journal::{Finding, Journal, Record};
+use super::journal::{Finding, Journal, JournalKey, Record};
 use super::{BackendError, Holder, LockInfo, LockRequest, Result, Store, blocking, file};
 use crate::limits;
 use crate::state::State;
+use crate::state::encryption::Encryptor;
 use crate::sync::lock;
 
 /// How long a run that has just ended may take to let go of its files and connections.
 const LINGER: Duration = Duration::from_secs(2);
 
 pub struct Run {
-    store: Store,
+    pub store: Store,
     pub journal: Arc<Journal>,
+    /// For all that this run writes.
+    pub encryptor: Encryptor,
     /// The id of the backend's lock, unless the run goes without.
     lock: Option<String>,
     /// The first failure. After it no change starts.
@@ -61,16 +64,21 @@ impl Waiting {
 
 impl Run {
     pub async fn start(store: &Store, request: &LockRequest) -> Result<Self> {
+        // Before the lock, so that nothing is changed whose result could not be stored.
+        let encryptor = store.cipher().encryptor("state").await?;
+        let journal_key = JournalKey::generate(&encryptor).await?;
         let waiting = Waiting { since: Instant::now(), timeout: request.timeout };
         let info = request.lock.then(|| LockInfo::new(request, &store.0.env));
         let run = Self {
             journal: take_journal(store, &waiting).await?,
             store: store.clone(),
+            encryptor,
             lock: info.as_ref().map(|info| info.id.clone()),
             failure: OnceLock::new(),
             writing: Mutex::default(),
             lock_checks: Batch::default(),
         };
+        run.journal.book().encrypt_with(journal_key);
         let started = async {
             if let Some(info) = &info {
                 run.take_lock(info, &waiting).await?;
@@ -139,7 +147,7 @@ impl Run {
                 }
                 Finding::Foreign(Some(theirs))
                     if self.journal.book().ledger.is_covered_by(&theirs) => {}
-                Finding::Foreign(_) => return Err(self.diverged()?),
+                Finding::Foreign(_) => return Err(self.diverged().await?),
             }
             self.journal.compact().await?;
         }
@@ -150,12 +158,13 @@ impl Run {
         Ok(())
     }
 
-    fn diverged(&self) -> Result<BackendError> {
+    async fn diverged(&self) -> Result<BackendError> {
         let journal = self.store.journal_path().to_owned();
         let recovered = journal.with_extension("tfstate");
-        let ledger = &self.journal.book().ledger;
-        file::write_private(&recovered, &ledger.state.to_bytes()?)
+        let state = Arc::new(self.journal.book().ledger.state.clone());
+        file::write_private(&recovered, &self.encryptor.encode_state(state).await?)
             .map_err(BackendError::io("write", &recovered))?;
+        let ledger = &self.journal.book().ledger;
         let unknown = ledger.creates.keys().map(|address| format!("perhaps {address}"));
         let addresses = ledger.unstored().map(ToString::to_string).chain(unknown).collect();
         Ok(BackendError::Diverged { journal, recovered, addresses })
@@ -237,14 +246,25 @@ impl Run {
             }
             bytes => bytes?,
         };
-        let last_digest = last_digest.map(<[u8]>::to_vec);
-        blocking(move || match &bytes {
-            Some(bytes) if last_digest.as_deref() == Some(&Sha256::digest(bytes)) => {
-                Ok(Finding::Ours)
+        let Some(bytes) = bytes.map(Arc::new) else { return Ok(versions.judge_absence()) };
+        if let Some(last_digest) = last_digest {
+            let stored = bytes.clone();
+            if blocking(move || Ok(Sha256::digest(&*stored))).await?[..] == *last_digest {
+                return Ok(Finding::Ours);
             }
-            _ => Ok(versions.judge(bytes.as_deref())?),
-        })
-        .await
+        }
+        let decoded = self.store.decode(bytes.clone()).await;
+        blocking(move || Ok(versions.judge(&bytes, decoded)?)).await
+    }
+
+    /// A copy of the bytes that are there would be unencrypted, or need a key that is on its way out.
+    async fn reencrypt_backup(&self) -> Result<()> {
+        let backend = &self.store.0.backend;
+        let found = self.journal.book().ledger.versions.confirmed.clone();
+        match found.filter(|_| self.store.needs_reencryption() && backend.writes_in_place()) {
+            Some(found) => backend.replace_backup(self.encryptor.encode_state(found).await?).await,
+            None => Ok(()),
+        }
     }
 
     /// Brings the backend up to all that has been recorded.
@@ -258,17 +278,19 @@ impl Run {
             {
                 return Err(error);
             }
-            let bytes = blocking(move || Ok(state.to_bytes()?)).await?;
+            let bytes = self.encryptor.encode_state(state).await?;
             let send = self.store.call(|backend| async {
                 self.check_lock().await?;
                 match self.inspect(last_digest.as_deref()).await? {
                     Finding::Foreign(_) => Err(BackendError::Overtaken),
                     Finding::Ours | Finding::Torn => {
+                        self.reencrypt_backup().await?;
                         backend.write(&bytes, self.lock.as_deref()).await
                     }
                 }
             });
             send.await?;
+            self.store.0.needs_fallback.store(false, SeqCst);
             *last_digest = Some(Sha256::digest(&bytes).to_vec());
             self.journal.book().append(Record::Written)?;
             let _ = self.watch(self.journal.sync().await);
@@ -341,7 +363,7 @@ async fn take_journal(store: &Store, waiting: &Waiting) -> Result<Arc<Journal>> 
         if let Some(journal) = stranded {
             return Ok(journal);
         }
-        if let Some(journal) = Journal::open(store.journal_path()).await? {
+        if let Some(journal) = Journal::open(store.journal_path(), store.cipher()).await? {
             return Ok(journal);
         }
         if !waiting.pause(store.0.troubled.load(SeqCst)).await {

@@ -12,10 +12,11 @@ use super::kinds::{self, Backend};
 use super::run::Run;
 use super::{
     BackendError, DEFAULT_WORKSPACE, Holder, LockInfo, LockRequest, Locked, Result, Settings,
-    Surroundings, blocking, file,
+    Surroundings, file,
 };
 use crate::address::ObjectAddress;
 use crate::environment::Environment;
+use crate::state::encryption::Cipher;
 use crate::state::{State, StateError};
 
 /// The operation of a lock that is taken only to see whether it is free.
@@ -23,7 +24,7 @@ const PROBE: &str = "undrift-probe";
 
 /// The state of one workspace in one backend. Cheap to clone; kept between cycles.
 #[derive(Clone)]
-pub struct Store(pub(super) Arc<Shared>);
+pub struct Store(pub(super) Arc<Shared>, Cipher);
 
 pub(super) struct Shared {
     pub backend: Box<dyn Backend>,
@@ -35,6 +36,8 @@ pub(super) struct Shared {
     pub stranded: Mutex<Option<Arc<Journal>>>,
     /// Whether the last run in this process has failed to store something, or was dropped.
     pub troubled: AtomicBool,
+    /// Whether only a fallback could read the state when it was last seen.
+    pub needs_fallback: AtomicBool,
 }
 
 impl Store {
@@ -59,7 +62,7 @@ impl Store {
     pub fn over(backend: Box<dyn Backend>, workspace: &str, around: &Surroundings) -> Self {
         let identity = backend.identity();
         let name = format!("{:.32}.journal", hex::encode(Sha256::digest(&identity)));
-        Self(Arc::new(Shared {
+        let shared = Shared {
             backend,
             env: around.env.clone(),
             workspace: workspace.to_owned(),
@@ -67,7 +70,30 @@ impl Store {
             journal_path: around.root.join(&around.journal_dir).join(name),
             stranded: Mutex::default(),
             troubled: AtomicBool::default(),
-        }))
+            needs_fallback: AtomicBool::default(),
+        };
+        Self(Arc::new(shared), Cipher::default())
+    }
+
+    /// The same state, read and written through `cipher`.
+    pub fn encrypted_by(self, cipher: Cipher) -> Self {
+        Self(self.0, cipher)
+    }
+
+    pub fn cipher(&self) -> &Cipher {
+        &self.1
+    }
+
+    /// Whether the state, as it was last read or written, is yet to get the first encryption method.
+    pub fn needs_reencryption(&self) -> bool {
+        self.0.needs_fallback.load(SeqCst)
+    }
+
+    /// The state in what the backend holds.
+    pub(super) async fn decode(&self, bytes: Arc<Vec<u8>>) -> Result<State, StateError> {
+        let stored = self.cipher().read_stored(bytes).await?;
+        self.0.needs_fallback.store(stored.needs_fallback, SeqCst);
+        Ok(stored.state)
     }
 
     /// Equal for two stores that name the same state. Holds no secret.
@@ -93,12 +119,16 @@ impl Store {
 
     /// The stored state, if there is one. Takes no lock and writes nothing, anywhere.
     pub async fn read(&self) -> Result<Option<State>> {
-        let read = || {
-            self.call(|backend| async {
+        let read = || async {
+            let bytes = self.call(|backend| async {
                 let bytes = self.bytes().await?;
-                backend.vouch_for(bytes.as_deref()).await?;
-                blocking(move || Ok(bytes.as_deref().map(State::parse).transpose()?)).await
-            })
+                backend.vouch_for(bytes.as_deref()).await.map(|()| bytes)
+            });
+            let Some(bytes) = bytes.await? else {
+                self.0.needs_fallback.store(false, SeqCst);
+                return Ok(None);
+            };
+            Ok(Some(self.decode(Arc::new(bytes)).await?))
         };
         match read().await {
             // Someone may be in the middle of a write.
@@ -120,7 +150,7 @@ impl Store {
         let path = self.journal_path();
         let live = || file::is_locked(path).map_err(BackendError::io("read", path));
         if !live()? {
-            let ledger = Journal::peek(path).await?;
+            let ledger = Journal::peek(path, self.cipher()).await?;
             if !live()? {
                 return Ok(ledger.based || !ledger.locks.is_empty());
             }
@@ -172,7 +202,7 @@ impl Store {
 
     /// The state that a run which has ended left in the journal, stored or not.
     pub async fn journalled_state(&self) -> Result<Option<State>> {
-        let ledger = Journal::peek(self.journal_path()).await?;
+        let ledger = Journal::peek(self.journal_path(), self.cipher()).await?;
         Ok(ledger.based.then_some(ledger.state))
     }
 
@@ -196,7 +226,7 @@ impl Store {
     /// The creates that were begun and whose result was never recorded. They stay until the state
     /// has a new object for the instance, or its create is begun again.
     pub async fn unknown_outcomes(&self) -> Result<Vec<ObjectAddress>> {
-        let ledger = Journal::peek(self.journal_path()).await?;
+        let ledger = Journal::peek(self.journal_path(), self.cipher()).await?;
         if ledger.creates.is_empty() || ledger.based {
             return Ok(ledger.unknown_outcomes(&ledger.state));
         }

@@ -13,18 +13,18 @@ const KEPT_FOR_APPLIES: usize = 10;
 impl Context {
     /// Stores a state that a verb has edited, after a backup of the one that it replaces.
     pub async fn rewrite(&self, lock: &Locked, state: State) -> Fallible {
-        self.back_up(&self.workspace, &lock.state())?;
+        self.back_up(&self.workspace, lock).await?;
         Ok(lock.write(state).await?)
     }
 
     /// Beside the configuration, where Terraform leaves its own.
-    pub fn back_up(&self, workspace: &str, state: &State) -> Fallible {
-        copy(&self.root, workspace, state)
+    pub async fn back_up(&self, workspace: &str, lock: &Locked) -> Fallible {
+        copy(&self.root, workspace, lock).await
     }
 
-    pub fn back_up_for_apply(&self, state: &State) -> Fallible {
+    pub async fn back_up_for_apply(&self, lock: &Locked) -> Fallible {
         let dir = self.data.ours("backups").join(&self.workspace);
-        copy(&dir, DEFAULT_WORKSPACE, state)?;
+        copy(&dir, DEFAULT_WORKSPACE, lock).await?;
         let entries = dir.read_dir().into_iter().flatten().flatten();
         let mut copies: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
         copies.sort();
@@ -36,16 +36,16 @@ impl Context {
     }
 }
 
-fn copy(dir: &Path, workspace: &str, state: &State) -> Fallible {
+async fn copy(dir: &Path, workspace: &str, lock: &Locked) -> Fallible {
     let workspace =
         if workspace == DEFAULT_WORKSPACE { String::new() } else { format!("{workspace}.") };
     let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ");
-    write(&dir.join(format!("terraform.tfstate.{workspace}{time}.backup")), state)
+    write(&dir.join(format!("terraform.tfstate.{workspace}{time}.backup")), lock).await
 }
 
-pub fn write(path: &Path, state: &State) -> Fallible {
-    if !state.is_empty() {
-        files::write(path, &state.to_bytes()?)?;
+pub async fn write(path: &Path, lock: &Locked) -> Fallible {
+    if let Some(bytes) = lock.backup().await? {
+        files::write(path, &bytes)?;
     }
     Ok(())
 }

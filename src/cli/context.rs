@@ -34,6 +34,8 @@ pub struct Context {
     /// Without an observer, for the verbs whose output is data.
     pub control: Control,
     pub pool: Pool,
+    /// Loaded when a state or a plan is first opened.
+    pub encryption: tokio::sync::OnceCell<super::encryption::LoadedEncryption>,
     cwd: PathBuf,
     cache: Option<PathBuf>,
 }
@@ -56,6 +58,7 @@ impl Context {
                 && !terminal.streaming
                 && !matches!(env.get("TF_INPUT"), Some("0" | "false")),
             control: Control::default(),
+            encryption: Default::default(),
             pool: Pool::new(PoolOptions { cache_dir: cache.clone(), ..PoolOptions::default() }),
             root,
             env,
@@ -128,6 +131,10 @@ impl Context {
     pub async fn engine(&self, mut project: Project, state: &State) -> Fallible<(Engine, Launch)> {
         let launch = project.providers(state).await?;
         let providers = self.pool.stack(launch.clone());
+        if let Some(loaded) = self.encryption.get() {
+            project.encryption = loaded.ciphers.clone();
+            project.variables.extend(loaded.answers.clone());
+        }
         Ok((project.into_engine(&launch, providers), launch))
     }
 
@@ -182,7 +189,8 @@ impl Context {
     pub async fn open(&self, settings: &Settings, workspace: &str) -> Fallible<Store> {
         let (root, env) = (self.root.clone(), self.env.clone());
         let surroundings = Surroundings::new(root, env, self.data.ours("journal"));
-        Ok(Store::open(settings, workspace, &surroundings).await?)
+        let store = Store::open(settings, workspace, &surroundings).await?;
+        Ok(store.encrypted_by(self.encryption().await?.state()))
     }
 
     /// For a verb that changes no object, so that a file will do whatever the backend.
@@ -237,7 +245,7 @@ impl Context {
         let work = async |lock: &Locked| {
             // To Terraform a dash means no backup.
             if let Some(path) = access.backup.as_ref().filter(|path| path.as_os_str() != "-") {
-                super::backup::write(&self.root.join(path), &lock.state())?;
+                super::backup::write(&self.root.join(path), lock).await?;
             }
             work(lock).await
         };

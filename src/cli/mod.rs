@@ -7,6 +7,7 @@ mod backup;
 mod context;
 mod daemon;
 mod data_dir;
+mod encryption;
 mod files;
 mod flags;
 mod interrupt;

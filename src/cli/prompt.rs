@@ -6,11 +6,11 @@ use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcsetattr
 
 use super::Fallible;
 use super::context::Context;
-use crate::address::Name;
-use crate::config::{Inputs, Variable, VariableArgument};
+use crate::config::{Inputs, Module, Variable, VariableArgument};
 use crate::diagnostic::Diagnostic;
-use crate::engine::Project;
+use crate::engine::{Files, Project};
 use crate::environment::Environment;
+use crate::value::Entries;
 
 impl Context {
     /// The next line of standard input, or `None` at its end.
@@ -39,12 +39,24 @@ impl Context {
         project: &mut Project,
         wanted: impl Fn(&Variable) -> bool,
     ) -> Fallible {
-        let root = project.config.root.clone();
-        let missing = |(name, variable): &(&Name, &std::sync::Arc<Variable>)| {
-            self.may_ask && wanted(variable) && !project.variables.contains_key(*name)
-        };
+        if let Some(loaded) = self.encryption.get() {
+            project.variables.extend(loaded.answers.clone());
+        }
+        let missing = |it: &Variable| wanted(it) && !project.variables.contains_key(&it.name);
+        let answers = self.ask_for(&project.config.root, &project.files, missing).await?;
+        project.variables.extend(answers);
+        Ok(())
+    }
+
+    /// The answers for the `wanted` variables, if there is anyone to ask.
+    pub async fn ask_for(
+        &self,
+        root: &Module,
+        files: &Files,
+        wanted: impl Fn(&Variable) -> bool,
+    ) -> Fallible<Entries> {
         let mut answers = Vec::new();
-        for (name, variable) in root.variables.iter().filter(missing) {
+        for (name, variable) in root.variables.iter().filter(|(_, it)| self.may_ask && wanted(it)) {
             let description = variable.description.iter().map(|text| format!("\n  {text}"));
             let question = format!("var.{name}{}", description.collect::<String>());
             let Some(text) = self.ask(&question, variable.sensitive || variable.ephemeral).await?
@@ -53,13 +65,13 @@ impl Context {
             };
             answers.push(VariableArgument::Text { name: name.clone(), text, sensitive: false });
         }
-        if !answers.is_empty() {
-            let inputs = Inputs::collect(&project.files, &Environment::default(), &answers)?;
-            for (name, value) in inputs.values(&root)?.0 {
-                project.variables.entry(name).or_insert(value);
-            }
+        if answers.is_empty() {
+            return Ok(Entries::new());
         }
-        Ok(())
+        let (mut values, _) =
+            Inputs::collect(files, &Environment::default(), &answers)?.values(root)?;
+        values.retain(|name, _| root.variables.get(name).is_some_and(|it| wanted(it)));
+        Ok(values)
     }
 
     async fn ask(&self, question: &str, hidden: bool) -> Fallible<Option<String>> {

@@ -13,8 +13,9 @@ use crate::syntax::{Block, Body, Expr, Traversal};
 use crate::value::convert::convert;
 use crate::value::{Entries, Type, Value};
 
-const ONLY: &str = "A backend, and a module's source and version, are settled before any plan. They \
-                    may use only variables, locals, path.*, the workspace and built-in functions.";
+const ONLY: &str = "A backend, encryption, and a module's source and version are settled before any \
+                    plan. They may use only variables, locals, path.*, the workspace and built-in \
+                    functions.";
 
 pub struct Early<'a> {
     loader: &'a Loader<'a>,
@@ -55,6 +56,11 @@ impl<'a> Early<'a> {
         };
         let values = self.entries(&block.body)?;
         Ok(BackendSettings { kind: kind.text.to_string(), values, span: block.span.clone() })
+    }
+
+    /// The names of the root module, for the `encryption` block.
+    pub fn root_scope<'b>(&'b self, root: &'b ModulePath) -> Result<impl Scope + 'b, Diagnostic> {
+        Ok(InModule { early: self, path: root, module: self.module(root)? })
     }
 
     fn entries(&self, body: &Body) -> Result<Entries, Diagnostic> {

@@ -5,6 +5,7 @@ mod checks;
 mod constraint;
 mod decode;
 mod early;
+pub mod encryption;
 mod files;
 mod load;
 mod module;

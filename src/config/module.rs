@@ -26,6 +26,8 @@ pub struct Module {
     pub providers: Vec<ProviderBlock>,
     /// By the provider's local name.
     pub provider_meta: BTreeMap<Name, Body>,
+    /// Only the root module's is used.
+    pub(super) encryption: Option<super::decode::EncryptionBlock>,
     pub checks: BTreeMap<Name, Arc<Check>>,
     pub moved: Vec<Moved>,
     pub removed: Vec<Removed>,

@@ -112,6 +112,15 @@ impl Inputs {
         Ok(inputs)
     }
 
+    /// From values that have been collected before.
+    pub fn of_values(values: &Entries) -> Self {
+        let mut inputs = Self::default();
+        for (name, value) in values {
+            inputs.add(name, Given::Value(value.clone()), Undeclared::Ignore);
+        }
+        inputs
+    }
+
     fn add(&mut self, name: &str, given: Given, undeclared: Undeclared) {
         self.0.push(Input { name: normalise(name), given, undeclared });
     }

@@ -1,6 +1,7 @@
 //! Validates, plans and applies one configuration. The one-shot verbs and the daemon share it.
 
 mod apply;
+mod encryption;
 mod files;
 mod form;
 mod graph;
@@ -24,6 +25,7 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 pub use apply::Hold;
+pub use encryption::{Programs, encryption_settings};
 pub use files::Files;
 pub use graph::Node;
 pub use inspect::{Console, Decoded, ProviderSchemas, Schemas};
@@ -67,6 +69,8 @@ pub struct Engine {
     workspace: String,
     cwd: PathBuf,
     allow_provisioners: bool,
+    /// For the states that `terraform_remote_state` reads.
+    encryption: crate::state::encryption::Encryption,
     secrets: Secrets,
     /// For each root output that has been evaluated, whether it held a sensitive value.
     output_sensitivity: Mutex<HashMap<Name, bool>>,

@@ -38,8 +38,10 @@ pub struct Project {
     pub warnings: Diagnostics,
     /// Knows what was read in loading.
     pub files: Files,
+    /// None at first, since some commands need no key. Whoever opens the state sets it.
+    pub encryption: crate::state::encryption::Encryption,
     installer: Installer,
-    options: ProjectOptions,
+    pub(super) options: ProjectOptions,
 }
 
 /// What loading starts from.
@@ -79,7 +81,8 @@ impl Sources {
         let (variables, mut warnings) = self.inputs.values(&config.root)?;
         warnings.extend(config.warnings.clone());
         let Self { files, installer, .. } = self;
-        Ok(Project { config, variables, warnings, files, installer, options })
+        let encryption = Default::default();
+        Ok(Project { config, variables, warnings, files, encryption, installer, options })
     }
 }
 
@@ -148,6 +151,7 @@ impl Project {
             workspace: self.options.workspace,
             cwd: self.options.cwd,
             allow_provisioners: self.options.allow_provisioners,
+            encryption: self.encryption,
             secrets,
             output_sensitivity: Default::default(),
             graph: OnceCell::new(),

@@ -161,6 +161,17 @@ pub trait Provider: Send + Sync {
         meta: Option<&Value>,
     ) -> Reply<Value>;
 
+    /// As [`Provider::read_data`]. Only `terraform_remote_state` has a use for `cipher`.
+    async fn read_encrypted_data(
+        &self,
+        schema: &Schema,
+        config: &Value,
+        meta: Option<&Value>,
+        _cipher: crate::state::encryption::Cipher,
+    ) -> Reply<Value> {
+        self.read_data(schema, config, meta).await
+    }
+
     async fn open_ephemeral(&self, schema: &Schema, config: &Value) -> Reply<Opened>;
 
     /// Gives the new private data and the next time to renew.

@@ -1,6 +1,7 @@
 //! State, version 4, as data, and edits to it. Cloning shares the objects.
 
 mod checks;
+pub mod encryption;
 mod fields;
 mod push;
 mod read;
@@ -175,8 +176,13 @@ pub enum StateError {
          Terraform or OpenTofu to upgrade it"
     )]
     Older,
-    #[error("the state is encrypted, which undrift does not support; decrypt it with OpenTofu")]
+    #[error(
+        "the state is encrypted, and no key is configured for it; add the encryption block that it \
+         was written with, or set TF_ENCRYPTION"
+    )]
     Encrypted,
+    #[error(transparent)]
+    Encryption(#[from] encryption::EncryptionError),
     #[error("the state is encoded as {0}; save it as UTF-8")]
     Encoding(&'static str),
     #[error("the state of {0} uses provider for_each, which undrift does not support")]

@@ -1,5 +1,6 @@
 //! The journal on disk: a line with the version, then a line for each record, as its CRC-32 in
-//! hexadecimal, a space, and JSON.
+//! hexadecimal, a space, and JSON. The journal of an encrypted state also has the two kinds of line
+//! in `encrypted.rs`, which an earlier release refuses as a newer one's.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +9,9 @@ use crate::state::{Edit, State, StateError};
 
 const NAME: &str = "undrift journal ";
 pub const HEADER: &str = "undrift journal 1\n";
+pub const DAMAGED: &str = "is damaged; it may hold results that the state lacks, so compare the \
+                           two, then remove it to go on";
+pub const NEWER: &str = "was written by a newer undrift; run that version once to empty it";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -41,6 +45,19 @@ pub enum Record {
     Written,
 }
 
+impl Record {
+    /// Whether it holds any of the state's content, rather than addresses and ids of locks alone.
+    pub fn has_values(&self) -> bool {
+        match self {
+            Self::Found(_) | Self::Begin(_) | Self::Put(_) | Self::Overwrite(_) | Self::Edit(_) => {
+                true
+            }
+            Self::Locking(_) | Self::Unlocked | Self::Intend { .. } | Self::Settled(_) => false,
+            Self::Writing { .. } | Self::Written => false,
+        }
+    }
+}
+
 /// An operation that is about to reach a provider.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Intent {
@@ -62,7 +79,7 @@ fn checksum(json: &[u8]) -> String {
     format!("{:08x} ", crc.sum())
 }
 
-pub fn encode(record: &Record) -> Result<Vec<u8>, StateError> {
+pub fn encode(record: &impl Serialize) -> Result<Vec<u8>, StateError> {
     let mut json =
         serde_json::to_vec(record).map_err(|error| StateError::Unwritable(error.to_string()))?;
     // A provider's attributes may come indented.
@@ -75,12 +92,12 @@ fn intact(line: &[u8]) -> Option<&[u8]> {
     (sum == checksum(json).as_bytes()).then_some(json)
 }
 
-/// Hands over each record, and returns how many bytes are sound. The rest is a torn tail, which
+/// Hands over the JSON of each line, and returns how many bytes are sound. The rest is a torn tail, which
 /// nobody was told is safe.
-pub fn decode(bytes: &[u8], mut each: impl FnMut(Record)) -> Result<usize, &'static str> {
-    const DAMAGED: &str = "is damaged; it may hold results that the state lacks, so compare the \
-                           two, then remove it to go on";
-    const NEWER: &str = "was written by a newer undrift; run that version once to empty it";
+pub fn decode(
+    bytes: &[u8],
+    mut each: impl FnMut(&[u8]) -> Result<(), &'static str>,
+) -> Result<usize, &'static str> {
     let Some(body) = bytes.strip_prefix(HEADER.as_bytes()) else {
         return match bytes {
             _ if is_torn_copy(bytes, HEADER.as_bytes()) => Ok(0),
@@ -91,7 +108,7 @@ pub fn decode(bytes: &[u8], mut each: impl FnMut(Record)) -> Result<usize, &'sta
     let mut sound = HEADER.len();
     let mut lines = body.split_inclusive(|byte| *byte == b'\n');
     while let Some((line, json)) = lines.next().and_then(|line| Some((line, intact(line)?))) {
-        each(serde_json::from_slice(json).map_err(|_| NEWER)?);
+        each(json)?;
         sound += line.len();
     }
     if lines.any(|line| intact(line).is_some()) { Err(DAMAGED) } else { Ok(sound) }

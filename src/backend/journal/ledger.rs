@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::format::{Intent, Operation, Record, is_torn_copy};
 use crate::address::{InstanceAddress, ObjectAddress};
+use crate::state::encryption::start_of_encrypted;
 use crate::state::{Attributes, Object, State, StateError, WRITER_VERSION};
 
 #[derive(Default)]
@@ -210,16 +211,24 @@ fn fingerprint(object: &Object) -> String {
 }
 
 impl Versions {
-    /// Whose are the bytes that the backend holds?
-    pub fn judge(&self, stored: Option<&[u8]>) -> Result<Finding, StateError> {
+    /// What it means that the backend holds nothing.
+    pub fn judge_absence(&self) -> Finding {
+        match self.confirmed {
+            None => Finding::Ours,
+            Some(_) => Finding::Foreign(None),
+        }
+    }
+
+    /// Whose are the bytes that the backend holds? `decoded` is what came of reading them.
+    pub fn judge(
+        &self,
+        bytes: &[u8],
+        decoded: Result<State, StateError>,
+    ) -> Result<Finding, StateError> {
         let mut ours = self.confirmed.iter().chain(&self.unconfirmed);
-        let Some(bytes) = stored else {
-            return Ok(match self.confirmed {
-                None => Finding::Ours,
-                Some(_) => Finding::Foreign(None),
-            });
-        };
-        match State::parse(bytes) {
+        match decoded {
+            Err(StateError::Corrupt(_)) if self.is_torn_envelope(bytes) => Ok(Finding::Torn),
+            Err(error @ StateError::Encryption(_)) => Err(error),
             Ok(state) => {
                 let same = |version: &Arc<State>| {
                     (version.serial, &version.lineage) == (state.serial, &state.lineage)
@@ -236,5 +245,13 @@ impl Versions {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// An encrypted state differs with each write, so a torn one is known only by its start.
+    fn is_torn_envelope(&self, bytes: &[u8]) -> bool {
+        self.unconfirmed.iter().any(|version| {
+            let start = start_of_encrypted(version);
+            is_torn_copy(bytes.get(..start.len()).unwrap_or(bytes), start.as_bytes())
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! The apply journal: what a run meant to do and what came of it, on local disk before anything
 //! builds on it. The file is locked while its run lives, so an unlocked one is a dead run's.
 
+mod encrypted;
 mod format;
 mod ledger;
 
@@ -9,6 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+pub use encrypted::JournalKey;
 pub use format::{Intent, Operation, Record};
 pub use ledger::{Finding, Ledger};
 
@@ -16,6 +18,7 @@ use super::batch::Batch;
 use super::file::LockedFile;
 use super::{BackendError, Result, blocking};
 use crate::disk::if_present;
+use crate::state::encryption::Cipher;
 use crate::sync::lock;
 
 pub struct Journal {
@@ -30,6 +33,7 @@ pub struct Journal {
 pub struct Book {
     pub ledger: Ledger,
     unwritten: Vec<u8>,
+    key: Option<JournalKey>,
 }
 
 struct Disk {
@@ -39,8 +43,12 @@ struct Disk {
 }
 
 impl Book {
+    /// Sets the key of the records from here on.
+    pub fn encrypt_with(&mut self, key: Option<JournalKey>) {
+        self.key = key;
+    }
+
     pub fn append(&mut self, record: Record) -> Result<()> {
-        let line = format::encode(&record)?;
         let changes_state = matches!(
             record,
             Record::Begin(_) | Record::Put(_) | Record::Overwrite(_) | Record::Edit(_)
@@ -49,6 +57,10 @@ impl Book {
         if changes_state && !self.ledger.based {
             self.append(Record::Found(self.ledger.versions.confirmed.as_deref().cloned()))?;
         }
+        let line = match &mut self.key {
+            Some(key) if record.has_values() => key.encode(&record)?,
+            _ => format::encode(&record)?,
+        };
         self.unwritten.extend(line);
         self.ledger.apply(record);
         Ok(())
@@ -56,33 +68,50 @@ impl Book {
 }
 
 /// Returns the ledger, and the length of the sound part of the file.
-fn replay(path: &Path) -> Result<(Ledger, usize)> {
-    let bytes = if_present(std::fs::read(path)).map_err(BackendError::io("read", path))?;
-    let mut ledger = Ledger::default();
-    let sound = format::decode(&bytes.unwrap_or_default(), |record| ledger.apply(record))
-        .map_err(|problem| BackendError::Journal { path: path.to_owned(), problem })?;
-    Ok((ledger, sound))
+async fn replay(path: &Path, cipher: &Cipher) -> Result<(Ledger, usize)> {
+    let unreadable = |path: PathBuf| move |problem| BackendError::Journal { path, problem };
+    let file = path.to_owned();
+    let read = blocking(move || {
+        let bytes = if_present(std::fs::read(&file)).map_err(BackendError::io("read", &file))?;
+        let bytes = bytes.unwrap_or_default();
+        let envelopes = encrypted::envelopes(&bytes).map_err(unreadable(file))?;
+        Ok((bytes, envelopes))
+    });
+    let (bytes, envelopes) = read.await?;
+    let mut reader = encrypted::Reader::new(envelopes, cipher).await?;
+    let file = path.to_owned();
+    blocking(move || {
+        let mut ledger = Ledger::default();
+        let sound = format::decode(&bytes, |json| {
+            if let Some(record) = reader.record(json)? {
+                ledger.apply(record);
+            }
+            Ok(())
+        });
+        Ok((ledger, sound.map_err(unreadable(file))?))
+    })
+    .await
 }
 
 impl Journal {
     /// Reads a journal, live or dead, without changing it.
-    pub async fn peek(path: &Path) -> Result<Ledger> {
-        let path = path.to_owned();
-        blocking(move || Ok(replay(&path)?.0)).await
+    pub async fn peek(path: &Path, cipher: &Cipher) -> Result<Ledger> {
+        Ok(replay(path, cipher).await?.0)
     }
 
     /// Takes over the journal, or starts one. `None` if a live run has it.
-    pub async fn open(path: &Path) -> Result<Option<Arc<Self>>> {
+    pub async fn open(path: &Path, cipher: &Cipher) -> Result<Option<Arc<Self>>> {
+        let file = path.to_owned();
+        let acquire = move || LockedFile::acquire(&file).map_err(BackendError::io("open", &file));
+        let Some(locked) = blocking(acquire).await? else { return Ok(None) };
+        let (ledger, sound) = replay(path, cipher).await?;
         let path = path.to_owned();
         blocking(move || {
-            let locked = LockedFile::acquire(&path).map_err(BackendError::io("open", &path))?;
-            let Some(locked) = locked else { return Ok(None) };
-            let (ledger, sound) = replay(&path)?;
             locked.file.set_len(sound as u64).map_err(BackendError::io("write", &path))?;
             let unwritten = if sound == 0 { format::HEADER.into() } else { Vec::new() };
             Ok(Some(Arc::new(Self {
                 path,
-                book: Mutex::new(Book { ledger, unwritten }),
+                book: Mutex::new(Book { ledger, unwritten, key: None }),
                 disk: Mutex::new(Disk { locked, length: sound as u64 }),
                 syncs: Batch::default(),
             })))
@@ -142,6 +171,9 @@ impl Journal {
             put(&mut disk.locked, &bytes).map_err(BackendError::io("write", &journal.path))?;
             disk.length = bytes.len() as u64;
             book.unwritten.clear();
+            if let Some(key) = &mut book.key {
+                key.is_written = false;
+            }
             book.ledger.start_from(None);
             Ok(())
         })

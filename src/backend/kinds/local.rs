@@ -16,7 +16,7 @@ use crate::backend::arguments::Arguments;
 use crate::backend::file::{self, LockedFile};
 use crate::backend::{BackendError, DEFAULT_WORKSPACE, Holder, LockInfo, Result, blocking};
 use crate::disk::{if_present, resolve};
-use crate::state::State;
+use crate::state::{State, StateError};
 use crate::sync::lock;
 
 const FILE_NAME: &str = "terraform.tfstate";
@@ -83,7 +83,7 @@ fn read_info(path: &Path) -> Option<Box<LockInfo>> {
 /// Keeps the state that a run found, unless that is torn and would spoil the last good copy.
 fn back_up(path: &Path) -> io::Result<()> {
     match file::read(path)? {
-        Some(old) if State::parse(&old).is_ok() => {
+        Some(old) if matches!(State::parse(&old), Ok(_) | Err(StateError::Encrypted)) => {
             file::write_private(&file::with_suffix(path, ".backup"), &old)
         }
         _ => Ok(()),
@@ -129,6 +129,17 @@ impl Backend for Local {
             };
             overwrite(&state.file, &bytes).map_err(&failed)?;
             state.is_in_place().map_err(failed)?.then_some(()).ok_or(BackendError::LockLost)
+        })
+        .await
+    }
+
+    async fn replace_backup(&self, bytes: Vec<u8>) -> Result<()> {
+        let (session, path) = (self.session().clone(), self.path.clone());
+        blocking(move || {
+            file::write_private(&file::with_suffix(&path, ".backup"), &bytes)
+                .map_err(BackendError::io("back up", &path))?;
+            *lock(&session.backed_up) = true;
+            Ok(())
         })
         .await
     }

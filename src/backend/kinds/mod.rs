@@ -1,12 +1,12 @@
 //! The kinds of backend: each keeps one workspace's bytes and lock where Terraform keeps them.
 
 mod azurerm;
-mod gcs;
+pub mod gcs;
 mod http;
 mod kubernetes;
 mod local;
 mod pg;
-mod s3;
+pub mod s3;
 
 use async_trait::async_trait;
 
@@ -33,6 +33,11 @@ pub trait Backend: Send + Sync {
 
     /// `lock` is the id of the lock that is held, if any.
     async fn write(&self, bytes: &[u8], lock: Option<&str>) -> Result<()>;
+
+    /// Has a backend that keeps a copy of what a run first overwrites keep these bytes instead.
+    async fn replace_backup(&self, _bytes: Vec<u8>) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether a write that fails can leave neither the old state nor the new.
     fn writes_in_place(&self) -> bool {

@@ -118,7 +118,7 @@ impl Run {
     }
 
     async fn saved(&self, context: &Context, path: &Path) -> Fallible {
-        let saved = plan::read_saved(context, path)?;
+        let saved = plan::read_saved(context, path).await?;
         // The files may have changed since, so the block that they hold now does not matter.
         let recorded = Record::read(&context.data)?.map(|record| record.settings());
         let settings = recorded.transpose()?.unwrap_or_else(default_settings);
@@ -172,12 +172,13 @@ async fn carry_out(
     control: &Control,
 ) -> Fallible<Report> {
     if plan.has_changes() {
-        context.back_up_for_apply(&lock.state())?;
+        context.back_up_for_apply(lock).await?;
     }
     let outcome = engine.apply(plan, &Hold::default(), lock, control).await;
     if outcome.diagnostics.has_errors() {
         return Err(outcome.diagnostics);
     }
+    lock.reencrypt().await?;
     context.terminal.report(outcome.diagnostics.iter());
     let tally = Tally::of(outcome.completed.iter().filter_map(|address| plan.change(address)));
     let (operation, summary) = if plan.mode == PlanMode::Destroy {

@@ -59,7 +59,7 @@ impl Migration {
         }
         for one in self.moves.iter().filter(|_| terms.empty_source) {
             let empty = async |from: &Locked| {
-                context.back_up(&one.workspace, &from.state())?;
+                context.back_up(&one.workspace, from).await?;
                 Ok(from.write(State::default()).await?)
             };
             context.locked(&one.from, terms.locking, "migration", empty).await?;
@@ -82,7 +82,7 @@ impl Move {
             if !force && !context.confirm(&question, "-force-copy").await? {
                 return refuse("not approved", "Give -reconfigure to use the state that is there.");
             }
-            context.back_up(workspace, &present)?;
+            context.back_up(workspace, to).await?;
         }
         let serial = state.serial.max(present.serial.saturating_add(1));
         to.overwrite(State { serial, ..state }).await?;

@@ -65,7 +65,7 @@ impl PlanVerb {
                 (engine.config().snapshot.clone(), context.workspace.clone());
             let providers = SavedPlan::versions(&launch);
             let saved = SavedPlan { plan, snapshot, workspace, backend, providers, doubtful };
-            files::write(&context.root.join(out), &saved.to_bytes()?)?;
+            files::write(&context.root.join(out), &context.encode_plan(&saved).await?)?;
             let name = out.to_string_lossy();
             let name = shell_words::quote(&name);
             context
@@ -127,12 +127,12 @@ pub fn doubt(address: &ObjectAddress) -> Diagnostic {
         )
 }
 
-pub fn read_saved(context: &Context, path: &Path) -> Fallible<SavedPlan> {
+pub async fn read_saved(context: &Context, path: &Path) -> Fallible<SavedPlan> {
     let path = context.root.join(path);
     if path.is_dir() {
         return refuse("a directory was given in place of a plan", "Use `undrift -chdir=DIR`.");
     }
-    match SavedPlan::parse(&files::read(&path)?)? {
+    match context.decode_plan(&files::read(&path)?).await? {
         Some(saved) => Ok(saved),
         None => refuse(
             format!("{} is not a plan", path.display()),

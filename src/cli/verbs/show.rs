@@ -31,16 +31,16 @@ pub struct Show {
 impl Show {
     pub async fn run(self, context: &Context) -> Fallible {
         if let Some(path) = &self.plan {
-            return self.plan(context, &plan::read_saved(context, path)?).await;
+            return self.plan(context, &plan::read_saved(context, path).await?).await;
         }
         let Some(file) = &self.file else {
             let state = context.read(&context.store(&StateFile::default()).await?).await?;
             return self.state(context, &state.unwrap_or_default()).await;
         };
         let bytes = files::read(&context.root.join(file))?;
-        match SavedPlan::parse(&bytes)? {
+        match context.decode_plan(&bytes).await? {
             Some(saved) => self.plan(context, &saved).await,
-            None => self.state(context, &State::parse(&bytes)?).await,
+            None => self.state(context, &context.decode_state(bytes).await?).await,
         }
     }
 

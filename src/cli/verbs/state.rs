@@ -11,6 +11,7 @@ use crate::cli::flags::{Access, StateFile};
 use crate::cli::{Fallible, files};
 use crate::diagnostic::Diagnostic;
 use crate::reconcile::StateEdit;
+use crate::state::encryption::Form;
 use crate::state::{Attributes, Object, State};
 
 #[derive(clap::Subcommand)]
@@ -126,12 +127,18 @@ impl StateVerb {
                 Ok(())
             }
             Self::Push { file, force, access, daemon } => {
-                let given = State::parse(&read_input(context, &file).await?)?;
+                let bytes = read_input(context, &file).await?;
                 if let Some(stack) = daemon.find(context) {
                     stack.refuse_access_flags(&access)?;
-                    let document = String::from_utf8_lossy(&given.to_bytes()?).into_owned();
+                    // The keys of an encrypted file are the daemon's to find.
+                    let bytes = match Form::of(&bytes) {
+                        Form::EncryptedState => bytes,
+                        _ => State::parse(&bytes)?.to_bytes()?,
+                    };
+                    let document = String::from_utf8_lossy(&bytes).into_owned();
                     return stack.edit(&StateEdit::Push { document, force }).await;
                 }
+                let given = context.decode_state(bytes).await?;
                 context
                     .editing(&access, "state-push", async |lock| {
                         push(context, lock, given, force).await
@@ -257,7 +264,7 @@ async fn push(context: &Context, lock: &Locked, given: State, force: bool) -> Fa
         Err(refusal) => refuse(refusal, advice),
         Ok(None) => Ok(()),
         Ok(Some(state)) => {
-            context.back_up(&context.workspace, &stored)?;
+            context.back_up(&context.workspace, lock).await?;
             Ok(lock.overwrite(state).await?)
         }
     }

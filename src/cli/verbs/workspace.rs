@@ -8,7 +8,6 @@ use crate::cli::context::Context;
 use crate::cli::flags::Locking;
 use crate::cli::{Fallible, files};
 use crate::diagnostic::Diagnostic;
-use crate::state::State;
 
 #[derive(clap::Subcommand)]
 pub enum Workspace {
@@ -82,7 +81,10 @@ impl Workspace {
             }
             Self::New { name, state, locking } => {
                 let bytes = state.map(|path| files::read(&context.root.join(path))).transpose()?;
-                let given = bytes.map(|bytes| State::parse(&bytes)).transpose()?;
+                let given = match bytes {
+                    Some(bytes) => Some(context.decode_state(bytes).await?),
+                    None => None,
+                };
                 let store = context.open(&settings, &name).await?;
                 let create = async |lock: &Locked| match given {
                     None => Ok(lock.write(lock.state()).await?),
@@ -137,7 +139,7 @@ async fn delete(
                 format!("the workspace \"{name}\" is not empty: it tracks {resource}"),
                 "Destroy its objects first, or give -force to forget them.",
             ),
-            None => context.back_up(name, &state),
+            None => context.back_up(name, lock).await,
         }
     };
     context.locked(&store, locking, "workspace-delete", check).await?;

@@ -3,6 +3,7 @@
 mod call;
 mod content;
 mod declared;
+mod encryption;
 mod meta;
 mod provisioner;
 mod refactoring;
@@ -18,8 +19,9 @@ use super::{Check, Module, Requirement, ResourceBlock};
 use crate::address::{Mode, Name, ProviderAddress};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::syntax::Block;
-use content::Content;
+pub use content::Content;
 use declared::{Declarations, Declared};
+pub use encryption::{EncryptionBlock, EncryptionTarget, TargetBlock};
 
 pub struct Decoded {
     pub module: Arc<Module>,

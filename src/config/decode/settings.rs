@@ -93,6 +93,12 @@ impl Settings {
                     self.once("the backend", &inner, overriding)?;
                     self.backend = Some(inner);
                 }
+                ("encryption", _) => {
+                    self.once("the encryption block", &inner, overriding)?;
+                    let earlier = module.encryption.take().unwrap_or_default();
+                    let block = super::EncryptionBlock::decode(&inner.body)?;
+                    module.encryption = Some(earlier.overridden_by(block));
+                }
                 (name, _) => {
                     return Err(unsupported(&format!("the \"{name}\" block"), &inner.span));
                 }

@@ -74,7 +74,7 @@ fn unknown_and_repeated_names_are_errors() {
 fn what_is_left_out_is_refused_by_name_and_line() {
     refused(&[
         ("terraform {\ncloud {}\n}", "main.tf:2:1: the \"cloud\" block is not supported"),
-        ("terraform {\nencryption {}\n}", "main.tf:2:1: the \"encryption\" block is not"),
+        ("terraform {\nencryption {}\nencryption {}\n}", "main.tf:3:1: the encryption block is"),
         ("terraform { experiments = [x] }", "\"x\" in experiments is not supported"),
         ("provider \"a\" { for_each = {} }", "provider for_each is not supported"),
     ]);

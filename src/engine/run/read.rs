@@ -30,7 +30,9 @@ impl Run<'_> {
         let subject = Subject { address, form: Some(&resource.form) };
         let provider = self.lease(&resource.provider).await?;
         let finished = self.announce(address, Activity::Read, None);
-        let answer = self.answer(provider.read_data(&resource.schema, config, meta).await, subject);
+        let cipher = self.engine.encryption.remote_state(&address.instance);
+        let reply = provider.read_encrypted_data(&resource.schema, config, meta, cipher).await;
+        let answer = self.answer(reply, subject);
         let value = answer.and_then(|value| match value {
             value if value.is_null() => Err(subject.error("the provider's answer is null")),
             value if !value.is_wholly_known() => {

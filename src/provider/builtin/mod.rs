@@ -19,6 +19,7 @@ use crate::backend::Surroundings;
 use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 use crate::state::Attributes;
+use crate::state::encryption::Cipher;
 use crate::value::{Path, PathStep, Type, Value, json};
 
 /// Serves both built-in providers, whose type names do not overlap.
@@ -166,8 +167,18 @@ impl Provider for Builtin {
         }
     }
 
-    async fn read_data(&self, _: &Schema, config: &Value, _: Option<&Value>) -> Reply<Value> {
-        quietly(remote_state::read(&self.surroundings(), &config.unmarked_deep()).await?)
+    async fn read_data(&self, schema: &Schema, config: &Value, _: Option<&Value>) -> Reply<Value> {
+        self.read_encrypted_data(schema, config, None, Cipher::default()).await
+    }
+
+    async fn read_encrypted_data(
+        &self,
+        _: &Schema,
+        config: &Value,
+        _: Option<&Value>,
+        cipher: Cipher,
+    ) -> Reply<Value> {
+        quietly(remote_state::read(&self.surroundings(), &config.unmarked_deep(), cipher).await?)
     }
 
     async fn open_ephemeral(&self, schema: &Schema, _: &Value) -> Reply<Opened> {

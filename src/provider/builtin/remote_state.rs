@@ -1,9 +1,11 @@
 //! `terraform_remote_state`: the outputs of another state.
 
 use super::{computed, get, invalid, optional, required, with};
-use crate::backend::{Settings, Store, Surroundings};
+use crate::backend::{BackendError, Settings, Store, Surroundings};
 use crate::diagnostic::Diagnostic;
 use crate::provider::{Block, Remark};
+use crate::state::StateError;
+use crate::state::encryption::Cipher;
 use crate::value::{Type, Value};
 
 pub const TYPE: &str = "terraform_remote_state";
@@ -30,7 +32,7 @@ pub fn validate(config: &Value) -> Result<(), Remark> {
     Ok(())
 }
 
-pub async fn read(surroundings: &Surroundings, config: &Value) -> Result<Value, Remark> {
+pub async fn read(surroundings: &Surroundings, config: &Value, cipher: Cipher) -> Result<Value, Remark> {
     validate(config)?;
     let entries = |name| get(config, name).entries().cloned().unwrap_or_default();
     let mut settings = Settings {
@@ -42,10 +44,18 @@ pub async fn read(surroundings: &Surroundings, config: &Value) -> Result<Value, 
     let workspace = workspace.as_str().unwrap_or("default");
 
     let failed = |error| {
-        Remark::at("config", Diagnostic::error("cannot read the remote state").with_detail(error))
+        let summary = Diagnostic::error("cannot read the remote state");
+        let explained = match error {
+            BackendError::State(StateError::Encrypted) => summary.with_detail(
+                "It is encrypted. Give it a method under remote_state_data_sources, in the \
+                 encryption block.",
+            ),
+            other => summary.with_detail(other),
+        };
+        Remark::at("config", explained)
     };
     let store = Store::open(&settings, workspace, surroundings).await.map_err(failed)?;
-    let state = store.read().await.map_err(failed)?.ok_or_else(|| {
+    let state = store.encrypted_by(cipher).read().await.map_err(failed)?.ok_or_else(|| {
         let error = Diagnostic::error("the remote state does not exist")
             .with_detail("Check `config` and `workspace`, or apply the other configuration first.");
         Remark::at("workspace", error)

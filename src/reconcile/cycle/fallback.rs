@@ -21,6 +21,9 @@ pub async fn revision_problem(
         }
         CycleError::Configuration(errors) => scrubber.failure(errors),
         CycleError::Settings(_) => scrubber.failure(&Diagnostic::error(error).into()),
+        CycleError::Backend(cause) if cause.is_about_encryption() => {
+            scrubber.failure(&Diagnostic::error(error).into())
+        }
         _ => return None,
     };
     let record = context.record.get().await.ok()?;

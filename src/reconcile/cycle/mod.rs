@@ -20,6 +20,7 @@ mod outputs;
 mod outside;
 mod plan;
 mod recover;
+mod reencrypt;
 mod state;
 
 use std::sync::Arc;
@@ -121,6 +122,10 @@ async fn attempt(
             planned = plan::verify(context, loader, &stack, &new_state, apply, memory).await?;
             outside::note(context, &stack, &planned.plan, Some(apply), memory).await?;
         }
+    }
+    if report.apply.is_none() && reencrypt::is_due(context, &stack, &planned.findings) {
+        let new_state = reencrypt::reencrypt(context, loader, &stack, &state, memory).await?;
+        report.state = Some(adopt_state(context, loader, &new_state, memory).await?);
     }
 
     conclude(context, loader, &stack, planned, memory, report).await

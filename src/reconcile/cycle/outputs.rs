@@ -5,6 +5,7 @@ use crate::disk::write_private;
 use crate::reconcile::Definition;
 use crate::render::outputs_json;
 use crate::state::State;
+use crate::state::encryption::Form;
 
 pub fn write_to_file(stack: &Definition, state: &State) -> Result<(), CycleError> {
     let Some(path) = stack.spec.outputs_to.as_ref().and_then(|to| to.file.as_ref()) else {
@@ -19,7 +20,7 @@ pub fn write_to_file(stack: &Definition, state: &State) -> Result<(), CycleError
     if present == text.as_bytes() {
         return Ok(());
     }
-    if !present.trim_ascii().is_empty() && State::parse(&present).is_ok() {
+    if State::parse(&present).is_ok() || Form::of(&present) == Form::EncryptedState {
         return Err(CycleError::OutputsOverState(path));
     }
     let written = write_private(&path, text.as_bytes());

@@ -1,5 +1,6 @@
 //! The way from a stack's definition to an engine, taken again only when something has changed.
 
+mod encryption;
 mod inputs;
 mod pins;
 mod planned;
@@ -44,6 +45,8 @@ pub(super) struct LoadCache {
     loaded: Option<LoadedEngine>,
     planned: Option<PlannedCopy>,
     store: Option<(store::StoreKey, Store)>,
+    /// The last used first.
+    ciphers: Vec<(encryption::EncryptionInputs, crate::state::encryption::Encryption)>,
     providers: Option<(Arc<StackProviders>, Option<Confinement>)>,
     memo: Arc<Memo>,
 }

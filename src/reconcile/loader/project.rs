@@ -31,6 +31,8 @@ impl SourceLoader<'_> {
             },
             _ => self.unless_stopped(Box::pin(Project::load(options))).await?,
         };
+        // Before the files that were opened are noted, since a passphrase may come from one.
+        let encryption = loaded.as_ref().map_or_else(|_| Ok(Default::default()), Project::encryption_settings);
         match &loaded {
             // The files to follow are those whose mending would make the newest revision work.
             _ if !self.uses_newest() => {}
@@ -44,6 +46,7 @@ impl SourceLoader<'_> {
         }
         self.track().await?;
         let mut project = loaded.map_err(CycleError::Configuration)?;
+        project.encryption = self.ciphers_for(encryption.map_err(CycleError::Configuration)?)?;
         let secret_env = self.files()?.inputs.secret_env.iter();
         for name in secret_env.filter_map(|name| name.strip_prefix("TF_VAR_")) {
             if let Some(value) = project.variables.get_mut(name) {

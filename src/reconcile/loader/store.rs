@@ -42,7 +42,7 @@ impl SourceLoader<'_> {
         let is_named_after_directory = self.stack.spec.source.path.is_some()
             && root.ends_with(&self.stack.name)
             && self.mode() == Mode::Auto;
-        let store = self.open_store(key).await?;
+        let store = self.open_store(key).await?.encrypted_by(self.current_ciphers()?.state());
         // A newer revision may have moved the state, and left a copy where the earlier one has it.
         if !self.uses_newest() && !self.record.has_seen(store.identity()).await {
             return Err(CycleError::Settings("the earlier revision names another state".into()));

@@ -113,17 +113,17 @@ impl Repairer<'_> {
                 }
             }
             StateEdit::Push { document, force } => {
-                let given = State::parse(document.as_bytes()).map_err(refusal)?;
+                let given = store.cipher().read_given(document.into()).await.map_err(refusal)?;
                 let pushed = given.pushed_over(&stored, force);
                 let pushed =
                     pushed.map_err(|why| refusal(format!("{why}; -force overwrites it")))?;
                 let Some(pushed) = pushed else { return Ok(()) };
-                self.back_up(&stored)?;
+                self.back_up(lock).await?;
                 return Ok(lock.overwrite(pushed).await?);
             }
             StateEdit::Migrate { force } => return self.migrate(store, lock, force).await,
         }
-        self.back_up(&stored)?;
+        self.back_up(lock).await?;
         Ok(lock.write(state).await?)
     }
 
@@ -152,19 +152,17 @@ impl Repairer<'_> {
         if !force && !present.is_empty() && !present.same_content(&state) {
             return Err(refusal("the new backend has another state; -force-copy overwrites it"));
         }
-        self.back_up(&present)?;
+        self.back_up(to).await?;
         let serial = state.serial.max(present.serial.saturating_add(1));
         Ok(to.overwrite(State { serial, ..state }).await?)
     }
 
-    fn back_up(&self, state: &State) -> Result<(), CycleError> {
-        if state.is_empty() {
-            return Ok(());
-        }
+    async fn back_up(&self, lock: &Locked) -> Result<(), CycleError> {
+        let Some(bytes) = lock.backup().await? else { return Ok(()) };
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ");
         let path = home(&self.shared.options.data_dir, &self.stack.name)
             .join(format!("terraform.tfstate.{time}.backup"));
-        let written = write_private(&path, &state.to_bytes().map_err(refusal)?);
+        let written = write_private(&path, &bytes);
         written.map_err(|cause| CycleError::File { field: "", verb: "write", path, cause })
     }
 }

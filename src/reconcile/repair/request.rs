@@ -1,17 +1,20 @@
 //! How an edit of a state reaches the daemon: as a file in its data directory.
 //!
 //! Whoever can write a state can have any object deleted and any provider run. The API's token
-//! must not be enough for that, so a request over HTTP only names the file.
+//! must not be enough for that, so a request over HTTP only names the file. The file may hold a
+//! state, so it is encrypted with the request's id, which is never on disk.
 
 use std::io;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::address::{InstanceAddress, Target};
 use crate::disk::write_private;
+use crate::state::encryption::aes_gcm;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -44,7 +47,7 @@ pub struct RequestFile {
 }
 
 fn path_of(data_dir: &Path, id: Uuid) -> PathBuf {
-    data_dir.join(format!("request-{id}.json"))
+    data_dir.join(format!("request-{:.32}", hex::encode(Sha256::digest(id))))
 }
 
 impl RequestFile {
@@ -52,7 +55,8 @@ impl RequestFile {
         let owner = data_dir.metadata()?.uid();
         let id = Uuid::new_v4();
         let file = Self { id: id.to_string(), path: path_of(data_dir, id) };
-        write_private(&file.path, &serde_json::to_vec(&(stack, edit))?)?;
+        let encrypted = aes_gcm::encrypt(id.as_bytes(), &[], serde_json::to_vec(&(stack, edit))?);
+        write_private(&file.path, &encrypted.map_err(io::Error::other)?)?;
         // Root may be asking a daemon that runs as another user.
         let written = std::fs::File::from(rustix::fs::open(
             &file.path,
@@ -70,9 +74,11 @@ impl RequestFile {
              machine, and give --data-dir that directory"
                 .to_owned()
         };
-        let path = path_of(data_dir, id.parse().map_err(|_| missing())?);
+        let id: Uuid = id.parse().map_err(|_| missing())?;
+        let path = path_of(data_dir, id);
         let bytes = std::fs::read(&path).map_err(|_| missing())?;
         std::fs::remove_file(&path).map_err(|_| missing())?;
+        let bytes = aes_gcm::decrypt(id.as_bytes(), &[], &bytes).unwrap_or_default();
         match serde_json::from_slice::<(String, StateEdit)>(&bytes) {
             Ok((meant_for, edit)) if meant_for == stack => Ok(edit),
             _ => Err("the request is for another stack, or from another version".into()),

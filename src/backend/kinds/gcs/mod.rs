@@ -1,6 +1,6 @@
 //! State in a Google Cloud Storage object, locked by another that only one writer can create.
 
-mod credentials;
+pub mod credentials;
 
 use async_trait::async_trait;
 use base64::Engine;

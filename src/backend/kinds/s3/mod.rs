@@ -2,6 +2,7 @@
 
 mod bucket;
 mod credentials;
+mod kms;
 mod service;
 mod sts;
 mod table;
@@ -16,6 +17,7 @@ use self::bucket::{Bucket, content};
 use self::credentials::Credentials;
 use self::service::Endpoints;
 use self::table::Table;
+pub use self::{kms::kms_service, service::Service};
 use super::Backend;
 use crate::backend::arguments::Arguments;
 use crate::backend::retry::Retry;

@@ -54,7 +54,7 @@ fn usual_host(service: &str, region: &str, fips: bool, dual_stack: bool) -> Stri
         _ => ("amazonaws.com", "api.aws"),
     };
     // In GovCloud the ordinary endpoints of the other services are the FIPS ones.
-    let fips = fips && (service == "s3" || dual_stack || !region.starts_with("us-gov-"));
+    let fips = fips && (matches!(service, "s3" | "kms") || dual_stack || !region.starts_with("us-gov-"));
     let fips = if fips { "-fips" } else { "" };
     match (dual_stack, service) {
         (false, _) => format!("{service}{fips}.{region}.{domain}"),
@@ -106,6 +106,18 @@ impl Endpoint {
             endpoint: self.clone(),
             signer: Signer::new(context.clone(), credentials, signer),
         }
+    }
+
+    /// KMS has no argument for its address. [`Endpoints::new`] checks the region's name.
+    pub fn of_kms(arguments: &mut Arguments, web: &Web, for_all: Option<&str>) -> Result<Self> {
+        let region = arguments.required("region", &["AWS_REGION", "AWS_DEFAULT_REGION"])?;
+        let fips = arguments.flag("use_fips_endpoint", &["AWS_USE_FIPS_ENDPOINT"])?;
+        let dual = arguments.flag("use_dualstack_endpoint", &["AWS_USE_DUALSTACK_ENDPOINT"])?;
+        let given = arguments.variable(&["AWS_ENDPOINT_URL_KMS"]).or(for_all.map(str::to_owned));
+        let custom = given.is_some();
+        let usual = || format!("https://{}", usual_host("kms", &region, fips, dual));
+        let url = web::address(arguments, "AWS_ENDPOINT_URL_KMS", &given.unwrap_or_else(usual))?;
+        Ok(Self { name: "kms", url, custom, web: web.clone(), region })
     }
 
     /// A bucket's URL, with the bucket in the host's name wherever that can work.

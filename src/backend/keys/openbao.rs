@@ -1,0 +1,141 @@
+//! The `openbao` key provider: the transit engine of OpenBao or Vault.
+
+use async_trait::async_trait;
+use http::Method;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use url::Url;
+
+use super::KeyWrapper;
+use crate::backend::Result;
+use crate::backend::arguments::Arguments;
+use crate::backend::error::printable;
+use crate::backend::web::{self, Call, Web};
+use crate::state::encryption::{Bytes, DataKey};
+use crate::tls::{Authorities, Check, Tls};
+
+const DEFAULT_ADDRESS: &str = "https://127.0.0.1:8200";
+
+pub struct OpenBao {
+    web: Web,
+    address: Url,
+    /// Escaped, and without a slash at either end.
+    engine_path: String,
+    headers: Vec<(&'static str, String)>,
+    key_name: String,
+    key_length: u32,
+}
+
+/// OpenBao's variable, or else Vault's.
+fn variable(arguments: &Arguments, name: &str) -> Option<String> {
+    arguments.variable(&[&format!("BAO_{name}"), &format!("VAULT_{name}")])
+}
+
+fn client(arguments: &Arguments) -> Result<Web> {
+    let file = |name| variable(arguments, name).map(|path| arguments.file(&path)).transpose();
+    let mut tls = Tls::default();
+    let inline = variable(arguments, "CACERT_BYTES").map(String::into_bytes);
+    if let Some(pem) = file("CACERT")?.or(inline) {
+        tls.authorities = Authorities::Only(pem);
+    }
+    tls.identity = file("CLIENT_CERT")?.zip(file("CLIENT_KEY")?);
+    let skips = variable(arguments, "SKIP_VERIFY").map(|text| text.to_lowercase());
+    if matches!(skips.as_deref(), Some("1" | "t" | "true")) {
+        tls.check = Check::Nothing;
+    }
+    Web::with(arguments, &arguments.around.env, tls)
+}
+
+impl OpenBao {
+    pub fn new(mut arguments: Arguments) -> Result<Self> {
+        let key_name = arguments.required("key_name", &[])?;
+        let key_length = arguments.number("key_length", &[])?.unwrap_or(32);
+        if !matches!(key_length, 16 | 32 | 64) {
+            return Err(arguments.invalid("key_length", "must be 16, 32 or 64"));
+        }
+        let path = arguments.text("transit_engine_path", &[])?.unwrap_or_else(|| "transit".into());
+        let address = arguments.text("address", &[])?.or_else(|| variable(&arguments, "ADDR"));
+        let address = variable(&arguments, "AGENT_ADDR").or(address);
+        let token = arguments.text("token", &[])?.or_else(|| variable(&arguments, "TOKEN"));
+        // An agent beside the controller would add its own token to a request that has none.
+        if token.is_none() && arguments.around.is_confined() {
+            return Err(arguments.invalid("token", "is required, or else BAO_TOKEN"));
+        }
+        let mut headers = vec![("x-vault-request", "true".to_owned())];
+        headers.extend(token.map(|token| ("x-vault-token", token.trim().to_owned())));
+        headers.extend(variable(&arguments, "NAMESPACE").map(|name| ("x-vault-namespace", name)));
+        let service = Self {
+            web: client(&arguments)?,
+            address: web::address(
+                &arguments,
+                "address",
+                address.as_deref().unwrap_or(DEFAULT_ADDRESS),
+            )?,
+            engine_path: web::escape_path(path.trim_matches('/')),
+            headers,
+            key_name,
+            key_length,
+        };
+        arguments.finish().map(|()| service)
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        operation: &str,
+        request: serde_json::Value,
+    ) -> Result<T> {
+        #[derive(Deserialize)]
+        struct Answer<T> {
+            data: T,
+        }
+        #[derive(Deserialize)]
+        struct Refusal {
+            errors: Vec<String>,
+        }
+        let action = format!("use the transit key {}", self.key_name);
+        let send = |url: String| {
+            let call = Call::new(Method::POST, url).headers(self.headers.clone());
+            self.web.send(&action, call.json(request.to_string()))
+        };
+        let base = self.address.as_str().trim_end_matches('/');
+        let key = web::escape(&self.key_name);
+        let mut reply = send(format!("{base}/v1/{}/{operation}/{key}", self.engine_path)).await?;
+        // A standby server names the active one. The token never follows it out of HTTPS.
+        let active = reply.header("location").and_then(|place| self.address.join(place).ok());
+        let is_safe = |url: &Url| url.scheme() == "https" || self.address.scheme() == "http";
+        if let Some(active) = active.filter(|url| reply.code() == 307 && is_safe(url)) {
+            reply = send(active.into()).await?;
+        }
+        if !reply.status.is_success()
+            && let Ok(Refusal { errors }) = serde_json::from_slice(&reply.body)
+        {
+            let words: Vec<_> = errors.iter().flat_map(|text| text.split_whitespace()).collect();
+            return Err(reply.failure(format!("{}: {}", reply.status, printable(&words.join(" ")))));
+        }
+        Ok(reply.json::<Answer<T>>()?.data)
+    }
+}
+
+#[async_trait]
+impl KeyWrapper for OpenBao {
+    async fn generate(&self) -> Result<DataKey> {
+        #[derive(Deserialize)]
+        struct Generated {
+            plaintext: Bytes,
+            ciphertext: String,
+        }
+        let request = json!({"bits": self.key_length * 8});
+        let key: Generated = self.call("datakey/plaintext", request).await?;
+        Ok(DataKey { plain: key.plaintext.0, wrapped: key.ciphertext.into_bytes() })
+    }
+
+    async fn decrypt(&self, wrapped: &[u8]) -> Result<Vec<u8>> {
+        #[derive(Deserialize)]
+        struct Decrypted {
+            plaintext: Bytes,
+        }
+        let request = json!({"ciphertext": String::from_utf8_lossy(wrapped)});
+        Ok(self.call::<Decrypted>("decrypt", request).await?.plaintext.0)
+    }
+}

@@ -1,0 +1,88 @@
+//! Runs the program of an `external` key provider or method.
+
+use std::io;
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
+
+use crate::backend::Surroundings;
+use crate::backend::error::printable;
+use crate::limits;
+
+/// Room for the largest state in base64.
+const OUTPUT_BYTES: u64 = limits::STATE_BYTES / 2 * 3;
+const ERROR_BYTES: u64 = 1 << 20;
+
+/// Whether a stack may run a program, and within which bounds.
+pub trait ProgramPolicy: Send + Sync {
+    /// Refuses `command`, or confines it. The result must be kept until the process has ended.
+    fn admit(&self, command: &mut Command) -> Result<Box<dyn Send>, String>;
+}
+
+/// Ends a program that was given up on, with all that it has started.
+struct ProcessGroup(Option<Pid>);
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+pub async fn run(
+    around: &Surroundings,
+    policy: &dyn ProgramPolicy,
+    words: &[String],
+    input: Vec<u8>,
+) -> Result<Vec<u8>, String> {
+    let (program, arguments) = words.split_first().ok_or("its command is empty")?;
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir(&around.root).env_clear().envs(around.env.iter());
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let _bounds = policy.admit(&mut command)?;
+    // In a group of its own it outlasts Ctrl-C, after which the state has yet to be written.
+    let child = command.process_group(0).kill_on_drop(true).spawn();
+    let mut child = child.map_err(|error| format!("cannot run {program}: {error}"))?;
+    let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+
+    let limit = limits::KEY_PROGRAM_TIME;
+    let output = tokio::time::timeout(limit, communicate(&mut child, input))
+        .await
+        .map_err(|_| format!("{program} did not end within the limit of {} s", limit.as_secs()))?
+        .map_err(|error| format!("cannot run {program}: {error}"))?;
+    group.0 = None;
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let said = String::from_utf8_lossy(&output.stderr);
+    match said.trim().lines().last() {
+        Some(line) => Err(format!("{program} failed ({}): {}", output.status, printable(line))),
+        None => Err(format!("{program} failed ({})", output.status)),
+    }
+}
+
+async fn communicate(child: &mut Child, input: Vec<u8>) -> io::Result<std::process::Output> {
+    let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else {
+        return Err(io::ErrorKind::BrokenPipe.into());
+    };
+    let write = async move {
+        // A program need not read its input.
+        let _ = stdin.write_all(&input).await;
+        Ok(())
+    };
+    let ((), stdout, stderr) =
+        tokio::try_join!(write, read(stdout, OUTPUT_BYTES), read(stderr, ERROR_BYTES))?;
+    Ok(std::process::Output { status: child.wait().await?, stdout, stderr })
+}
+
+async fn read(pipe: impl AsyncReadExt + Unpin, most: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if pipe.take(most).read_to_end(&mut bytes).await? as u64 == most {
+        return Err(io::Error::other("it prints too much"));
+    }
+    Ok(bytes)
+}

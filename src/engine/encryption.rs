@@ -1,0 +1,73 @@
+//! Evaluates a root module's encryption, and bounds the programs that it names.
+
+use tokio::process::Command;
+
+use super::{Engine, Files, Project, ProjectOptions};
+use crate::backend::ProgramPolicy;
+use crate::config::encryption::{EncryptionConfig, EncryptionSettings};
+use crate::config::{Inputs, Loader, ModuleLocator, ModuleRequest};
+use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::provider::Confinement;
+use crate::state::encryption::Encryption;
+use crate::value::Entries;
+
+/// The programs of `external` key providers and methods are treated as provisioners are.
+pub struct Programs {
+    pub allowed: bool,
+    pub confinement: Option<Confinement>,
+}
+
+impl ProgramPolicy for Programs {
+    fn admit(&self, command: &mut Command) -> Result<Box<dyn Send>, String> {
+        if !self.allowed {
+            return Err("programs are turned off; whoever runs undrift can allow them with \
+                        --allow-provisioners"
+                .into());
+        }
+        let scratch = self.confinement.as_ref().map(|bounds| bounds.restrict(command, None));
+        let scratch = scratch.transpose().map_err(|error| format!("cannot confine it: {error}"))?;
+        Ok(Box::new(scratch))
+    }
+}
+
+impl Project {
+    /// The files that this reads count among those of loading.
+    pub fn encryption_settings(&self) -> Result<EncryptionSettings, Diagnostics> {
+        match EncryptionConfig::of(&self.config.root, &self.options.install.env)? {
+            Some(config) => encryption_settings(&config, &self.variables, &self.files, &self.options),
+            None => Ok(EncryptionSettings::default()),
+        }
+    }
+}
+
+impl Engine {
+    pub fn encryption(&self) -> &Encryption {
+        &self.encryption
+    }
+}
+
+/// `variables` are the root module's, as they were given.
+pub fn encryption_settings(
+    config: &EncryptionConfig,
+    variables: &Entries,
+    files: &Files,
+    options: &ProjectOptions,
+) -> Result<EncryptionSettings, Diagnostics> {
+    let loader = Loader {
+        root: &options.install.root,
+        modules: &NoModules,
+        inputs: &Inputs::of_values(variables),
+        workspace: &options.workspace,
+        host: files,
+    };
+    Ok(config.evaluate(&loader)?)
+}
+
+struct NoModules;
+
+#[async_trait::async_trait]
+impl ModuleLocator for NoModules {
+    async fn locate(&self, _: ModuleRequest<'_>) -> Result<String, Diagnostic> {
+        Err(Diagnostic::error("encryption cannot use a module"))
+    }
+}

@@ -1,0 +1,82 @@
+//! A stack's ciphers. They are kept while their settings stay the same, and with them the keys that
+//! they have found, so that a check derives no key and calls no key service.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::SourceLoader;
+use crate::backend::{StackKeySources, Surroundings};
+use crate::config::encryption::EncryptionSettings;
+use crate::engine::Programs;
+use crate::environment::Environment;
+use crate::provider;
+use crate::reconcile::Confinement;
+use crate::reconcile::cycle::CycleError;
+use crate::state::encryption::Encryption;
+
+/// Those of the newest revision, and of the one that stands in while that is broken.
+const KEPT: usize = 2;
+
+/// All that ciphers are made from.
+#[derive(PartialEq)]
+pub struct EncryptionInputs {
+    settings: EncryptionSettings,
+    root: PathBuf,
+    env: Environment,
+    confinement: Option<Confinement>,
+}
+
+impl SourceLoader<'_> {
+    pub(super) fn ciphers_for(
+        &mut self,
+        settings: EncryptionSettings,
+    ) -> Result<Encryption, CycleError> {
+        settings.values.iter().for_each(|value| self.secrets.learn(value));
+        let files = self.files()?;
+        let checkout = files.snapshot.checkout.clone();
+        let inputs = EncryptionInputs {
+            settings,
+            root: files.snapshot.root.clone(),
+            env: files.inputs.environment(&self.shared.options.env),
+            confinement: self.stack.resolved.confinement.clone(),
+        };
+        let kept = &mut self.cache.ciphers;
+        let encryption = match kept.iter().position(|(known, _)| *known == inputs) {
+            Some(position) => kept.remove(position).1,
+            None => Encryption::new(&inputs.settings, Arc::new(key_sources(&inputs, checkout))),
+        };
+        kept.insert(0, (inputs, encryption.clone()));
+        kept.truncate(KEPT);
+        Ok(encryption)
+    }
+
+    /// Those of the configuration that this cycle uses.
+    pub(super) fn current_ciphers(&self) -> Result<Encryption, CycleError> {
+        match (&self.project, &self.cache.loaded) {
+            (Some(project), _) => Ok(project.encryption.clone()),
+            (None, Some(loaded)) => Ok(loaded.engine.encryption().clone()),
+            (None, None) => Err(CycleError::Internal),
+        }
+    }
+}
+
+fn key_sources(inputs: &EncryptionInputs, checkout: PathBuf) -> StackKeySources {
+    let EncryptionInputs { root, env, confinement, .. } = inputs;
+    let readable = |it: &Confinement| [std::slice::from_ref(&checkout), &it.readable].concat();
+    let bounds = |it: &Confinement| provider::Confinement {
+        writable: vec![checkout.clone()],
+        readable: it.readable.clone(),
+        ..provider::Confinement::default()
+    };
+    StackKeySources {
+        around: Surroundings {
+            confined_to: confinement.as_ref().map(readable),
+            // Key sources keep no journal, so that directory is never touched.
+            ..Surroundings::new(root.clone(), env.clone(), root.clone())
+        },
+        programs: Box::new(Programs {
+            allowed: confinement.as_ref().is_none_or(|it| it.allow_provisioners),
+            confinement: confinement.as_ref().map(bounds),
+        }),
+    }
+}

@@ -1,0 +1,167 @@
+//! Making a key with a key provider, and finding it again from the metadata that it left.
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::KeySources;
+use super::envelope::{Bytes, Metadata};
+use super::external::{self, ExternalMetadata};
+use super::pbkdf2::Parameters;
+use crate::config::encryption::{
+    KeyProvider, KeyProviderKind, KeyService, KeyServiceKind, Keys, Pbkdf2, Pbkdf2Secret,
+};
+
+type Key = Result<Vec<u8>, String>;
+
+/// Whether the key that encrypts is known to be the one that decrypts.
+pub fn is_symmetric(keys: &Keys) -> bool {
+    match keys {
+        Keys::Fixed { encryption, decryption } => encryption == decryption,
+        Keys::Provided(provider) => match &provider.kind {
+            KeyProviderKind::Pbkdf2(Pbkdf2 { secret: Pbkdf2Secret::Chain(chain), .. }) => {
+                is_symmetric(chain)
+            }
+            KeyProviderKind::Pbkdf2(_) | KeyProviderKind::Service(_) => true,
+            KeyProviderKind::External { .. } => false,
+        },
+    }
+}
+
+/// A new key to encrypt with. What it takes to find it again is added to `metadata`.
+pub fn generate<'a>(
+    keys: &'a Keys,
+    sources: &'a dyn KeySources,
+    metadata: &'a mut Metadata,
+) -> BoxFuture<'a, Key> {
+    async move {
+        match keys {
+            Keys::Fixed { encryption, .. } => Ok(encryption.clone()),
+            Keys::Provided(provider) => {
+                let key = generate_with(provider, sources, metadata).await;
+                key.map_err(|problem| format!("{}: {problem}", provider.address))
+            }
+        }
+    }
+    .boxed()
+}
+
+/// The key that decrypts what was stored with `metadata`.
+pub fn recover<'a>(
+    keys: &'a Keys,
+    sources: &'a dyn KeySources,
+    metadata: &'a Metadata,
+) -> BoxFuture<'a, Key> {
+    async move {
+        match keys {
+            Keys::Fixed { decryption, .. } => Ok(decryption.clone()),
+            Keys::Provided(provider) => {
+                let key = recover_with(provider, sources, metadata).await;
+                key.map_err(|problem| format!("{}: {problem}", provider.address))
+            }
+        }
+    }
+    .boxed()
+}
+
+async fn generate_with(
+    provider: &KeyProvider,
+    sources: &dyn KeySources,
+    metadata: &mut Metadata,
+) -> Key {
+    match &provider.kind {
+        KeyProviderKind::Pbkdf2(settings) => {
+            let parameters = Parameters::new(settings)?;
+            let secret = match &settings.secret {
+                Pbkdf2Secret::Passphrase(text) => text.clone().into_bytes(),
+                Pbkdf2Secret::Chain(chain) => generate(chain, sources, metadata).await?,
+            };
+            store(provider, metadata, &parameters)?;
+            parameters.derive(secret).await
+        }
+        KeyProviderKind::Service(service) => {
+            let data_key = sources.generate_data_key(service).await?;
+            let stored = Metadata::from([(field_of(service).into(), Bytes(data_key.wrapped))]);
+            store(provider, metadata, &stored)?;
+            Ok(data_key.plain)
+        }
+        KeyProviderKind::External { command } => {
+            let nothing = ExternalMetadata::default();
+            let answer = external::ask_for_keys(sources, command, &nothing).await?;
+            store(provider, metadata, &answer.meta.unwrap_or_default())?;
+            not_empty(answer.keys.encryption_key, "encryption_key")
+        }
+    }
+}
+
+async fn recover_with(
+    provider: &KeyProvider,
+    sources: &dyn KeySources,
+    metadata: &Metadata,
+) -> Key {
+    let absent = || {
+        let names: Vec<_> = metadata.keys().map(|name| format!("{name:.80?}")).take(5).collect();
+        format!(
+            "it was encrypted with other key providers ([{}]); after a renaming, put the old name \
+             in encrypted_metadata_alias",
+            names.join(", ")
+        )
+    };
+    match &provider.kind {
+        KeyProviderKind::Pbkdf2(settings) => {
+            let parameters: Parameters = stored(provider, metadata)?.ok_or_else(absent)?;
+            let secret = match &settings.secret {
+                Pbkdf2Secret::Passphrase(text) => text.clone().into_bytes(),
+                Pbkdf2Secret::Chain(chain) => recover(chain, sources, metadata).await?,
+            };
+            parameters.derive(secret).await
+        }
+        KeyProviderKind::Service(service) => {
+            let fields: Option<Metadata> = stored(provider, metadata)?;
+            let wrapped = fields.and_then(|mut fields| fields.remove(field_of(service)));
+            sources.unwrap_data_key(service, &wrapped.ok_or_else(absent)?.0).await
+        }
+        KeyProviderKind::External { command } => {
+            let stored = stored(provider, metadata)?.unwrap_or_default();
+            let answer = external::ask_for_keys(sources, command, &stored).await?;
+            not_empty(answer.keys.decryption_key, "decryption_key")
+        }
+    }
+}
+
+/// The field of a service's metadata that holds the wrapped key.
+fn field_of(service: &KeyService) -> &'static str {
+    match service.kind {
+        KeyServiceKind::AwsKms => "ciphertext_blob",
+        KeyServiceKind::GcpKms | KeyServiceKind::OpenBao => "ciphertext",
+    }
+}
+
+fn store(
+    provider: &KeyProvider,
+    metadata: &mut Metadata,
+    content: &impl Serialize,
+) -> Result<(), String> {
+    let json = serde_json::to_vec(content).map_err(|error| error.to_string())?;
+    match metadata.insert(provider.metadata_name.clone(), Bytes(json)) {
+        None => Ok(()),
+        Some(_) => Err("another provider of its chain has the same encrypted_metadata_alias".into()),
+    }
+}
+
+fn stored<T: DeserializeOwned>(
+    provider: &KeyProvider,
+    metadata: &Metadata,
+) -> Result<Option<T>, String> {
+    let json = metadata.get(&provider.metadata_name);
+    let parsed = json.map(|json| serde_json::from_slice(&json.0)).transpose();
+    parsed.map_err(|_| "the metadata under its name is that of another type of provider".into())
+}
+
+fn not_empty(key: Bytes, name: &str) -> Key {
+    if key.0.is_empty() {
+        return Err(format!("its program gave no {name}"));
+    }
+    Ok(key.0)
+}

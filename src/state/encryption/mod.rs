@@ -1,0 +1,100 @@
+//! OpenTofu's encryption of states and plans, between their bytes and where they are stored.
+
+pub mod aes_gcm;
+mod cipher;
+mod envelope;
+mod external;
+mod keys;
+mod pbkdf2;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub use cipher::{Cipher, Encryptor, StoredState};
+pub use envelope::{Bytes, Form, start_of_encrypted};
+
+use crate::address::InstanceAddress;
+use crate::config::encryption::{EncryptionSettings, EncryptionTarget, KeyService};
+
+/// Never holds a key, or anything of what is encrypted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EncryptionError {
+    #[error("cannot encrypt the {subject}: {problem}")]
+    Encrypt { subject: &'static str, problem: String },
+    #[error("cannot decrypt the {subject}: {problem}")]
+    Decrypt { subject: &'static str, problem: String },
+    #[error(
+        "the {0} is not encrypted, but the configuration says that it is. To accept it, add a \
+         fallback with an `unencrypted` method"
+    )]
+    NotEncrypted(&'static str),
+}
+
+pub struct DataKey {
+    pub plain: Vec<u8>,
+    /// As only the service can read it.
+    pub wrapped: Vec<u8>,
+}
+
+/// What key providers and methods need of the world outside. An error is a message without secrets.
+#[async_trait]
+pub trait KeySources: Send + Sync {
+    async fn generate_data_key(&self, service: &KeyService) -> Result<DataKey, String>;
+
+    async fn unwrap_data_key(&self, service: &KeyService, wrapped: &[u8])
+    -> Result<Vec<u8>, String>;
+
+    /// Runs a program with this input, and gives its output.
+    async fn run(&self, command: &[String], input: Vec<u8>) -> Result<Vec<u8>, String>;
+}
+
+/// The ciphers of one configuration. Clones share the keys that have been found.
+#[derive(Clone, Default)]
+pub struct Encryption(BTreeMap<EncryptionTarget, Cipher>);
+
+impl Encryption {
+    /// Makes no key yet.
+    pub fn new(settings: &EncryptionSettings, sources: Arc<dyn KeySources>) -> Self {
+        let mut ciphers = BTreeMap::new();
+        for (target, methods) in &settings.targets {
+            ciphers.insert(target.clone(), Cipher::new(methods.clone(), sources.clone()));
+        }
+        Self(ciphers)
+    }
+
+    pub fn state(&self) -> Cipher {
+        self.0.get(&EncryptionTarget::State).cloned().unwrap_or_default()
+    }
+
+    /// A plan holds a copy of the state, so without a method of its own it gets the state's.
+    pub fn plan(&self) -> Cipher {
+        self.0.get(&EncryptionTarget::Plan).cloned().unwrap_or_else(|| self.state())
+    }
+
+    /// Whether a `plan` block refuses plans that are not encrypted.
+    pub fn requires_encrypted_plans(&self) -> bool {
+        self.0.get(&EncryptionTarget::Plan).is_some_and(|cipher| !cipher.accepts_unencrypted())
+    }
+
+    /// For a `terraform_remote_state`. Its block is labelled with its address, less the type and
+    /// the first `module.`.
+    pub fn remote_state(&self, data_source: &InstanceAddress) -> Cipher {
+        let address = data_source.to_string().replacen("data.terraform_remote_state.", "", 1);
+        let label = address.strip_prefix("module.").unwrap_or(&address);
+        let own = self.0.get(&EncryptionTarget::RemoteState(label.to_owned()));
+        own.or(self.0.get(&EncryptionTarget::DefaultRemoteState)).cloned().unwrap_or_default()
+    }
+}
+
+pub fn random_bytes(length: usize) -> Vec<u8> {
+    rand::random_iter().take(length).collect()
+}
+
+/// Runs work that keeps a core busy.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, String> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| "the work was interrupted".into())
+}
