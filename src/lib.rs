@@ -11,9 +11,11 @@ mod disk;
 mod engine;
 mod environment;
 mod eval;
+mod files;
 #[cfg(test)]
 mod fuzz;
 mod git;
+mod init_data;
 mod install;
 mod limits;
 mod net;

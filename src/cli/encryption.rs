@@ -33,7 +33,8 @@ impl Context {
         };
         let used = config.variables();
         let root: &Module = &config.root;
-        let (mut variables, _) = Inputs::collect(&files, &self.env, &self.variables)?.values(root)?;
+        let (mut variables, _) =
+            Inputs::collect(&files, &self.env, &self.variables)?.values(root)?;
         let is_missing = |name: &Name| used.contains(name) && !variables.contains_key(name);
         let answers =
             self.ask_for(root, &files, |it| it.default.is_none() && is_missing(&it.name)).await?;

@@ -1,14 +1,10 @@
 //! Arguments in, one call down, output. The only reader of the process's environment.
 
 mod arguments;
-mod backend_checksum;
-mod backend_record;
 mod backup;
 mod context;
 mod daemon;
-mod data_dir;
 mod encryption;
-mod files;
 mod flags;
 mod interrupt;
 mod progress;
@@ -24,6 +20,8 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 use crate::backend::BackendError;
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::environment::Environment;
+use crate::files;
+use crate::init_data::{backend_record, data_dir};
 use crate::limits::THREAD_STACK_BYTES;
 use crate::state::StateError;
 use flags::Common;

@@ -15,6 +15,7 @@ mod names;
 mod object;
 mod origins;
 mod outputs;
+mod record_parts;
 mod records;
 mod relay;
 mod shards;

@@ -18,6 +18,11 @@ pub fn record_secret(stack: &str) -> String {
     fit(&format!("{RECORD}{stack}"), NAME_BYTES)
 }
 
+/// A new name for a part of the record in the Secret `record`.
+pub fn record_part(record: &str) -> String {
+    format!("{}.part-{:016x}", fit(record, NAME_BYTES - 22), rand::random::<u64>())
+}
+
 /// Whether a state or a record could come to need a Secret of this name.
 pub fn is_reserved(secret: &str) -> bool {
     secret.starts_with(RECORD) || secret.starts_with("tfstate-")

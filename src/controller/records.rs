@@ -18,6 +18,7 @@ use super::calls::{Fault, Outcome, call};
 use super::directory::Directory;
 use super::election::{self, Term};
 use super::object::Stack;
+use super::record_parts::RecordParts;
 use super::{names, origins, watch};
 use crate::reconcile::{LeftState, RecordStore, Upstream};
 use crate::stack::{Record, SeenState};
@@ -30,7 +31,7 @@ const STACK: &str = "undrift.dev/stack";
 const STATE: &str = "undrift.dev/state";
 const RECORD: &str = "record";
 const PUBLISHED: &str = "upstream.v1";
-/// Half of what a Secret can hold, so that the record always has room.
+/// Half of what a Secret can hold, so that a record, or the index of its parts, always has room.
 const PUBLISHED_BYTES: usize = 512 << 10;
 const ATTEMPTS: usize = 5;
 
@@ -113,8 +114,12 @@ impl Records {
     pub async fn release(&self, stack: &str, discard: bool) -> Outcome {
         let (api, name) = self.place(stack);
         match self.ours(stack).await {
-            Ok(secret) if discard && is_disposable(&secret) => {
-                if let Some(state) = parse(&secret).as_ref().and_then(Record::state) {
+            Ok(secret)
+                if discard
+                    && let Ok(record) = self.record_in(stack, &secret).await
+                    && is_disposable(record.as_deref()) =>
+            {
+                if let Some(state) = parse(record).as_ref().and_then(Record::state) {
                     origins::mark(&self.client, stack, state).await?;
                 }
                 let unchanged =
@@ -158,6 +163,11 @@ impl Records {
             ))),
             secret => Ok(secret),
         }
+    }
+
+    async fn record_in(&self, stack: &str, secret: &Secret) -> Outcome<Option<Vec<u8>>> {
+        let Some(stored) = value(secret, RECORD) else { return Ok(None) };
+        RecordParts { api: self.place(stack).0, owner: secret }.join(stored).await.map(Some)
     }
 
     async fn ours(&self, stack: &str) -> Outcome<Secret> {
@@ -208,16 +218,22 @@ impl Records {
 
     async fn write(&self, stack: &str, bytes: Vec<u8>) -> Outcome {
         let identity = |record: Option<Record>| Some(record?.state()?.identity.clone());
+        let before = self.ours(stack).await?;
         if let Some(after) = identity(Record::parse(&bytes).ok()).filter(|it| !it.is_empty()) {
-            let (before, digest) = (self.ours(stack).await?, names::digest(&after));
+            let digest = names::digest(&after);
             // The label alone may be left from a look that was never finished.
-            if identity(parse(&before)) != Some(after)
+            if identity(parse(self.record_in(stack, &before).await?)) != Some(after)
                 || before.labels().get(STATE) != Some(&digest)
             {
                 self.reserve(stack, digest).await?;
             }
         }
-        self.update(stack, |it| set(it, RECORD, Some(bytes.clone()))).await?;
+        let parts = RecordParts { api: self.place(stack).0, owner: &before };
+        let obsolete =
+            parts.replaced_by(value(&before, RECORD).unwrap_or_default(), &bytes).await?;
+        let stored = parts.split(&bytes).await?;
+        self.update(stack, |it| set(it, RECORD, Some(stored.clone()))).await?;
+        parts.delete(obsolete).await;
         self.mark_origin(stack, &bytes).await;
         Ok(())
     }
@@ -241,7 +257,7 @@ impl Records {
 impl RecordStore for Records {
     async fn load(&self, stack: &str) -> Result<Option<Vec<u8>>, String> {
         let secret = self.ours(stack).await.map_err(|fault| fault.to_string())?;
-        Ok(value(&secret, RECORD).map(<[u8]>::to_vec))
+        self.record_in(stack, &secret).await.map_err(|fault| fault.to_string())
     }
 
     async fn save(&self, stack: &str, bytes: Vec<u8>) -> Result<(), String> {
@@ -270,13 +286,13 @@ fn set(secret: &mut Secret, key: &str, bytes: Option<Vec<u8>>) {
     };
 }
 
-fn parse(secret: &Secret) -> Option<Record> {
-    Record::parse(value(secret, RECORD)?).ok()
+fn parse(record: Option<Vec<u8>>) -> Option<Record> {
+    Record::parse(&record?).ok()
 }
 
 /// A record that cannot be read, such as a newer undrift's, may tell of anything.
-fn is_disposable(secret: &Secret) -> bool {
-    value(secret, RECORD).is_none_or(|bytes| {
+fn is_disposable(record: Option<&[u8]>) -> bool {
+    record.is_none_or(|bytes| {
         Record::parse(bytes)
             .is_ok_and(|record| record.open_run().is_none() && record.unknown_outcomes().is_empty())
     })
@@ -286,18 +302,12 @@ fn is_disposable(secret: &Secret) -> bool {
 mod tests {
     use super::*;
 
-    fn holding(record: Option<Vec<u8>>) -> Secret {
-        let mut secret = Secret::default();
-        set(&mut secret, RECORD, record);
-        secret
-    }
-
     #[test]
     fn a_record_that_cannot_be_read_outlives_its_stack() {
-        assert!(is_disposable(&holding(None)));
-        assert!(is_disposable(&holding(Some(Record::fresh().to_bytes()))));
+        assert!(is_disposable(None));
+        assert!(is_disposable(Some(&Record::fresh().to_bytes())));
         for unreadable in [r#"{"version": 999}"#, "{", ""] {
-            assert!(!is_disposable(&holding(Some(unreadable.into()))), "{unreadable:?}");
+            assert!(!is_disposable(Some(unreadable.as_bytes())), "{unreadable:?}");
         }
     }
 }

@@ -34,7 +34,9 @@ impl Project {
     /// The files that this reads count among those of loading.
     pub fn encryption_settings(&self) -> Result<EncryptionSettings, Diagnostics> {
         match EncryptionConfig::of(&self.config.root, &self.options.install.env)? {
-            Some(config) => encryption_settings(&config, &self.variables, &self.files, &self.options),
+            Some(config) => {
+                encryption_settings(&config, &self.variables, &self.files, &self.options)
+            }
             None => Ok(EncryptionSettings::default()),
         }
     }

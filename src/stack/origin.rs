@@ -21,7 +21,7 @@ pub fn origin_digest(spec: &StackSpec) -> Option<String> {
         (.., Some(config_map)) => json!(["configMap", config_map.name]),
         _ => return None,
     };
-    Some(digest(&json!([files, spec.workspace])))
+    Some(digest(&json!([files, spec.workspace_or_default()])))
 }
 
 /// Equal for two stacks that follow the same commits.

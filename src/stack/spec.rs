@@ -12,6 +12,7 @@ use serde_json::Value as Json;
 
 use super::outside::Watch;
 use super::{Action, AttributePath, Cause, Delay, Pattern, Period, Window};
+use crate::backend::DEFAULT_WORKSPACE;
 
 /// One root module with one workspace, kept equal to its configuration.
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,8 +21,9 @@ pub struct StackSpec {
     /// Where the configuration comes from.
     pub source: Source,
     /// The backend's workspace.
-    #[serde(default = "default_workspace")]
-    pub workspace: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String", extend("default" = DEFAULT_WORKSPACE))]
+    pub workspace: Option<String>,
     /// Settings that complete or override the backend block, as -backend-config does.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "any_values")]
@@ -306,7 +308,7 @@ impl StackSpec {
     pub fn new(source: Source) -> Self {
         Self {
             source,
-            workspace: default_workspace(),
+            workspace: None,
             backend_config: BTreeMap::new(),
             vars: BTreeMap::new(),
             var_files: Vec::new(),
@@ -334,6 +336,11 @@ impl StackSpec {
         }
     }
 
+    /// The workspace, unless the stack leaves the choice to its directory.
+    pub fn workspace_or_default(&self) -> &str {
+        self.workspace.as_deref().unwrap_or(DEFAULT_WORKSPACE)
+    }
+
     /// Those in `dependsOn` and in `varsFrom`, as written.
     pub fn dependencies(&self) -> BTreeSet<&str> {
         let for_variables = self.vars_from.iter().filter_map(|from| from.stack.as_ref());
@@ -358,10 +365,6 @@ impl Display for Then {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
-}
-
-fn default_workspace() -> String {
-    "default".to_owned()
 }
 
 fn default_parallelism() -> u32 {

@@ -183,8 +183,6 @@ pub enum StateError {
     Encrypted,
     #[error(transparent)]
     Encryption(#[from] encryption::EncryptionError),
-    #[error("the state is encoded as {0}; save it as UTF-8")]
-    Encoding(&'static str),
     #[error("the state {0}")]
     Encoding(String),
     #[error("the state of {0} uses provider for_each, which undrift does not support")]

@@ -8,6 +8,7 @@ mod compat;
 mod crash;
 mod daemon;
 mod dashboard;
+mod encryption;
 mod examples;
 mod files;
 mod kubernetes;

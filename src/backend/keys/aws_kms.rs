@@ -61,7 +61,8 @@ impl AwsKms {
 #[async_trait]
 impl KeyWrapper for AwsKms {
     async fn generate(&self) -> Result<DataKey> {
-        let key: Generated = self.call("GenerateDataKey", json!({"KeySpec": self.key_spec})).await?;
+        let key: Generated =
+            self.call("GenerateDataKey", json!({"KeySpec": self.key_spec})).await?;
         Ok(DataKey { plain: key.plaintext.0, wrapped: key.ciphertext_blob.0 })
     }
 

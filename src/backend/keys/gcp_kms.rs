@@ -70,7 +70,10 @@ impl GcpKms {
             return self.web.send_signed(&action, call, &self.signer).await?.json();
         };
         let token = self.token_of(account, delegates).await?;
-        self.web.send(&action, call.header("authorization", format!("Bearer {token}"))).await?.json()
+        self.web
+            .send(&action, call.header("authorization", format!("Bearer {token}")))
+            .await?
+            .json()
     }
 
     async fn token_of(&self, account: &str, delegates: &[String]) -> Result<String> {

@@ -111,7 +111,11 @@ impl OpenBao {
             && let Ok(Refusal { errors }) = serde_json::from_slice(&reply.body)
         {
             let words: Vec<_> = errors.iter().flat_map(|text| text.split_whitespace()).collect();
-            return Err(reply.failure(format!("{}: {}", reply.status, printable(&words.join(" ")))));
+            return Err(reply.failure(format!(
+                "{}: {}",
+                reply.status,
+                printable(&words.join(" "))
+            )));
         }
         Ok(reply.json::<Answer<T>>()?.data)
     }

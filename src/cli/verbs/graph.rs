@@ -31,7 +31,7 @@ enum Kind {
 impl Graph {
     pub async fn run(self, context: &Context) -> Fallible {
         let dot = match (&self.plan, self.kind) {
-            (Some(path), _) => render::plan_dot(&plan::read_saved(context, path)?.plan),
+            (Some(path), _) => render::plan_dot(&plan::read_saved(context, path).await?.plan),
             (None, Some(Kind::Plan)) => planned(context, PlanMode::Normal).await?,
             (None, Some(Kind::PlanRefreshOnly)) => planned(context, PlanMode::RefreshOnly).await?,
             (None, Some(Kind::PlanDestroy)) => planned(context, PlanMode::Destroy).await?,

@@ -189,7 +189,8 @@ impl Evaluation<'_> {
             let words: Vec<String> = value.items()?.iter().map(text).collect::<Option<_>>()?;
             words.first().is_some_and(|program| !program.is_empty()).then_some(words)
         };
-        let command = self.optional(content, name, "a list of a program and its arguments", words)?;
+        let command =
+            self.optional(content, name, "a list of a program and its arguments", words)?;
         command.ok_or_else(|| required(name, block))
     }
 

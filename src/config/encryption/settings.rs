@@ -30,7 +30,10 @@ pub enum MethodKind {
 pub enum Keys {
     Provided(Box<KeyProvider>),
     /// Written out as lists of bytes.
-    Fixed { encryption: Vec<u8>, decryption: Vec<u8> },
+    Fixed {
+        encryption: Vec<u8>,
+        decryption: Vec<u8>,
+    },
 }
 
 #[derive(Clone, PartialEq)]

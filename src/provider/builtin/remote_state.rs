@@ -32,7 +32,11 @@ pub fn validate(config: &Value) -> Result<(), Remark> {
     Ok(())
 }
 
-pub async fn read(surroundings: &Surroundings, config: &Value, cipher: Cipher) -> Result<Value, Remark> {
+pub async fn read(
+    surroundings: &Surroundings,
+    config: &Value,
+    cipher: Cipher,
+) -> Result<Value, Remark> {
     validate(config)?;
     let entries = |name| get(config, name).entries().cloned().unwrap_or_default();
     let mut settings = Settings {

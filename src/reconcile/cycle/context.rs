@@ -136,6 +136,8 @@ pub struct OpenState {
     pub directory: Option<String>,
     /// [`SeenState::origin`](crate::stack::SeenState::origin).
     pub origin: Option<String>,
+    /// The `.terraform` whose choices of workspace and backend the stack follows.
+    pub init_dir: Option<PathBuf>,
 }
 
 pub struct StartedEngine {

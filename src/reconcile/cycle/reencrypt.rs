@@ -32,7 +32,10 @@ pub async fn reencrypt(
         }
         held.guard.reencrypt().await?;
         let seen = seen(&stack.state, &held.guard.state());
-        Ok(context.record.advance(Transition::StateRead { seen, change: StateChange::None }).await?)
+        Ok(context
+            .record
+            .advance(Transition::StateRead { seen, change: StateChange::None })
+            .await?)
     };
     let written = written.await;
     let state = lock::release(context, stack, held, None, memory).await?;

@@ -59,6 +59,9 @@ pub async fn read(
             }
             _ => None,
         },
+        Continuity::LeftBehind if let Some(dir) = &opened.init_dir => {
+            Some(messages::left_behind_by_init(&last, &seen, dir, &how_to_approve()))
+        }
         Continuity::LeftBehind if memory.known_store.is_none() => {
             Some(messages::left_behind_unseen(&last, &seen, &how_to_approve()))
         }

@@ -1,6 +1,7 @@
 //! The way from a stack's definition to an engine, taken again only when something has changed.
 
 mod encryption;
+mod init_choices;
 mod inputs;
 mod pins;
 mod planned;
@@ -18,6 +19,7 @@ use futures::future::{pending, select_all};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use self::init_choices::InitChoices;
 use self::inputs::Inputs;
 use self::planned::PlannedCopy;
 use super::cycle::{CycleError, Loader, OpenState, SourceState, StartedEngine};
@@ -49,6 +51,8 @@ pub(super) struct LoadCache {
     ciphers: Vec<(encryption::EncryptionInputs, crate::state::encryption::Encryption)>,
     providers: Option<(Arc<StackProviders>, Option<Confinement>)>,
     memo: Arc<Memo>,
+    /// Whether the log has said that the stack does not follow its directory's choices.
+    has_warned_of_choices: bool,
 }
 
 /// An engine, with all that it was made from.
@@ -60,6 +64,7 @@ struct LoadedEngine {
     /// Of the text and the variables as they were really read.
     digest: String,
     is_newest: bool,
+    workspace: String,
 }
 
 impl LoadCache {
@@ -92,6 +97,8 @@ pub(super) struct SourceLoader<'a> {
     secrets: Arc<Secrets>,
     /// There once the source has been read.
     files: Option<ReadFiles>,
+    /// Those in force, once the state has been opened.
+    choices: InitChoices,
     /// A configuration that has been loaded anew, and has yet to get its providers.
     project: Option<Box<Project>>,
     /// Whether this cycle has got as far as an engine.
@@ -134,6 +141,7 @@ impl<'a> SourceLoader<'a> {
             stop,
             secrets: Arc::default(),
             files: None,
+            choices: InitChoices::default(),
             project: None,
             has_started: false,
             used: UsedRevision::Newest,
@@ -173,11 +181,26 @@ impl<'a> SourceLoader<'a> {
         block.map(|block| Settings { kind: block.kind.clone(), values: block.values.clone() })
     }
 
+    async fn open_with(
+        &mut self,
+        choices: InitChoices,
+        afresh: bool,
+    ) -> Result<OpenState, CycleError> {
+        self.choices = choices;
+        self.project = None;
+        if afresh || !self.can_keep_engine() {
+            self.project = Some(Box::new(self.load_project().await?));
+        }
+        let block = self.initialised_block(self.backend_block()).await?;
+        self.open_state(block).await
+    }
+
     fn can_keep_engine(&self) -> bool {
         let (Some(loaded), Some(files)) = (&self.cache.loaded, &self.files) else { return false };
         loaded.is_newest
             && self.uses_newest()
             && Arc::ptr_eq(&loaded.stack, &self.stack)
+            && loaded.workspace == self.workspace()
             && loaded.inputs == files.inputs
             && loaded.fingerprint == files.snapshot.fingerprint()
     }
@@ -196,11 +219,7 @@ impl Loader for SourceLoader<'_> {
         afresh: bool,
     ) -> Result<OpenState, CycleError> {
         self.files.as_mut().ok_or(CycleError::Internal)?.inputs.upstream.clone_from(outputs);
-        self.project = None;
-        if afresh || !self.can_keep_engine() {
-            self.project = Some(Box::new(self.load_project().await?));
-        }
-        self.open_state(self.backend_block()).await
+        Box::pin(self.open_as_initialised(afresh)).await
     }
 
     async fn start(&mut self, state: &State) -> Result<StartedEngine, CycleError> {

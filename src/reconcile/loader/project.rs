@@ -32,7 +32,8 @@ impl SourceLoader<'_> {
             _ => self.unless_stopped(Box::pin(Project::load(options))).await?,
         };
         // Before the files that were opened are noted, since a passphrase may come from one.
-        let encryption = loaded.as_ref().map_or_else(|_| Ok(Default::default()), Project::encryption_settings);
+        let encryption =
+            loaded.as_ref().map_or_else(|_| Ok(Default::default()), Project::encryption_settings);
         match &loaded {
             // The files to follow are those whose mending would make the newest revision work.
             _ if !self.uses_newest() => {}
@@ -82,7 +83,7 @@ impl SourceLoader<'_> {
         }
         Ok(ProjectOptions {
             install,
-            workspace: self.stack.spec.workspace.clone(),
+            workspace: self.workspace().to_owned(),
             variables,
             cwd: snapshot.root.clone(),
             confined_to: confinement.map(|_| snapshot.checkout.clone()).into_iter().collect(),
@@ -129,6 +130,7 @@ impl SourceLoader<'_> {
             fingerprint: snapshot.fingerprint(),
             digest: self.record.get().await?.digest(&content),
             is_newest: self.uses_newest(),
+            workspace: self.workspace().to_owned(),
         });
         Ok(engine)
     }

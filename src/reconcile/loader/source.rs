@@ -126,7 +126,8 @@ impl SourceLoader<'_> {
             first_seen: files.first_seen,
             error: snapshot.stale.clone(),
             has_other_workspace: spec.source.path.is_some()
-                && selected_workspace().is_ok_and(|name| name.trim() != spec.workspace),
+                && selected_workspace()
+                    .is_ok_and(|name| name.trim() != spec.workspace_or_default()),
         }
     }
 }

@@ -27,14 +27,8 @@ impl SourceLoader<'_> {
         block: Option<Settings>,
     ) -> Result<OpenState, CycleError> {
         let has_block = block.is_some();
-        let files = self.files()?;
-        let root = files.snapshot.root.clone();
-        let key = StoreKey {
-            settings: self.settings(block, &files.snapshot).map_err(CycleError::Settings)?,
-            workspace: self.stack.spec.workspace.clone(),
-            root: root.clone(),
-            env: files.inputs.environment(&self.shared.options.env),
-        };
+        let key = self.store_key(block)?;
+        let root = key.root.clone();
         let path = key.settings.values.get("path").and_then(Value::as_str);
         let goes_by_name = (!has_block && self.stack.resolved.default_backend.is_some())
             || path.is_some_and(|path| Path::new(path).starts_with(self.home()));
@@ -51,6 +45,23 @@ impl SourceLoader<'_> {
             store,
             directory: is_named_after_directory.then(|| root.display().to_string()),
             origin: goes_by_name.then(|| origin_digest(&self.stack.spec)).flatten(),
+            init_dir: self.choices.dir.clone(),
+        })
+    }
+
+    /// Where the state would be with this backend block. `None` if its settings cannot be used.
+    pub(super) async fn identity_with(&self, block: Option<Settings>) -> Option<String> {
+        let store = self.new_store(&self.store_key(block).ok()?).await.ok()?;
+        Some(store.identity().to_owned())
+    }
+
+    fn store_key(&self, block: Option<Settings>) -> Result<StoreKey, CycleError> {
+        let files = self.files()?;
+        Ok(StoreKey {
+            settings: self.settings(block, &files.snapshot).map_err(CycleError::Settings)?,
+            workspace: self.workspace().to_owned(),
+            root: files.snapshot.root.clone(),
+            env: files.inputs.environment(&self.shared.options.env),
         })
     }
 
@@ -61,6 +72,12 @@ impl SourceLoader<'_> {
         {
             return Ok(store.clone());
         }
+        let store = self.new_store(&key).await?;
+        self.cache.store = Some((key, store.clone()));
+        Ok(store)
+    }
+
+    async fn new_store(&self, key: &StoreKey) -> Result<Store, CycleError> {
         let journals = self.shared.options.data_dir.join("journals");
         let own = [self.files()?.snapshot.checkout.clone(), self.home().join("state")];
         let confinement = self.stack.resolved.confinement.as_ref();
@@ -75,9 +92,7 @@ impl SourceLoader<'_> {
             ..Surroundings::new(key.root.clone(), key.env.clone(), journals)
         };
         let store = Store::open(&key.settings, &key.workspace, &surroundings);
-        let store = self.unless_stopped(store).await??;
-        self.cache.store = Some((key, store.clone()));
-        Ok(store)
+        Ok(self.unless_stopped(store).await??)
     }
 
     fn settings(&self, block: Option<Settings>, snapshot: &Snapshot) -> Result<Settings, String> {

@@ -148,6 +148,27 @@ pub fn loss(loss: Continuity, last: &SeenState, now: &SeenState, how: &str) -> S
     }
 }
 
+/// For a stack that follows what was chosen in `dir`, where anyone may have run a command.
+pub fn left_behind_by_init(
+    last: &SeenState,
+    now: &SeenState,
+    dir: &std::path::Path,
+    how: &str,
+) -> String {
+    format!(
+        "the backend or workspace has changed from {} to {}, and the state (lineage {}, serial {}) has \
+         not come along. The stack follows what `init` and `workspace select` have chosen in {}, \
+         unless its fields workspace and backendConfig say otherwise. Change it back, set those \
+         fields, or move the state with `undrift init -migrate-state`. To leave it behind, as \
+         `-reconfigure` does, {how}",
+        last.identity,
+        now.identity,
+        last.lineage,
+        last.serial,
+        dir.display()
+    )
+}
+
 /// For a backend that changed before the daemon started, so that it cannot reach the earlier one.
 pub fn left_behind_unseen(last: &SeenState, now: &SeenState, how: &str) -> String {
     format!(

@@ -130,7 +130,8 @@ impl Cipher {
         const NO_KEY: &str = "no key is configured for it; add the encryption block that it was \
                               written with, or set TF_ENCRYPTION";
         let methods = self.0.as_ref().ok_or(NO_KEY)?;
-        let (metadata, data) = (envelope.meta.clone().unwrap_or_default(), &envelope.encrypted_data);
+        let (metadata, data) =
+            (envelope.meta.clone().unwrap_or_default(), &envelope.encrypted_data);
         if let Some(decrypted) = methods.decrypt_from_memory(&metadata, &data.0) {
             return Ok(decrypted);
         }
@@ -221,7 +222,8 @@ impl Methods {
                     Some(keys) => keys::recover(keys, sources, metadata).await?,
                     None => Vec::new(),
                 };
-                let plain = external::transform(sources, decrypt_command, &key, data.into()).await?;
+                let plain =
+                    external::transform(sources, decrypt_command, &key, data.into()).await?;
                 let decrypted = Decrypted { plain, method };
                 // Such a method may answer a wrong key with noise, which must not outlast that key.
                 if serde_json::from_slice::<serde::de::IgnoredAny>(&decrypted.plain).is_ok() {
@@ -265,7 +267,9 @@ impl Encryptor {
         subject: &'static str,
         plain: Vec<u8>,
     ) -> Result<Vec<u8>, EncryptionError> {
-        self.enclose(plain, None).await.map_err(|problem| EncryptionError::Encrypt { subject, problem })
+        self.enclose(plain, None)
+            .await
+            .map_err(|problem| EncryptionError::Encrypt { subject, problem })
     }
 
     /// The state as it is to be stored, or copied to a file.

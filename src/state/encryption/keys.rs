@@ -146,7 +146,9 @@ fn store(
     let json = serde_json::to_vec(content).map_err(|error| error.to_string())?;
     match metadata.insert(provider.metadata_name.clone(), Bytes(json)) {
         None => Ok(()),
-        Some(_) => Err("another provider of its chain has the same encrypted_metadata_alias".into()),
+        Some(_) => {
+            Err("another provider of its chain has the same encrypted_metadata_alias".into())
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub use cipher::{Cipher, Encryptor, StoredState};
+pub use cipher::{Cipher, Encryptor};
 pub use envelope::{Bytes, Form, start_of_encrypted};
 
 use crate::address::InstanceAddress;
@@ -43,8 +43,11 @@ pub struct DataKey {
 pub trait KeySources: Send + Sync {
     async fn generate_data_key(&self, service: &KeyService) -> Result<DataKey, String>;
 
-    async fn unwrap_data_key(&self, service: &KeyService, wrapped: &[u8])
-    -> Result<Vec<u8>, String>;
+    async fn unwrap_data_key(
+        &self,
+        service: &KeyService,
+        wrapped: &[u8],
+    ) -> Result<Vec<u8>, String>;
 
     /// Runs a program with this input, and gives its output.
     async fn run(&self, command: &[String], input: Vec<u8>) -> Result<Vec<u8>, String>;

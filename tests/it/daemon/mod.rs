@@ -3,6 +3,7 @@
 mod api;
 mod directories;
 pub mod git;
+mod init_choices;
 mod memory;
 mod monitoring;
 mod notifications;

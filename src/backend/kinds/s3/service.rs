@@ -54,7 +54,8 @@ fn usual_host(service: &str, region: &str, fips: bool, dual_stack: bool) -> Stri
         _ => ("amazonaws.com", "api.aws"),
     };
     // In GovCloud the ordinary endpoints of the other services are the FIPS ones.
-    let fips = fips && (matches!(service, "s3" | "kms") || dual_stack || !region.starts_with("us-gov-"));
+    let fips =
+        fips && (matches!(service, "s3" | "kms") || dual_stack || !region.starts_with("us-gov-"));
     let fips = if fips { "-fips" } else { "" };
     match (dual_stack, service) {
         (false, _) => format!("{service}{fips}.{region}.{domain}"),

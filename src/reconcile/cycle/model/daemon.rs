@@ -277,7 +277,7 @@ impl Loader for CommitLoader {
         let engines = &mut self.world.get().engines;
         let engine = engines.entry(text).or_insert_with_key(|text| Arc::new(self.new_engine(text)));
         self.engine = Some(engine.clone());
-        Ok(OpenState { store: self.store.clone(), directory: None, origin: None })
+        Ok(OpenState { store: self.store.clone(), directory: None, origin: None, init_dir: None })
     }
 
     async fn start(&mut self, _: &State) -> Result<StartedEngine, CycleError> {

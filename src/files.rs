@@ -1,4 +1,4 @@
-//! Files that the verbs read and write, with errors that name them.
+//! Files that commands read and write, with errors that name them.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};

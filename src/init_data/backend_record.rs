@@ -10,10 +10,10 @@ use sha2::{Digest, Sha256};
 
 use super::backend_checksum::{LISTS, checksum, unset_arguments};
 use super::data_dir::DataDir;
-use super::files;
 use crate::backend::Settings;
 use crate::config::BackendSettings;
 use crate::diagnostic::Diagnostic;
+use crate::files;
 use crate::value::json::{decode_plain, encode_plain};
 use crate::value::{Entries, Value};
 
@@ -68,11 +68,11 @@ impl Record {
         for name in block.values.keys() {
             self.config.entry(name.to_string()).or_insert(Json::Null);
         }
-        if self.digest != Some(self.digest_with(block)) {
+        if self.digest != Some(self.digest_with(&block.kind, &block.values)) {
             let unset = if self.hash == 0 { unset_arguments(&self.kind) } else { Map::new() };
-            self.hash = self.checksum(block, unset).unwrap_or_default();
+            self.hash = self.checksum(&block.kind, &block.values, unset).unwrap_or_default();
         }
-        files::write(&data.ours(DIGEST_FILE), &self.digest_with(block))?;
+        files::write(&data.ours(DIGEST_FILE), &self.digest_with(&block.kind, &block.values))?;
         files::write(
             &data.backend_record(),
             format!("{:#}\n", json!({"version": 3, "backend": self})).as_bytes(),
@@ -92,18 +92,18 @@ impl Record {
 
     /// Whether `block` is the one that it was made for, or says all the same.
     pub fn belongs_to(&self, block: &BackendSettings) -> bool {
-        self.checksum(block, Map::new()) == Some(self.hash)
-            || self.holds(&block.kind, &block.values)
-            || self.digest == Some(self.digest_with(block))
+        self.was_made_for(&block.kind, &block.values)
     }
 
-    fn digest_with(&self, block: &BackendSettings) -> Vec<u8> {
-        let both = json!([
-            block.kind,
-            plain(as_json(&block.values)),
-            self.kind,
-            plain(self.config.clone())
-        ]);
+    /// As [`Record::belongs_to`], for a block of this kind with these values.
+    pub fn was_made_for(&self, kind: &str, values: &Entries) -> bool {
+        self.checksum(kind, values, Map::new()) == Some(self.hash)
+            || self.holds(kind, values)
+            || self.digest == Some(self.digest_with(kind, values))
+    }
+
+    fn digest_with(&self, kind: &str, values: &Entries) -> Vec<u8> {
+        let both = json!([kind, plain(as_json(values)), self.kind, plain(self.config.clone())]);
         hex::encode(Sha256::digest(both.to_string())).into()
     }
 
@@ -112,9 +112,14 @@ impl Record {
         self.kind == kind && plain(self.config.clone()) == plain(as_json(values))
     }
 
-    fn checksum(&self, block: &BackendSettings, mut arguments: Map<String, Json>) -> Option<u64> {
+    fn checksum(
+        &self,
+        kind: &str,
+        values: &Entries,
+        mut arguments: Map<String, Json>,
+    ) -> Option<u64> {
         arguments.extend(self.config.clone());
-        checksum(&block.kind, &as_json(&block.values).into(), &arguments.into())
+        checksum(kind, &as_json(values).into(), &arguments.into())
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::files;
 use crate::backend::DEFAULT_WORKSPACE;
 use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
+use crate::files;
 
 pub struct DataDir(PathBuf);
 

@@ -1,0 +1,201 @@
+//! A stack on a directory uses the workspace and the `-backend-config` that were chosen there, as
+//! any command run there would. The stack's own fields go first.
+//!
+//! The choices are read for each cycle. If they come to name another state, the stack stops as it
+//! does for any state that is left behind.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::SourceLoader;
+use crate::backend::Settings;
+use crate::diagnostic::Diagnostic;
+use crate::disk::write_private;
+use crate::init_data::backend_record::Record;
+use crate::init_data::data_dir::DataDir;
+use crate::reconcile::cycle::{CycleError, OpenState};
+
+const VERSION: u32 = 1;
+
+#[derive(Default)]
+pub struct InitChoices {
+    /// The directory's `.terraform`, if it has one.
+    pub dir: Option<PathBuf>,
+    /// `None` if the stack names its own.
+    workspace: Option<String>,
+    backend: Option<(Record, Settings)>,
+}
+
+/// The first release ignored the choices. A stack that it has run has no such note, and keeps its
+/// state for as long as the choices stay as they were found.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Note {
+    version: u32,
+    /// A digest of the choices that the stack does not follow, if any.
+    ignored: Option<String>,
+}
+
+impl SourceLoader<'_> {
+    pub(super) fn workspace(&self) -> &str {
+        self.choices.workspace.as_deref().unwrap_or(self.stack.spec.workspace_or_default())
+    }
+
+    pub(super) async fn open_as_initialised(
+        &mut self,
+        afresh: bool,
+    ) -> Result<OpenState, CycleError> {
+        if self.stack.spec.source.path.is_none() {
+            return self.open_with(InitChoices::default(), afresh).await;
+        }
+        let record = self.record.get().await?;
+        let choices = self.read_choices();
+        let content = choices.as_ref().ok().map(|it| (&it.workspace, it.settings()));
+        let digest = record.digest(&content);
+        let note = self.read_note();
+        let is_ignored = match &note {
+            Some(note) => note.ignored.as_ref() == Some(&digest),
+            None => self.has_known_state().await? && self.keeps_state_only_without_choices().await,
+        };
+        if is_ignored {
+            self.write_note(note, Some(digest));
+            self.warn_of_ignored_choices();
+            return self.open_with(InitChoices::default(), afresh).await;
+        }
+        let opened = self.open_with(choices?, afresh).await?;
+        if !self.has_known_state().await? || self.record.has_seen(opened.store.identity()).await {
+            self.write_note(note, None);
+        }
+        Ok(opened)
+    }
+
+    async fn has_known_state(&self) -> Result<bool, CycleError> {
+        Ok(self.record.get().await?.state().is_some_and(|state| !state.lineage.is_empty()))
+    }
+
+    async fn keeps_state_only_without_choices(&mut self) -> bool {
+        if let Ok(choices) = self.read_choices()
+            && self.finds_known_state(choices).await
+        {
+            return false;
+        }
+        self.finds_known_state(InitChoices::default()).await
+    }
+
+    async fn finds_known_state(&mut self, choices: InitChoices) -> bool {
+        match self.open_with(choices, false).await {
+            Ok(opened) => self.record.has_seen(opened.store.identity()).await,
+            Err(_) => false,
+        }
+    }
+
+    fn read_choices(&self) -> Result<InitChoices, CycleError> {
+        let files = self.files()?;
+        let env = files.inputs.environment(&self.shared.options.env);
+        let data = DataDir::new(&files.snapshot.root, &env);
+        let read = || -> Result<InitChoices, Diagnostic> {
+            let workspace = match (&self.stack.spec.workspace, env.get("TF_WORKSPACE")) {
+                (Some(_), _) => None,
+                (None, Some(name)) => Some(name.to_owned()),
+                (None, None) => Some(data.workspace()?),
+            };
+            let backend = match Record::read(&data)? {
+                Some(record) => Some(record.settings().map(|settings| (record, settings))?),
+                None => None,
+            };
+            let dir = Some(data.path().to_owned()).filter(|dir| dir.is_dir());
+            Ok(InitChoices { dir, workspace, backend })
+        };
+        read().map_err(|error| {
+            CycleError::Inputs(format!(
+                "{}, so what `init` chose there is not known. Make it readable, or run `undrift \
+                 init` again. For a stack that is not to use it, set TF_DATA_DIR in its env to \
+                 another directory",
+                error.summary
+            ))
+        })
+    }
+
+    /// The backend block as `init` has completed it.
+    pub(super) async fn initialised_block(
+        &self,
+        block: Option<Settings>,
+    ) -> Result<Option<Settings>, CycleError> {
+        let Some((record, recorded)) = &self.choices.backend else { return Ok(block) };
+        let own_settings = &self.stack.spec.backend_config;
+        let is_current = block.as_ref().is_some_and(|it| record.was_made_for(&it.kind, &it.values));
+        if is_current && own_settings.is_empty() {
+            return Ok(Some(recorded.clone()));
+        }
+
+        let without_init = self.identity_with(block.clone()).await;
+        let with_init = self.identity_with(Some(recorded.clone())).await;
+        // A known state decides between the two, since a stack stops before it leaves that.
+        let has_known_state = self.has_known_state().await?;
+        if is_current {
+            if without_init.is_none() || without_init == with_init || has_known_state {
+                return Ok(Some(recorded.clone()));
+            }
+            return Err(CycleError::Settings(format!(
+                "backendConfig names the state {}, but together with what `init` chose it names \
+                 {}. Put every setting that differs into backendConfig",
+                without_init.unwrap_or_default(),
+                with_init.as_deref().unwrap_or("none")
+            )));
+        }
+
+        // The record does not tell what came from `-backend-config`, and that may be the lock.
+        let is_still_set = |name: &str| {
+            own_settings.contains_key(name)
+                || block.as_ref().is_some_and(|block| block.values.contains_key(name))
+        };
+        let is_safe = match &without_init {
+            None => false,
+            Some(_) if without_init == with_init => {
+                recorded.values.keys().all(|it| is_still_set(it))
+            }
+            Some(identity) => has_known_state || self.record.has_seen(identity).await,
+        };
+        if is_safe {
+            return Ok(block);
+        }
+        Err(CycleError::Settings(
+            "the backend block has changed since the directory was initialised, so it is not known \
+             which settings of -backend-config still hold. Run `undrift init` with them"
+                .into(),
+        ))
+    }
+
+    fn note_path(&self) -> PathBuf {
+        self.home().join("init-choices.json")
+    }
+
+    fn read_note(&self) -> Option<Note> {
+        let note: Note = serde_json::from_slice(&std::fs::read(self.note_path()).ok()?).ok()?;
+        (note.version == VERSION).then_some(note)
+    }
+
+    fn write_note(&self, stored: Option<Note>, ignored: Option<String>) {
+        let (note, path) = (Note { version: VERSION, ignored }, self.note_path());
+        if stored.as_ref() != Some(&note)
+            && let Err(error) = write_private(&path, serde_json::json!(note).to_string().as_bytes())
+        {
+            tracing::warn!("cannot write {}: {error}", path.display());
+        }
+    }
+
+    fn warn_of_ignored_choices(&mut self) {
+        if !std::mem::replace(&mut self.cache.has_warned_of_choices, true) {
+            tracing::warn!(
+                "the stack keeps the state that it has had, although `init` or `workspace select` \
+                 chose otherwise in its directory; set workspace and backendConfig to the one meant"
+            );
+        }
+    }
+}
+
+impl InitChoices {
+    fn settings(&self) -> Option<&Settings> {
+        self.backend.as_ref().map(|(_, settings)| settings)
+    }
+}

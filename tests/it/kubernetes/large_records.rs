@@ -1,0 +1,50 @@
+//! A record that outgrows its Secret.
+
+use serde_json::{Value, json};
+
+use super::inline;
+use super::installation::{Installation, stack};
+use crate::support::wait_until;
+
+/// With long keys, a few hundred addresses are as large as tens of thousands of usual ones, and do
+/// not compress. The first create waits for the file `go`.
+const MAIN: &str = r#"
+resource "terraform_data" "first" {
+  provisioner "local-exec" { command = "for i in $(seq 600); do [ -e go ] && break; sleep 0.1; done" }
+}
+resource "terraform_data" "many" {
+  for_each   = toset([for i in range(120) : join("", [for j in range(120) : base64sha512("${i} ${j}")])])
+  depends_on = [terraform_data.first]
+}
+"#;
+
+fn parts(it: &Installation) -> usize {
+    it.kubectl("get secrets -l undrift.dev/part-of -o name").text().lines().count()
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_creates_of_a_large_apply_are_kept_in_parts_that_a_successor_reads() {
+    let it = Installation::new("--set mode=auto,stacks.allowProvisioners=true");
+    let start = |name| {
+        let mut pod = it.pod(name, &it.server);
+        crate::support::daemon::Daemon::start(pod.env("UNDRIFT_LEASE_DURATION", "3s"))
+    };
+    let first = start("one");
+    it.apply(&[stack("web", &inline(MAIN, ""))]).ok();
+    it.wait_for_phase("web", "Applying");
+    assert!(parts(&it) > 0);
+    let index: Value =
+        serde_json::from_str(&it.secret("undrift-record-web", "record").unwrap()).unwrap();
+    assert!(index["version"].as_u64() > Some(1), "the first release would misread {index}");
+    drop(first);
+
+    // The successor has no journal, so only the record tells it what may exist.
+    let _second = start("two");
+    let status = it.wait_until_it_says("web", "AwaitingApproval", "may exist already");
+    assert_eq!(status["pendingChanges"], 121);
+
+    it.patch("web", &json!({"source": {"inline": {"main.tf": "# Nothing."}}}));
+    it.wait_for_status("web", |status| status["pendingChanges"].as_u64() < Some(2));
+    wait_until("the parts to go", || parts(&it) == 0);
+}
