@@ -51,7 +51,7 @@ fn commits_rotate_the_key_and_one_with_a_wrong_key_leaves_the_last_in_force() {
     let failing = "}\n}\noutput \"b\" { value = terraform_data.a.output.x }\nterraform {\nrequired_providers {";
     for (content, reason) in [
         (passphrase("new") + &state(&["aes_gcm.new"]), "keep the old method as a fallback"),
-        (both.replace("the passphrase of new", "short"), "too short"),
+        (both.replace("the passphrase of new", "tiny"), "too short"),
         (String::new(), "no key is configured"),
         (both.clone() + failing, "keys.tf"),
     ] {

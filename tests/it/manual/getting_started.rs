@@ -71,7 +71,10 @@ fn a_directory_in_another_workspace_is_not_created_again_unasked() {
     let project = Project::new("resource \"terraform_data\" \"a\" {}");
     project.undrift("workspace new prod").ok();
     project.undrift("apply -auto-approve").ok();
-    project.undrift("run . --once").exits(2).says("the wrong workspace");
+    project.undrift("run . --once").ok().says("InSync");
+    project.write("undrift.yaml", "defaults: {workspace: default}");
+    let elsewhere = project.undrift("run . --once --config undrift.yaml --data-dir ../other");
+    elsewhere.exits(2).says("the wrong workspace");
     assert!(!project.exists("terraform.tfstate"));
     project.write("undrift.yaml", "defaults: {workspace: prod}");
     project.undrift("run . --once --config undrift.yaml").ok();
