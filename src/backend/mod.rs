@@ -13,6 +13,7 @@ mod keys;
 mod kinds;
 mod lock;
 mod locked;
+mod objects;
 mod retry;
 mod run;
 mod settings;
@@ -24,8 +25,10 @@ pub use journal::{Intent, Operation};
 pub use keys::{ProgramPolicy, StackKeySources};
 #[cfg(test)]
 pub use kinds::Backend;
+pub use kinds::s3::caller::{AwsIdentity, AwsRole, assume_aws_role, aws_identity};
 pub use lock::{Holder, LockInfo, LockRequest};
 pub use locked::Locked;
+pub use objects::Objects;
 pub use settings::{Cluster, Settings, Surroundings};
 pub use store::Store;
 

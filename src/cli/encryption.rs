@@ -27,22 +27,23 @@ impl Context {
     }
 
     async fn load_encryption(&self) -> Fallible<LoadedEncryption> {
-        let files = Files::new(&self.root, &self.env, &[]);
+        let dir = self.module_dir();
+        let files = Files::new(dir, &self.env, &[]);
         let Some(config) = EncryptionConfig::load(&files, &self.env)? else {
             return Ok(LoadedEncryption::default());
         };
+        let arguments = self.project_options()?.variables;
         let used = config.variables();
         let root: &Module = &config.root;
-        let (mut variables, _) =
-            Inputs::collect(&files, &self.env, &self.variables)?.values(root)?;
+        let (mut variables, _) = Inputs::collect(&files, &self.env, &arguments)?.values(root)?;
         let is_missing = |name: &Name| used.contains(name) && !variables.contains_key(name);
         let answers =
             self.ask_for(root, &files, |it| it.default.is_none() && is_missing(&it.name)).await?;
         variables.extend(answers.clone());
 
-        let settings = encryption_settings(&config, &variables, &files, &self.project_options()?)?;
+        let settings = encryption_settings(&config, &variables, &files, &self.workspace)?;
         let sources = StackKeySources {
-            around: Surroundings::new(self.root.clone(), self.env.clone(), self.root.clone()),
+            around: Surroundings::new(dir.clone(), self.env.clone(), dir.clone()),
             programs: Box::new(Programs { allowed: true, confinement: None }),
         };
         Ok(LoadedEncryption { ciphers: Encryption::new(&settings, Arc::new(sources)), answers })

@@ -2,11 +2,12 @@
 
 use tokio::process::Command;
 
-use super::{Engine, Files, Project, ProjectOptions};
+use super::{Engine, Files, Project};
 use crate::backend::ProgramPolicy;
 use crate::config::encryption::{EncryptionConfig, EncryptionSettings};
 use crate::config::{Inputs, Loader, ModuleLocator, ModuleRequest};
 use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::eval::Host;
 use crate::provider::Confinement;
 use crate::state::encryption::Encryption;
 use crate::value::Entries;
@@ -35,7 +36,7 @@ impl Project {
     pub fn encryption_settings(&self) -> Result<EncryptionSettings, Diagnostics> {
         match EncryptionConfig::of(&self.config.root, &self.options.install.env)? {
             Some(config) => {
-                encryption_settings(&config, &self.variables, &self.files, &self.options)
+                encryption_settings(&config, &self.variables, &self.files, &self.options.workspace)
             }
             None => Ok(EncryptionSettings::default()),
         }
@@ -53,13 +54,14 @@ pub fn encryption_settings(
     config: &EncryptionConfig,
     variables: &Entries,
     files: &Files,
-    options: &ProjectOptions,
+    workspace: &str,
 ) -> Result<EncryptionSettings, Diagnostics> {
     let loader = Loader {
-        root: &options.install.root,
+        root: files.root(),
         modules: &NoModules,
         inputs: &Inputs::of_values(variables),
-        workspace: &options.workspace,
+        workspace,
+        overlay: None,
         host: files,
     };
     Ok(config.evaluate(&loader)?)

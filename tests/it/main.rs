@@ -17,4 +17,5 @@ mod limits;
 mod manual;
 mod policy;
 mod support;
+mod terragrunt;
 mod verbs;

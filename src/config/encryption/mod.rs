@@ -40,9 +40,17 @@ impl EncryptionConfig {
     /// Reads no more of the root module than it needs. Some commands work on a file alone, so a
     /// fault counts only in a configuration that may have the block.
     pub fn load(host: &dyn Host, env: &Environment) -> Result<Option<Self>, Diagnostics> {
-        let texts = files::read_module(host, ".")?;
+        Self::of_texts(&files::read_module(host, ".")?, env)
+    }
+
+    /// As [`EncryptionConfig::load`], from the text of the root module's files by their names.
+    pub fn of_texts(
+        texts: &BTreeMap<String, String>,
+        env: &Environment,
+    ) -> Result<Option<Self>, Diagnostics> {
         let may_have_block = texts.values().any(|text| text.contains("encryption"));
-        match decode::module(".", &texts, Extent::Backend, &mut Diagnostics::new()) {
+        match decode::module(".", texts, &BTreeMap::new(), Extent::Backend, &mut Diagnostics::new())
+        {
             Ok(decoded) => Ok(Self::of(&decoded.module, env)?),
             Err(_) if !may_have_block && env.get(VARIABLE).is_none() => Ok(None),
             Err(errors) => Err(errors),

@@ -34,12 +34,14 @@ impl SourceLoader<'_> {
         settings.values.iter().for_each(|value| self.secrets.learn(value));
         let files = self.files()?;
         let checkout = files.snapshot.checkout.clone();
-        let inputs = EncryptionInputs {
-            settings,
-            root: files.snapshot.root.clone(),
-            env: files.inputs.environment(&self.shared.options.env),
-            confinement: self.stack.resolved.confinement.clone(),
+        let (root, env) = match self.current_unit() {
+            Some(unit) => (unit.root.clone(), unit.env.clone()),
+            None => {
+                (files.snapshot.root.clone(), files.inputs.environment(&self.shared.options.env))
+            }
         };
+        let confinement = self.stack.resolved.confinement.clone();
+        let inputs = EncryptionInputs { settings, root, env, confinement };
         let kept = &mut self.cache.ciphers;
         let encryption = match kept.iter().position(|(known, _)| *known == inputs) {
             Some(position) => kept.remove(position).1,

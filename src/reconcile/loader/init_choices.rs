@@ -12,6 +12,7 @@ use super::SourceLoader;
 use crate::backend::Settings;
 use crate::diagnostic::Diagnostic;
 use crate::disk::write_private;
+use crate::environment::Environment;
 use crate::init_data::backend_record::Record;
 use crate::init_data::data_dir::DataDir;
 use crate::reconcile::cycle::{CycleError, OpenState};
@@ -25,6 +26,8 @@ pub struct InitChoices {
     /// `None` if the stack names its own.
     workspace: Option<String>,
     backend: Option<(Record, Settings)>,
+    /// A Terragrunt unit's workspace is chosen in a directory that is known once it is prepared.
+    awaits_unit: bool,
 }
 
 /// The first release ignored the choices. A stack that it has run has no such note, and keeps its
@@ -92,28 +95,41 @@ impl SourceLoader<'_> {
     fn read_choices(&self) -> Result<InitChoices, CycleError> {
         let files = self.files()?;
         let env = files.inputs.environment(&self.shared.options.env);
+        let names_own = self.stack.spec.workspace.is_some();
+        // Terragrunt gives a unit's backend its settings anew for each command.
+        if crate::terragrunt::concerns(&self.unit_dir()?) {
+            return Ok(InitChoices { awaits_unit: !names_own, ..InitChoices::default() });
+        }
         let data = DataDir::new(&files.snapshot.root, &env);
-        let read = || -> Result<InitChoices, Diagnostic> {
-            let workspace = match (&self.stack.spec.workspace, env.get("TF_WORKSPACE")) {
-                (Some(_), _) => None,
-                (None, Some(name)) => Some(name.to_owned()),
-                (None, None) => Some(data.workspace()?),
-            };
-            let backend = match Record::read(&data)? {
-                Some(record) => Some(record.settings().map(|settings| (record, settings))?),
-                None => None,
-            };
-            let dir = Some(data.path().to_owned()).filter(|dir| dir.is_dir());
-            Ok(InitChoices { dir, workspace, backend })
+        let backend = match Record::read(&data).map_err(unreadable)? {
+            Some(record) => Some(record.settings().map(|it| (record, it)).map_err(unreadable)?),
+            None => None,
         };
-        read().map_err(|error| {
-            CycleError::Inputs(format!(
-                "{}, so what `init` chose there is not known. Make it readable, or run `undrift \
-                 init` again. For a stack that is not to use it, set TF_DATA_DIR in its env to \
-                 another directory",
-                error.summary
-            ))
+        Ok(InitChoices {
+            dir: Some(data.path().to_owned()).filter(|dir| dir.is_dir()),
+            workspace: if names_own { None } else { Some(chosen_workspace(&data, &env)?) },
+            backend,
+            awaits_unit: false,
         })
+    }
+
+    /// Reads it once for each state that is opened, so that the engine and the state agree on it.
+    pub(super) fn read_workspace_of_unit(&mut self) -> Result<(), CycleError> {
+        if let Some(unit) = self.current_unit().filter(|_| self.choices.awaits_unit) {
+            let data = DataDir::new(&unit.root, &unit.env);
+            self.choices = InitChoices {
+                dir: Some(data.path().to_owned()).filter(|dir| dir.is_dir()),
+                workspace: Some(chosen_workspace(&data, &unit.env)?),
+                ..InitChoices::default()
+            };
+        }
+        Ok(())
+    }
+
+    /// Whether the last cycle's engine was made for the workspace that is chosen now.
+    pub(super) fn keeps_workspace(&mut self) -> Result<bool, CycleError> {
+        self.read_workspace_of_unit()?;
+        Ok(self.cache.loaded.as_ref().is_some_and(|loaded| loaded.workspace == self.workspace()))
     }
 
     /// The backend block as `init` has completed it.
@@ -198,4 +214,19 @@ impl InitChoices {
     fn settings(&self) -> Option<&Settings> {
         self.backend.as_ref().map(|(_, settings)| settings)
     }
+}
+
+fn chosen_workspace(data: &DataDir, env: &Environment) -> Result<String, CycleError> {
+    match env.get("TF_WORKSPACE") {
+        Some(name) => Ok(name.to_owned()),
+        None => data.workspace().map_err(unreadable),
+    }
+}
+
+fn unreadable(error: Diagnostic) -> CycleError {
+    CycleError::Inputs(format!(
+        "{}, so what `init` chose there is not known. Make it readable, or run `undrift init` \
+         again. For a stack that is not to use it, set TF_DATA_DIR in its env to another directory",
+        error.summary
+    ))
 }

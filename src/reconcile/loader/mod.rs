@@ -8,6 +8,7 @@ mod planned;
 mod project;
 mod source;
 mod store;
+mod terragrunt;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::init_choices::InitChoices;
 use self::inputs::Inputs;
+pub(super) use self::inputs::origin;
 use self::planned::PlannedCopy;
 use super::cycle::{CycleError, Loader, OpenState, SourceState, StartedEngine};
 use super::dependencies::UpstreamOutputs;
@@ -42,6 +44,8 @@ pub(super) struct LoadCache {
     /// The files that loading read, and those that the last plan did.
     opened: BTreeSet<PathBuf>,
     evaluated: BTreeSet<PathBuf>,
+    /// Those that preparing a Terragrunt unit read.
+    unit_files: BTreeSet<PathBuf>,
     /// The definition and the files that the stack last had, and since when.
     last_seen: Option<(Arc<Definition>, String, Instant)>,
     loaded: Option<LoadedEngine>,
@@ -65,6 +69,9 @@ struct LoadedEngine {
     digest: String,
     is_newest: bool,
     workspace: String,
+    unit: Option<terragrunt::PreparedUnit>,
+    /// The text of the file that pins its modules, where the disk does not last.
+    module_pins: Option<String>,
 }
 
 impl LoadCache {
@@ -101,6 +108,8 @@ pub(super) struct SourceLoader<'a> {
     choices: InitChoices,
     /// A configuration that has been loaded anew, and has yet to get its providers.
     project: Option<Box<Project>>,
+    /// Set once a Terragrunt unit has been prepared, or kept from the last cycle.
+    unit: Option<terragrunt::PreparedUnit>,
     /// Whether this cycle has got as far as an engine.
     has_started: bool,
     used: UsedRevision,
@@ -143,6 +152,7 @@ impl<'a> SourceLoader<'a> {
             files: None,
             choices: InitChoices::default(),
             project: None,
+            unit: None,
             has_started: false,
             used: UsedRevision::Newest,
             fallback: Fallback::OnlyReports,
@@ -188,7 +198,11 @@ impl<'a> SourceLoader<'a> {
     ) -> Result<OpenState, CycleError> {
         self.choices = choices;
         self.project = None;
-        if afresh || !self.can_keep_engine() {
+        if afresh
+            || !self.can_keep_engine()
+            || !self.keep_unit().await?
+            || !self.keeps_workspace()?
+        {
             self.project = Some(Box::new(self.load_project().await?));
         }
         let block = self.initialised_block(self.backend_block()).await?;
@@ -200,7 +214,6 @@ impl<'a> SourceLoader<'a> {
         loaded.is_newest
             && self.uses_newest()
             && Arc::ptr_eq(&loaded.stack, &self.stack)
-            && loaded.workspace == self.workspace()
             && loaded.inputs == files.inputs
             && loaded.fingerprint == files.snapshot.fingerprint()
     }
@@ -234,9 +247,10 @@ impl Loader for SourceLoader<'_> {
         };
         self.has_started = true;
         let files = self.files()?;
+        let unit_variables = self.current_unit().into_iter().flat_map(|unit| &unit.own_variables);
         let explain = ExplainOptions {
             source_dir: source::top(&files.snapshot),
-            own_variables: files.inputs.env.keys().cloned().collect(),
+            own_variables: files.inputs.env.keys().chain(unit_variables).cloned().collect(),
         };
         Ok(StartedEngine { engine, memo: self.cache.memo.clone(), explain })
     }
@@ -256,11 +270,14 @@ impl Loader for SourceLoader<'_> {
                 ..Revision::default()
             });
         }
-        self.cache.evaluated.clone_from(files_read);
+        self.cache.evaluated = self.originals(files_read.clone());
         self.track().await?;
         let snapshot = &self.files.as_ref().ok_or(CycleError::Internal)?.snapshot;
         let loaded = self.cache.loaded.as_mut().ok_or(CycleError::Internal)?;
         loaded.fingerprint = snapshot.fingerprint();
+        if record.module_pins() != loaded.module_pins.as_deref() {
+            pins::save_modules(self.record, loaded.module_pins.clone()).await?;
+        }
         Ok(Revision {
             name: snapshot.revision(),
             inputs: record.digest(&(&loaded.fingerprint, &loaded.digest)),
@@ -296,6 +313,10 @@ impl Loader for SourceLoader<'_> {
 
     fn engine(&self) -> Option<Arc<Engine>> {
         Some(self.cache.loaded.as_ref()?.engine.clone())
+    }
+
+    fn unit(&self) -> Option<Arc<crate::terragrunt::Unit>> {
+        self.current_unit().cloned()
     }
 
     fn secrets(&self) -> Arc<Secrets> {

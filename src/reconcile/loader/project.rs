@@ -7,10 +7,11 @@ use super::{LoadedEngine, ReadFiles, SourceLoader, UsedRevision, pins};
 use crate::config::VariableArgument;
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Engine, Project, ProjectOptions};
-use crate::install::{Download, InstallOptions, LockFileMode, Progress};
+use crate::git::Login;
+use crate::install::{Download, InstallOptions, LockFileMode, ModuleOptions, Progress};
 use crate::provider::{self, Launch, StackProviders};
 use crate::reconcile::cycle::CycleError;
-use crate::source::SourceError;
+use crate::source::{Origin, SourceError};
 use crate::stack::Mode;
 use crate::state::State;
 use crate::value::Marks;
@@ -20,7 +21,15 @@ impl SourceLoader<'_> {
         if !self.stack.resolved.platform.has_lasting_disk() {
             pins::restore(self.record, &self.home()).await?;
         }
-        let options = self.project_options(self.files()?)?;
+        self.prepare_unit().await?;
+        self.read_workspace_of_unit()?;
+        let mut options = self.project_options(self.files()?)?;
+        if let Some(unit) = self.current_unit() {
+            unit.adapt(&mut options);
+            options.install.modules_dir = self.modules_dir(&unit.root)?;
+            let errors = unit.run_hooks_before("plan", &self.stop).await;
+            errors.or(()).map_err(CycleError::Configuration)?;
+        }
         let root = options.install.root.clone();
         let loaded = match &self.used {
             UsedRevision::Copy(copy) => match copy.variables.clone() {
@@ -37,7 +46,7 @@ impl SourceLoader<'_> {
         match &loaded {
             // The files to follow are those whose mending would make the newest revision work.
             _ if !self.uses_newest() => {}
-            Ok(project) => self.cache.opened = project.files.opened(),
+            Ok(project) => self.cache.opened = self.originals(project.files.opened()),
             // Mending one of these must start a cycle too.
             Err(_) if self.stack.resolved.confinement.is_none() => {
                 let files = self.stack.spec.var_files.iter().map(|file| root.join(file));
@@ -48,6 +57,7 @@ impl SourceLoader<'_> {
         self.track().await?;
         let mut project = loaded.map_err(CycleError::Configuration)?;
         project.encryption = self.ciphers_for(encryption.map_err(CycleError::Configuration)?)?;
+        project.warnings.extend(self.current_unit().into_iter().flat_map(|it| it.warnings.clone()));
         let secret_env = self.files()?.inputs.secret_env.iter();
         for name in secret_env.filter_map(|name| name.strip_prefix("TF_VAR_")) {
             if let Some(value) = project.variables.get_mut(name) {
@@ -57,7 +67,7 @@ impl SourceLoader<'_> {
         Ok(project)
     }
 
-    fn project_options(&self, files: &ReadFiles) -> Result<ProjectOptions, CycleError> {
+    pub(super) fn project_options(&self, files: &ReadFiles) -> Result<ProjectOptions, CycleError> {
         let ReadFiles { inputs, snapshot, .. } = files;
         let options = &self.shared.options;
         let confinement = self.stack.resolved.confinement.as_ref();
@@ -68,6 +78,7 @@ impl SourceLoader<'_> {
             cache_dir: options.data_dir.join("cache"),
             plugin_dirs: options.plugin_dirs.clone(),
             registry: options.registry.clone(),
+            modules: self.module_options(&snapshot.checkout),
             env: inputs.environment(&options.env),
             fetch: true,
             upgrade: false,
@@ -88,7 +99,23 @@ impl SourceLoader<'_> {
             cwd: snapshot.root.clone(),
             confined_to: confinement.map(|_| snapshot.checkout.clone()).into_iter().collect(),
             allow_provisioners: confinement.is_none_or(|it| it.allow_provisioners),
+            overlay: None,
         })
+    }
+
+    fn module_options(&self, checkout: &Path) -> ModuleOptions {
+        let resolved = &self.stack.resolved;
+        let git_login = match super::inputs::origin(&self.stack) {
+            Origin::Git(origin) => Some(Login { url: origin.url, credentials: origin.credentials }),
+            _ => None,
+        };
+        let shared = resolved.confinement.iter().flat_map(|it| it.readable.iter().cloned());
+        ModuleOptions {
+            git_login,
+            pin_file: (!resolved.platform.has_lasting_disk())
+                .then(|| pins::module_file(&self.home())),
+            readable: shared.chain([checkout.to_owned()]).collect(),
+        }
     }
 
     /// Where Terraform has them, since `path.module` ends up in state; but a directory that is only
@@ -100,7 +127,7 @@ impl SourceLoader<'_> {
             let refusal = "a Stack's .terraform may not be, or hold, a symbolic link";
             return Err(SourceError::Refused(refusal.into()));
         }
-        let is_ours = self.stack.spec.source.path.is_none();
+        let is_ours = self.stack.spec.source.path.is_none() || root.starts_with(self.home());
         let writable = rustix::fs::access(root, rustix::fs::Access::WRITE_OK).is_ok();
         Ok((is_ours || dir.is_dir() || (writable && self.mode() != Mode::Observe)).then_some(dir))
     }
@@ -123,14 +150,20 @@ impl SourceLoader<'_> {
         let ReadFiles { inputs, snapshot, .. } = self.files()?;
         let read = (&engine.config().snapshot, engine.variables(), &inputs.env);
         let content = (read, &self.stack.spec.ignore_drift, self.stack.resolved.destroying);
+        let digest = match self.current_unit() {
+            Some(unit) => self.record.get().await?.digest(&(content, &unit.identity)),
+            None => self.record.get().await?.digest(&content),
+        };
         self.cache.loaded = Some(LoadedEngine {
             engine: engine.clone(),
             stack: self.stack.clone(),
             inputs: inputs.clone(),
             fingerprint: snapshot.fingerprint(),
-            digest: self.record.get().await?.digest(&content),
+            digest,
+            unit: self.unit.clone(),
             is_newest: self.uses_newest(),
             workspace: self.workspace().to_owned(),
+            module_pins: pins::read(&pins::module_file(&self.home()))?,
         });
         Ok(engine)
     }

@@ -28,7 +28,7 @@ impl SourceLoader<'_> {
     ) -> Result<OpenState, CycleError> {
         let has_block = block.is_some();
         let key = self.store_key(block)?;
-        let root = key.root.clone();
+        let root = self.files()?.snapshot.root.clone();
         let path = key.settings.values.get("path").and_then(Value::as_str);
         let goes_by_name = (!has_block && self.stack.resolved.default_backend.is_some())
             || path.is_some_and(|path| Path::new(path).starts_with(self.home()));
@@ -57,11 +57,15 @@ impl SourceLoader<'_> {
 
     fn store_key(&self, block: Option<Settings>) -> Result<StoreKey, CycleError> {
         let files = self.files()?;
-        Ok(StoreKey {
+        let key = StoreKey {
             settings: self.settings(block, &files.snapshot).map_err(CycleError::Settings)?,
             workspace: self.workspace().to_owned(),
             root: files.snapshot.root.clone(),
             env: files.inputs.environment(&self.shared.options.env),
+        };
+        Ok(match self.current_unit() {
+            Some(unit) => StoreKey { root: unit.root.clone(), env: unit.backend_env(), ..key },
+            None => key,
         })
     }
 
@@ -105,6 +109,7 @@ impl SourceLoader<'_> {
                 decode_plain(json).map_err(|e| format!("backendConfig.{name}: {}", e.message))?;
             settings.values.insert(name.as_str().into(), value);
         }
+        let mut settings = self.place_unit_state(settings, snapshot)?;
         if settings.kind == "local" && self.stack.spec.source.path.is_none() {
             for (name, default) in
                 [("path", "terraform.tfstate"), ("workspace_dir", "terraform.tfstate.d")]

@@ -13,6 +13,7 @@ mod large_records;
 mod lifecycle;
 mod repairs;
 mod shards;
+mod terragrunt;
 
 use reqwest::Method;
 use serde_json::{Value, json};
