@@ -5,6 +5,7 @@ mod encryption;
 mod files;
 mod form;
 mod graph;
+mod hosted;
 mod inspect;
 mod observer;
 mod plan;

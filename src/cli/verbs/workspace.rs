@@ -86,6 +86,7 @@ impl Workspace {
                     None => None,
                 };
                 let store = context.open(&settings, &name).await?;
+                store.register_workspace().await?;
                 let create = async |lock: &Locked| match given {
                     None => Ok(lock.write(lock.state()).await?),
                     Some(given) if lock.state().is_empty() => Ok(lock.overwrite(given).await?),

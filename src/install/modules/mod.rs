@@ -33,6 +33,8 @@ pub struct ModuleOptions {
     pub pin_file: Option<PathBuf>,
     /// For a confined stack, the only places from which credentials may be read.
     pub readable: Vec<PathBuf>,
+    /// The variables that the operator gives to all stacks, by which a workload identity is shared.
+    pub shared_env: crate::environment::Environment,
 }
 
 /// What this installer has downloaded, by key: other calls of the same package get a copy.

@@ -14,6 +14,7 @@ mod lifecycle;
 mod repairs;
 mod shards;
 mod terragrunt;
+mod workload_identity;
 
 use reqwest::Method;
 use serde_json::{Value, json};
