@@ -1,5 +1,5 @@
-// An HTTPS proxy that stands for Google Cloud KMS, and forwards nothing. OpenTofu cannot be given
-// another address, and speaks gRPC to it; undrift speaks REST.
+// An HTTPS proxy that stands for Google Cloud KMS and Azure Key Vault, and forwards nothing. OpenTofu
+// cannot be given another address for Google's, and speaks gRPC to it; undrift speaks REST.
 // Usage: node kms.js PORT CERTIFICATE KEY
 const crypto = require("node:crypto");
 const fs = require("node:fs");
@@ -28,7 +28,20 @@ const operations = {
 // The token "lab" may use the keys. The token "user" may only become a service account that does.
 const tokenOf = ({ headers }) => headers.authorization?.replace("Bearer ", "");
 
+// A symmetric key's nonce and tag travel apart. Only the version that encrypted can decrypt.
+function keyVault(request, { alg, value, iv = "", tag = "" }) {
+  if (tokenOf(request) !== "https://azure.test") return [401, {}];
+  const [, name, version, operation] = request.url.match(/^\/keys\/([^/]+)\/(?:(\w*)\/)?(\w+)\?/);
+  const kid = `https://lab.azure.test/keys/${name}/v1`;
+  const given = Buffer.concat([iv, tag, value].map((part) => Buffer.from(part, "base64url")));
+  const result = operations[operation](`${name} ${alg} ${operation === "encrypt" ? "v1" : version}`, given);
+  const part = (start, end) => result.subarray(start, end).toString("base64url");
+  const isApart = operation === "encrypt" && alg.endsWith("GCM");
+  return [200, isApart ? { kid, iv: part(0, 12), tag: part(12, 28), value: part(28) } : { kid, value: part(0) }];
+}
+
 function rest(request, body) {
+  if (request.url.startsWith("/keys/")) return keyVault(request, body);
   const [, name, operation] = request.url.match(/^\/v1\/(.*):(\w+)$/);
   if (operation === "generateAccessToken" && tokenOf(request) === "user") {
     return [200, { accessToken: body.scope[0].endsWith("/auth/cloudkms") ? "lab" : "other" }];
@@ -59,8 +72,10 @@ const inside = http2.createSecureServer(tls, async (request, response) => {
       response.addTrailers({ "grpc-status": "0" });
       response.writeHead(200, { "content-type": type }).end(frame);
     } else {
-      const [status, json] = rest(request, JSON.parse(body));
-      response.writeHead(status, { "content-type": type }).end(JSON.stringify(json));
+      const [status, json] = rest(request, body.length ? JSON.parse(body) : {});
+      const challenge = 'Bearer authorization="https://login.azure.test/lab", resource="https://azure.test"';
+      const headers = { "content-type": "application/json", "www-authenticate": challenge };
+      response.writeHead(status, headers).end(JSON.stringify(json));
     }
   } catch {
     response.writeHead(400).end(JSON.stringify({ error: { message: "Decryption failed" } }));

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::KeyWrapper;
+use super::{KeyWrapper, wrapped_key};
 use crate::backend::Result;
 use crate::backend::arguments::Arguments;
 use crate::backend::kinds::s3::{Service, kms_service};
@@ -40,8 +40,7 @@ impl AwsKms {
             return Err(arguments.invalid("key_spec", "must be AES_256 or AES_128"));
         }
         arguments.pass_over(&["max_retries"]);
-        let service = kms_service(&mut arguments).await?;
-        arguments.finish().map(|()| Self { service, key_id, key_spec })
+        Ok(Self { service: kms_service(arguments).await?, key_id, key_spec })
     }
 
     async fn call<T: DeserializeOwned>(
@@ -63,11 +62,14 @@ impl KeyWrapper for AwsKms {
     async fn generate(&self) -> Result<DataKey> {
         let key: Generated =
             self.call("GenerateDataKey", json!({"KeySpec": self.key_spec})).await?;
-        Ok(DataKey { plain: key.plaintext.0, wrapped: key.ciphertext_blob.0 })
+        Ok(DataKey {
+            plain: key.plaintext.0,
+            metadata: json!({"ciphertext_blob": key.ciphertext_blob}),
+        })
     }
 
-    async fn decrypt(&self, wrapped: &[u8]) -> Result<Vec<u8>> {
-        let request = json!({"CiphertextBlob": Bytes(wrapped.to_vec())});
+    async fn decrypt(&self, metadata: &serde_json::Value) -> Result<Vec<u8>> {
+        let request = json!({"CiphertextBlob": wrapped_key(metadata, "ciphertext_blob")?});
         Ok(self.call::<Decrypted>("Decrypt", request).await?.plaintext.0)
     }
 }

@@ -2,18 +2,17 @@
 
 use async_trait::async_trait;
 use http::Method;
-use reqsign::Signer;
 use reqsign::google::Credential;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::KeyWrapper;
+use super::{KeyWrapper, wrapped_key};
 use crate::backend::Result;
 use crate::backend::arguments::Arguments;
 use crate::backend::kinds::gcs::credentials;
+use crate::backend::signer::Signer;
 use crate::backend::web::{self, Call, Web};
-use crate::limits;
 use crate::state::encryption::{Bytes, DataKey, random_bytes};
 
 const SCOPE: &str = "https://www.googleapis.com/auth/cloudkms";
@@ -36,11 +35,7 @@ impl GcpKms {
         if key_name.split('/').any(|part| matches!(part, "" | "." | "..")) {
             return Err(arguments.invalid("kms_encryption_key", "is not the name of a key"));
         }
-        let key_length = arguments.number("key_length", &[])?.unwrap_or(0) as usize;
-        if !(1..=limits::KEY_BYTES).contains(&key_length) {
-            let problem = format!("must be from 1 to {}", limits::KEY_BYTES);
-            return Err(arguments.invalid("key_length", &problem));
-        }
+        let key_length = super::key_length(&mut arguments)?;
         let account = arguments.text("impersonate_service_account", &IMPERSONATE)?;
         let delegates = arguments.list("impersonate_service_account_delegates")?;
 
@@ -104,15 +99,15 @@ impl KeyWrapper for GcpKms {
         }
         let plain = Bytes(random_bytes(self.key_length));
         let answer: Encrypted = self.call("encrypt", json!({"plaintext": plain})).await?;
-        Ok(DataKey { plain: plain.0, wrapped: answer.ciphertext.0 })
+        Ok(DataKey { plain: plain.0, metadata: json!({"ciphertext": answer.ciphertext}) })
     }
 
-    async fn decrypt(&self, wrapped: &[u8]) -> Result<Vec<u8>> {
+    async fn decrypt(&self, metadata: &serde_json::Value) -> Result<Vec<u8>> {
         #[derive(Deserialize)]
         struct Decrypted {
             plaintext: Bytes,
         }
-        let request = json!({"ciphertext": Bytes(wrapped.to_vec())});
+        let request = json!({"ciphertext": wrapped_key(metadata, "ciphertext")?});
         Ok(self.call::<Decrypted>("decrypt", request).await?.plaintext.0)
     }
 }

@@ -2,11 +2,14 @@
 //! bounds that the stack's backend has.
 
 mod aws_kms;
+mod azure_vault;
 mod gcp_kms;
 mod openbao;
 mod program;
 
 use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::Value as Json;
 
 pub use program::ProgramPolicy;
 
@@ -14,7 +17,8 @@ use super::arguments::Arguments;
 use super::retry::Retry;
 use super::{BackendError, Result, Settings, Surroundings};
 use crate::config::encryption::{KeyService, KeyServiceKind};
-use crate::state::encryption::{DataKey, KeySources};
+use crate::limits;
+use crate::state::encryption::{Bytes, DataKey, KeySources};
 
 pub struct StackKeySources {
     pub around: Surroundings,
@@ -25,7 +29,7 @@ pub struct StackKeySources {
 trait KeyWrapper: Send + Sync {
     async fn generate(&self) -> Result<DataKey>;
 
-    async fn decrypt(&self, wrapped: &[u8]) -> Result<Vec<u8>>;
+    async fn decrypt(&self, metadata: &Json) -> Result<Vec<u8>>;
 }
 
 impl StackKeySources {
@@ -35,10 +39,28 @@ impl StackKeySources {
         let arguments = Arguments::new(&settings, &self.around);
         Ok(match service.kind {
             KeyServiceKind::AwsKms => Box::new(aws_kms::AwsKms::new(arguments).await?),
+            KeyServiceKind::AzureVault => Box::new(azure_vault::AzureVault::new(arguments)?),
             KeyServiceKind::GcpKms => Box::new(gcp_kms::GcpKms::new(arguments)?),
             KeyServiceKind::OpenBao => Box::new(openbao::OpenBao::new(arguments)?),
         })
     }
+}
+
+/// The wrapped key, which is the field `name` of a service's metadata.
+fn wrapped_key(metadata: &Json, name: &str) -> Result<Bytes> {
+    let key = Bytes::deserialize(&metadata[name]).ok().filter(|key| !key.0.is_empty());
+    let problem = "the metadata under its name is that of another type of provider";
+    key.ok_or_else(|| BackendError::failed("find the key", problem))
+}
+
+/// The argument `key_length`, of a service that wraps keys which are made here.
+fn key_length(arguments: &mut Arguments) -> Result<usize> {
+    let length = arguments.number("key_length", &[])?.unwrap_or(0) as usize;
+    if !(1..=limits::KEY_BYTES).contains(&length) {
+        let problem = format!("must be from 1 to {}", limits::KEY_BYTES);
+        return Err(arguments.invalid("key_length", &problem));
+    }
+    Ok(length)
 }
 
 /// The caller names the key provider, where a backend's error would name the backend.
@@ -59,10 +81,10 @@ impl KeySources for StackKeySources {
     async fn unwrap_data_key(
         &self,
         service: &KeyService,
-        wrapped: &[u8],
+        metadata: &Json,
     ) -> Result<Vec<u8>, String> {
         let wrapper = self.connect(service).await.map_err(message)?;
-        Retry::default().run(|| wrapper.decrypt(wrapped)).await.map_err(message)
+        Retry::default().run(|| wrapper.decrypt(metadata)).await.map_err(message)
     }
 
     async fn run(&self, command: &[String], input: Vec<u8>) -> Result<Vec<u8>, String> {

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use url::Url;
 
-use super::KeyWrapper;
+use super::{KeyWrapper, wrapped_key};
 use crate::backend::Result;
 use crate::backend::arguments::Arguments;
 use crate::backend::error::printable;
@@ -131,15 +131,17 @@ impl KeyWrapper for OpenBao {
         }
         let request = json!({"bits": self.key_length * 8});
         let key: Generated = self.call("datakey/plaintext", request).await?;
-        Ok(DataKey { plain: key.plaintext.0, wrapped: key.ciphertext.into_bytes() })
+        let metadata = json!({"ciphertext": Bytes(key.ciphertext.into_bytes())});
+        Ok(DataKey { plain: key.plaintext.0, metadata })
     }
 
-    async fn decrypt(&self, wrapped: &[u8]) -> Result<Vec<u8>> {
+    async fn decrypt(&self, metadata: &serde_json::Value) -> Result<Vec<u8>> {
         #[derive(Deserialize)]
         struct Decrypted {
             plaintext: Bytes,
         }
-        let request = json!({"ciphertext": String::from_utf8_lossy(wrapped)});
+        let wrapped = wrapped_key(metadata, "ciphertext")?;
+        let request = json!({"ciphertext": String::from_utf8_lossy(&wrapped.0)});
         Ok(self.call::<Decrypted>("decrypt", request).await?.plaintext.0)
     }
 }

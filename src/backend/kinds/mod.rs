@@ -1,6 +1,6 @@
 //! The kinds of backend: each keeps one workspace's bytes and lock where Terraform keeps them.
 
-mod azurerm;
+pub(super) mod azurerm;
 pub(super) mod gcs;
 mod http;
 mod kubernetes;

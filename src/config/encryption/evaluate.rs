@@ -15,11 +15,13 @@ use crate::syntax::{Attribute, Block, Body, Step, Traversal};
 use crate::value::convert::convert;
 use crate::value::{Entries, Marks, Type, Value};
 
-const KEY_PROVIDERS: [&str; 5] = ["pbkdf2", "aws_kms", "gcp_kms", "openbao", "external"];
+const KEY_PROVIDERS: [&str; 6] =
+    ["pbkdf2", "aws_kms", "azure_vault", "gcp_kms", "openbao", "external"];
 const METHODS: [&str; 3] = ["aes_gcm", "external", "unencrypted"];
 const ALIAS: &str = "encrypted_metadata_alias";
 /// The arguments that are secrets even if no variable marks them so.
-const SECRETS: [&str; 5] = ["passphrase", "token", "secret_key", "access_token", "credentials"];
+const SECRETS: [&str; 6] =
+    ["passphrase", "client_secret", "token", "secret_key", "access_token", "credentials"];
 
 pub fn settings(
     block: &EncryptionBlock,
@@ -122,6 +124,7 @@ impl Evaluation<'_> {
                 KeyProviderKind::External { command: self.command(&content, "command", block)? }
             }
             "aws_kms" => self.service(KeyServiceKind::AwsKms, &body)?,
+            "azure_vault" => self.service(KeyServiceKind::AzureVault, &body)?,
             "gcp_kms" => self.service(KeyServiceKind::GcpKms, &body)?,
             "openbao" => self.service(KeyServiceKind::OpenBao, &body)?,
             _ => return Err(unsupported(block, &KEY_PROVIDERS)),

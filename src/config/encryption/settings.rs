@@ -77,6 +77,7 @@ pub struct KeyService {
 #[derive(Clone, Copy, PartialEq)]
 pub enum KeyServiceKind {
     AwsKms,
+    AzureVault,
     GcpKms,
     OpenBao,
 }

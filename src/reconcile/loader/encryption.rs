@@ -42,10 +42,14 @@ impl SourceLoader<'_> {
         };
         let confinement = self.stack.resolved.confinement.clone();
         let inputs = EncryptionInputs { settings, root, env, confinement };
+        let shared_env = self.shared.options.env.clone();
         let kept = &mut self.cache.ciphers;
         let encryption = match kept.iter().position(|(known, _)| *known == inputs) {
             Some(position) => kept.remove(position).1,
-            None => Encryption::new(&inputs.settings, Arc::new(key_sources(&inputs, checkout))),
+            None => Encryption::new(
+                &inputs.settings,
+                Arc::new(key_sources(&inputs, checkout, shared_env)),
+            ),
         };
         kept.insert(0, (inputs, encryption.clone()));
         kept.truncate(KEPT);
@@ -62,7 +66,11 @@ impl SourceLoader<'_> {
     }
 }
 
-fn key_sources(inputs: &EncryptionInputs, checkout: PathBuf) -> StackKeySources {
+fn key_sources(
+    inputs: &EncryptionInputs,
+    checkout: PathBuf,
+    shared_env: Environment,
+) -> StackKeySources {
     let EncryptionInputs { root, env, confinement, .. } = inputs;
     let readable = |it: &Confinement| [std::slice::from_ref(&checkout), &it.readable].concat();
     let bounds = |it: &Confinement| provider::Confinement {
@@ -73,6 +81,7 @@ fn key_sources(inputs: &EncryptionInputs, checkout: PathBuf) -> StackKeySources 
     StackKeySources {
         around: Surroundings {
             confined_to: confinement.as_ref().map(readable),
+            shared_env,
             // Key sources keep no journal, so that directory is never touched.
             ..Surroundings::new(root.clone(), env.clone(), root.clone())
         },

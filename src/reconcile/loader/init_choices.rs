@@ -177,7 +177,8 @@ impl SourceLoader<'_> {
         }
         Err(CycleError::Settings(
             "the backend block has changed since the directory was initialised, so it is not known \
-             which settings of -backend-config still hold. Run `undrift init` with them"
+             which settings of -backend-config still hold. Run `undrift init` with them. For a \
+             stack that is not to use them, set TF_DATA_DIR in its env to another directory"
                 .into(),
         ))
     }

@@ -9,9 +9,7 @@ use super::KeySources;
 use super::envelope::{Bytes, Metadata};
 use super::external::{self, ExternalMetadata};
 use super::pbkdf2::Parameters;
-use crate::config::encryption::{
-    KeyProvider, KeyProviderKind, KeyService, KeyServiceKind, Keys, Pbkdf2, Pbkdf2Secret,
-};
+use crate::config::encryption::{KeyProvider, KeyProviderKind, Keys, Pbkdf2, Pbkdf2Secret};
 
 type Key = Result<Vec<u8>, String>;
 
@@ -82,8 +80,7 @@ async fn generate_with(
         }
         KeyProviderKind::Service(service) => {
             let data_key = sources.generate_data_key(service).await?;
-            let stored = Metadata::from([(field_of(service).into(), Bytes(data_key.wrapped))]);
-            store(provider, metadata, &stored)?;
+            store(provider, metadata, &data_key.metadata)?;
             Ok(data_key.plain)
         }
         KeyProviderKind::External { command } => {
@@ -118,23 +115,13 @@ async fn recover_with(
             parameters.derive(secret).await
         }
         KeyProviderKind::Service(service) => {
-            let fields: Option<Metadata> = stored(provider, metadata)?;
-            let wrapped = fields.and_then(|mut fields| fields.remove(field_of(service)));
-            sources.unwrap_data_key(service, &wrapped.ok_or_else(absent)?.0).await
+            sources.unwrap_data_key(service, &stored(provider, metadata)?.ok_or_else(absent)?).await
         }
         KeyProviderKind::External { command } => {
             let stored = stored(provider, metadata)?.unwrap_or_default();
             let answer = external::ask_for_keys(sources, command, &stored).await?;
             not_empty(answer.keys.decryption_key, "decryption_key")
         }
-    }
-}
-
-/// The field of a service's metadata that holds the wrapped key.
-fn field_of(service: &KeyService) -> &'static str {
-    match service.kind {
-        KeyServiceKind::AwsKms => "ciphertext_blob",
-        KeyServiceKind::GcpKms | KeyServiceKind::OpenBao => "ciphertext",
     }
 }
 

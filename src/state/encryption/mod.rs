@@ -34,8 +34,8 @@ pub enum EncryptionError {
 
 pub struct DataKey {
     pub plain: Vec<u8>,
-    /// As only the service can read it.
-    pub wrapped: Vec<u8>,
+    /// What is stored: the key as only the service can read it.
+    pub metadata: serde_json::Value,
 }
 
 /// What key providers and methods need of the world outside. An error is a message without secrets.
@@ -46,7 +46,7 @@ pub trait KeySources: Send + Sync {
     async fn unwrap_data_key(
         &self,
         service: &KeyService,
-        wrapped: &[u8],
+        metadata: &serde_json::Value,
     ) -> Result<Vec<u8>, String>;
 
     /// Runs a program with this input, and gives its output.

@@ -84,7 +84,7 @@ fn a_block_that_cannot_work_is_refused_by_name_and_quotes_no_secret() {
     let slow = "passphrase = \"canary-passphrase\"\niterations = 2000000000";
     let mut project = project("");
     for (content, reason) in [
-        (with("azure_vault", ""), "the key_provider \"azure_vault\" is not supported"),
+        (with("static", ""), "the key_provider \"static\" is not supported"),
         (with("pbkdf2", "pasphrase = \"canary\""), "did you mean \"passphrase\""),
         (with("pbkdf2", "passphrase = \"canary"), "TF_ENCRYPTION:2:"),
         (with("pbkdf2", "passphrase = terraform_data.a.id"), "not known early enough"),

@@ -92,6 +92,29 @@ fn with_gcp_kms() {
     project.undrift("output -raw a").ok().says(CANARY);
 }
 
+/// Stands for the Azure CLI. The lab takes the name of its vault's domain for a token.
+const AZ: &str = r#"#!/bin/sh
+token=other
+for word; do [ "$word" = https://azure.test ] && token=$word; done
+echo "{\"id\": \"lab\", \"accessToken\": \"$token\", \"expires_on\": 4000000000}"
+"#;
+
+#[test]
+#[ignore = "needs the lab"]
+fn with_azure_key_vault() {
+    for kind in ["", "symmetric = true\nsymmetric_key_size = 256"] {
+        let arguments = format!(
+            "vault_uri = \"https://lab.azure.test\"\nvault_key_name = \"k\"\nkey_length = 32\n{kind}"
+        );
+        let mut project =
+            project(&(method("k", "azure_vault", &arguments) + &state(&["aes_gcm.k"])));
+        project.write("../home/az", AZ).run("chmod +x ../home/az").ok();
+        let path = format!("{}:{}", project.home().display(), lab("PATH"));
+        project.set_env("PATH", path).set_env("HTTPS_PROXY", lab("UNDRIFT_LAB_KMS_PROXY"));
+        take_turns(project.set_env("SSL_CERT_FILE", lab("UNDRIFT_LAB_CA")));
+    }
+}
+
 #[test]
 #[ignore = "needs the lab"]
 fn with_vault_through_a_rotation_of_its_key() {

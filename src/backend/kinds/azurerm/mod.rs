@@ -1,8 +1,8 @@
 //! State in an Azure blob, locked by a lease on it whose id is the lock's.
 
 mod access;
-mod cloud;
-mod entra;
+pub mod cloud;
+pub mod entra;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,20 +1,22 @@
 //! Gives the `aws_kms` key provider the credentials that this backend would find for its arguments.
 
-use reqsign::aws::SharedConfig;
-
-use super::WITHOUT_EFFECT;
-use super::credentials::{self, Credentials};
+use super::credentials::Credentials;
 use super::service::{self, Endpoint, Endpoints, Service};
+use super::{WITHOUT_EFFECT, with_profile};
 use crate::backend::arguments::Arguments;
 use crate::backend::{Result, identity};
 
-pub async fn kms_service(arguments: &mut Arguments<'_>) -> Result<Service> {
+/// Refuses any argument that is left.
+pub async fn kms_service(mut arguments: Arguments<'_>) -> Result<Service> {
     arguments.pass_over(WITHOUT_EFFECT);
-    let web = service::web(arguments)?;
-    let (around, profile_first) = credentials::surroundings(arguments)?;
-    let context = identity::context(&around, &web);
-    let profile = SharedConfig::new().load(&context).await.map_err(|e| arguments.error(e))?;
-    let kms = Endpoint::of_kms(&mut arguments.clone(), &web, profile.endpoint_url())?;
-    let Endpoints { sts, .. } = Endpoints::new(arguments, &web, profile.endpoint_url())?;
-    Ok(kms.signed_by(&context, Credentials::new(arguments, profile_first, sts)?))
+    let (around, profile_first) = with_profile(&mut arguments).await?;
+    let mut arguments = arguments;
+    arguments.around = &around;
+    let web = service::web(&mut arguments)?;
+    let for_all = around.env.get("AWS_ENDPOINT_URL");
+    let kms = Endpoint::of_kms(&mut arguments.clone(), &web, for_all)?;
+    let Endpoints { sts, .. } = Endpoints::new(&mut arguments, &web, for_all)?;
+    let credentials = Credentials::new(&mut arguments, profile_first, sts)?;
+    arguments.finish()?;
+    Ok(kms.signed_by(&identity::context(&around, &web), credentials))
 }
