@@ -139,7 +139,8 @@ impl Records {
     /// Gives the record of a Stack whose directory has moved to the Stack that takes its place,
     /// before that one exists.
     pub async fn copy(&self, old: &str, new: &str) -> Outcome {
-        let Some(record) = self.get(old).await?.as_ref().and_then(parse) else { return Ok(()) };
+        let Some(source) = self.get(old).await? else { return Ok(()) };
+        let Some(record) = parse(self.record_in(old, &source).await?) else { return Ok(()) };
         if record.open_run().is_some() {
             return Err(Fault::Refused(format!("the move of {old} waits for its apply to end")));
         }
@@ -151,7 +152,9 @@ impl Records {
         let (api, name) = self.place(new);
         let mut secret = Secret { type_: Some(TYPE.into()), ..Secret::default() };
         secret.metadata.name = Some(name.clone());
-        set(&mut secret, RECORD, Some(record.to_bytes()));
+        let parts = RecordParts { api: api.clone(), owner: &secret };
+        let stored = parts.split(&record.to_bytes()).await?;
+        set(&mut secret, RECORD, Some(stored));
         let purpose = format!("write the Secret {name:?}");
         call(purpose, api.create(&PostParams::default(), &secret)).await.map(drop)
     }
