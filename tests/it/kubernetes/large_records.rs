@@ -6,14 +6,17 @@ use super::inline;
 use super::installation::{Installation, stack};
 use crate::support::wait_until;
 
-/// With long keys, a few hundred addresses are as large as tens of thousands of usual ones, and do
+/// With long keys, 140 addresses are as large as tens of thousands of usual ones, and do
 /// not compress. The first create waits for the file `go`.
 const MAIN: &str = r#"
 resource "terraform_data" "first" {
   provisioner "local-exec" { command = "for i in $(seq 600); do [ -e go ] && break; sleep 0.1; done" }
 }
+locals {
+  noise = [for i in range(4) : join("", [for j in range(120) : base64sha512("${i} ${j}")])]
+}
 resource "terraform_data" "many" {
-  for_each   = toset([for i in range(120) : join("", [for j in range(120) : base64sha512("${i} ${j}")])])
+  for_each   = toset([for i in range(140) : "${100 + i}${local.noise[i % 4]}"])
   depends_on = [terraform_data.first]
 }
 "#;
@@ -33,7 +36,7 @@ fn the_creates_of_a_large_apply_are_kept_in_parts_that_a_successor_reads() {
     let first = start("one");
     it.apply(&[stack("web", &inline(MAIN, ""))]).ok();
     it.wait_for_phase("web", "Applying");
-    assert!(parts(&it) > 0);
+    assert!(parts(&it) > 1);
     let index: Value =
         serde_json::from_str(&it.secret("undrift-record-web", "record").unwrap()).unwrap();
     assert!(index["version"].as_u64() > Some(1), "the first release would misread {index}");
@@ -42,7 +45,7 @@ fn the_creates_of_a_large_apply_are_kept_in_parts_that_a_successor_reads() {
     // The successor has no journal, so only the record tells it what may exist.
     let _second = start("two");
     let status = it.wait_until_it_says("web", "AwaitingApproval", "may exist already");
-    assert_eq!(status["pendingChanges"], 121);
+    assert_eq!(status["pendingChanges"], 141);
 
     it.patch("web", &json!({"source": {"inline": {"main.tf": "# Nothing."}}}));
     it.wait_for_status("web", |status| status["pendingChanges"].as_u64() < Some(2));
