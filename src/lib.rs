@@ -12,9 +12,11 @@ mod disk;
 mod engine;
 mod environment;
 mod eval;
+mod files;
 #[cfg(test)]
 mod fuzz;
 mod git;
+mod init_data;
 mod install;
 mod limits;
 mod net;

@@ -11,6 +11,7 @@ mod files_read;
 mod hosted;
 mod identity;
 mod journal;
+mod keys;
 mod kinds;
 mod lock;
 mod locked;
@@ -29,6 +30,7 @@ pub use hosted::{
     WorkspaceChoice,
 };
 pub use journal::{Intent, Operation};
+pub use keys::{ProgramPolicy, StackKeySources};
 #[cfg(test)]
 pub use kinds::Backend;
 pub use kinds::s3::caller::{AwsIdentity, AwsRole, assume_aws_role, aws_identity};

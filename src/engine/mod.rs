@@ -1,6 +1,7 @@
 //! Validates, plans and applies one configuration. The one-shot verbs and the daemon share it.
 
 mod apply;
+mod encryption;
 mod files;
 mod form;
 mod graph;
@@ -26,6 +27,7 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 pub use apply::{Hold, Outcome};
+pub use encryption::{Programs, encryption_settings};
 pub use files::Files;
 pub use graph::Node;
 pub use inspect::{Console, Decoded, ProviderSchemas, Schemas};
@@ -71,6 +73,8 @@ pub struct Engine {
     allow_provisioners: bool,
     /// Whether a variable has a sensitive mark that Terragrunt would not have passed on.
     has_inherited_marks: bool,
+    /// For the states that `terraform_remote_state` reads.
+    encryption: crate::state::encryption::Encryption,
     secrets: Secrets,
     /// For each root output that has been evaluated, whether it held a sensitive value.
     output_sensitivity: Mutex<HashMap<Name, bool>>,

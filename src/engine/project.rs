@@ -40,6 +40,8 @@ pub struct Project {
     pub warnings: Diagnostics,
     /// Knows what was read in loading.
     pub files: Files,
+    /// None at first, since some commands need no key. Whoever opens the state sets it.
+    pub encryption: crate::state::encryption::Encryption,
     installer: Installer,
     pub(super) options: ProjectOptions,
 }
@@ -83,7 +85,8 @@ impl Sources {
         options.overlay.iter().for_each(|overlay| overlay.mark(&mut variables));
         warnings.extend(config.warnings.clone());
         let Self { files, installer, .. } = self;
-        Ok(Project { config, variables, warnings, files, installer, options })
+        let encryption = Default::default();
+        Ok(Project { config, variables, warnings, files, encryption, installer, options })
     }
 }
 
@@ -154,6 +157,7 @@ impl Project {
             cwd: self.options.cwd,
             allow_provisioners: self.options.allow_provisioners,
             has_inherited_marks: self.options.overlay.is_some_and(|it| !it.sensitive.is_empty()),
+            encryption: self.encryption,
             secrets,
             output_sensitivity: Default::default(),
             graph: OnceCell::new(),

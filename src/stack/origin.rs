@@ -21,7 +21,7 @@ pub fn origin_digest(spec: &StackSpec) -> Option<String> {
         (.., Some(config_map)) => json!(["configMap", config_map.name]),
         _ => json!([artifact(source)?, source.directory().unwrap_or_default()]),
     };
-    Some(digest(&json!([files, spec.workspace])))
+    Some(digest(&json!([files, spec.workspace_or_default()])))
 }
 
 /// Equal for two sources that name one tree, at whatever revision.

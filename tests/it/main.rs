@@ -9,6 +9,7 @@ mod crash;
 mod daemon;
 mod dashboard;
 mod discovery;
+mod encryption;
 mod examples;
 mod files;
 mod kubernetes;

@@ -1,5 +1,7 @@
 //! The way from a stack's definition to an engine, taken again only when something has changed.
 
+mod encryption;
+mod init_choices;
 mod inputs;
 mod pins;
 mod planned;
@@ -18,6 +20,7 @@ use futures::future::{pending, select_all};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use self::init_choices::InitChoices;
 use self::inputs::Inputs;
 pub(super) use self::inputs::origin;
 use self::planned::PlannedCopy;
@@ -48,8 +51,12 @@ pub(super) struct LoadCache {
     loaded: Option<LoadedEngine>,
     planned: Option<PlannedCopy>,
     store: Option<(store::StoreKey, Store)>,
+    /// The last used first.
+    ciphers: Vec<(encryption::EncryptionInputs, crate::state::encryption::Encryption)>,
     providers: Option<(Arc<StackProviders>, Option<Confinement>)>,
     memo: Arc<Memo>,
+    /// Whether the log has said that the stack does not follow its directory's choices.
+    has_warned_of_choices: bool,
 }
 
 /// An engine, with all that it was made from.
@@ -61,6 +68,7 @@ struct LoadedEngine {
     /// Of the text and the variables as they were really read.
     digest: String,
     is_newest: bool,
+    workspace: String,
     hosted: Option<HostedWorkspace>,
     unit: Option<terragrunt::PreparedUnit>,
     /// The text of the file that pins its modules, where the disk does not last.
@@ -97,6 +105,8 @@ pub(super) struct SourceLoader<'a> {
     secrets: Arc<Secrets>,
     /// There once the source has been read.
     files: Option<ReadFiles>,
+    /// Those in force, once the state has been opened.
+    choices: InitChoices,
     /// A configuration that has been loaded anew, and has yet to get its providers.
     project: Option<Box<Project>>,
     /// Set once a Terragrunt unit has been prepared, or kept from the last cycle.
@@ -141,6 +151,7 @@ impl<'a> SourceLoader<'a> {
             stop,
             secrets: Arc::default(),
             files: None,
+            choices: InitChoices::default(),
             project: None,
             unit: None,
             has_started: false,
@@ -181,6 +192,24 @@ impl<'a> SourceLoader<'a> {
         block.map(|block| Settings { kind: block.kind.clone(), values: block.values.clone() })
     }
 
+    async fn open_with(
+        &mut self,
+        choices: InitChoices,
+        afresh: bool,
+    ) -> Result<OpenState, CycleError> {
+        self.choices = choices;
+        self.project = None;
+        if afresh
+            || !self.can_keep_engine()
+            || !self.keep_unit().await?
+            || !self.keeps_workspace()?
+        {
+            self.project = Some(Box::new(self.load_project().await?));
+        }
+        let block = self.initialised_block(self.backend_block()).await?;
+        self.open_state(block).await
+    }
+
     fn can_keep_engine(&self) -> bool {
         let (Some(loaded), Some(files)) = (&self.cache.loaded, &self.files) else { return false };
         loaded.is_newest
@@ -204,11 +233,7 @@ impl Loader for SourceLoader<'_> {
         afresh: bool,
     ) -> Result<OpenState, CycleError> {
         self.files.as_mut().ok_or(CycleError::Internal)?.inputs.upstream.clone_from(outputs);
-        self.project = None;
-        if afresh || !self.can_keep_engine() || !self.keep_unit().await? {
-            self.project = Some(Box::new(self.load_project().await?));
-        }
-        self.open_state(self.backend_block()).await
+        Box::pin(self.open_as_initialised(afresh)).await
     }
 
     async fn start(&mut self, state: &State) -> Result<StartedEngine, CycleError> {

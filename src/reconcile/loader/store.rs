@@ -27,18 +27,8 @@ impl SourceLoader<'_> {
         block: Option<Settings>,
     ) -> Result<OpenState, CycleError> {
         let has_block = block.is_some();
-        let files = self.files()?;
-        let root = files.snapshot.root.clone();
-        let key = StoreKey {
-            settings: self.settings(block, &files.snapshot).map_err(CycleError::Settings)?,
-            workspace: self.stack.spec.workspace.clone(),
-            root: root.clone(),
-            env: files.inputs.environment(&self.shared.options.env),
-        };
-        let key = match self.current_unit() {
-            Some(unit) => StoreKey { root: unit.root.clone(), env: unit.backend_env(), ..key },
-            None => key,
-        };
+        let key = self.store_key(block)?;
+        let root = self.files()?.snapshot.root.clone();
         let path = key.settings.values.get("path").and_then(Value::as_str);
         let goes_by_name = (!has_block && self.stack.resolved.default_backend.is_some())
             || path.is_some_and(|path| Path::new(path).starts_with(self.home()));
@@ -46,7 +36,7 @@ impl SourceLoader<'_> {
         let is_named_after_directory = self.stack.spec.source.path.is_some()
             && root.ends_with(&self.stack.name)
             && self.mode() == Mode::Auto;
-        let store = self.open_store(key).await?;
+        let store = self.open_store(key).await?.encrypted_by(self.current_ciphers()?.state());
         // A newer revision may have moved the state, and left a copy where the earlier one has it.
         if !self.uses_newest() && !self.record.has_seen(store.identity()).await {
             return Err(CycleError::Settings("the earlier revision names another state".into()));
@@ -55,6 +45,27 @@ impl SourceLoader<'_> {
             store,
             directory: is_named_after_directory.then(|| root.display().to_string()),
             origin: goes_by_name.then(|| origin_digest(&self.stack.spec)).flatten(),
+            init_dir: self.choices.dir.clone(),
+        })
+    }
+
+    /// Where the state would be with this backend block. `None` if its settings cannot be used.
+    pub(super) async fn identity_with(&self, block: Option<Settings>) -> Option<String> {
+        let store = self.new_store(&self.store_key(block).ok()?).await.ok()?;
+        Some(store.identity().to_owned())
+    }
+
+    fn store_key(&self, block: Option<Settings>) -> Result<StoreKey, CycleError> {
+        let files = self.files()?;
+        let key = StoreKey {
+            settings: self.settings(block, &files.snapshot).map_err(CycleError::Settings)?,
+            workspace: self.workspace().to_owned(),
+            root: files.snapshot.root.clone(),
+            env: files.inputs.environment(&self.shared.options.env),
+        };
+        Ok(match self.current_unit() {
+            Some(unit) => StoreKey { root: unit.root.clone(), env: unit.backend_env(), ..key },
+            None => key,
         })
     }
 
@@ -72,6 +83,12 @@ impl SourceLoader<'_> {
         {
             return Ok(store.clone());
         }
+        let store = self.new_store(&key).await?;
+        self.cache.store = Some((key, store.clone()));
+        Ok(store)
+    }
+
+    async fn new_store(&self, key: &StoreKey) -> Result<Store, CycleError> {
         let journals = self.shared.options.data_dir.join("journals");
         let own = [self.files()?.snapshot.checkout.clone(), self.home().join("state")];
         let confinement = self.stack.resolved.confinement.as_ref();
@@ -88,9 +105,7 @@ impl SourceLoader<'_> {
             ..Surroundings::new(key.root.clone(), key.env.clone(), journals)
         };
         let store = Store::open(&key.settings, &key.workspace, &surroundings);
-        let store = self.unless_stopped(store).await??;
-        self.cache.store = Some((key, store.clone()));
-        Ok(store)
+        Ok(self.unless_stopped(store).await??)
     }
 
     fn settings(&self, block: Option<Settings>, snapshot: &Snapshot) -> Result<Settings, String> {

@@ -81,7 +81,7 @@ impl SourceLoader<'_> {
         Ok(*tree == self.files()?.snapshot.tree && self.unless_stopped(unit.is_current()).await?)
     }
 
-    fn unit_dir(&self) -> Result<PathBuf, CycleError> {
+    pub(super) fn unit_dir(&self) -> Result<PathBuf, CycleError> {
         let dir = match super::inputs::origin(&self.stack) {
             Origin::Directory(dir) => dir,
             origin => self.files()?.snapshot.root.join(split_origin(origin).1),
@@ -243,9 +243,7 @@ impl SourceLoader<'_> {
             return Ok(settings);
         };
         if self.stack.spec.source.path.is_some() {
-            return unit
-                .place_state(&settings, &self.stack.spec.workspace)
-                .map_err(|it| it.to_string());
+            return unit.place_state(&settings, self.workspace()).map_err(|it| it.to_string());
         }
         for value in settings.values.values_mut() {
             let path = crate::paths::shortest(value.as_str().unwrap_or_default().as_ref());

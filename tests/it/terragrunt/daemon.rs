@@ -163,3 +163,11 @@ fn units_in_a_repository_keep_local_states_outside_the_checkout_and_pass_outputs
     assert_eq!(states.len(), 2);
     assert!(states.iter().all(|path| !path.iter().any(|part| part == "checkout")), "{states:?}");
 }
+
+#[test]
+fn the_daemon_follows_the_workspace_of_a_unit() {
+    let it = super::project(super::commands::NETWORK_AND_APP);
+    it.undrift("-chdir=network workspace new prod").ok();
+    it.undrift("-chdir=network apply -auto-approve").ok();
+    it.undrift("run network --mode observe --once").ok().says("InSync");
+}

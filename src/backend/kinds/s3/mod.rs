@@ -3,6 +3,7 @@
 mod bucket;
 pub mod caller;
 mod credentials;
+mod kms;
 mod machine;
 mod objects;
 mod profile_sources;
@@ -21,6 +22,7 @@ use self::credentials::Credentials;
 use self::profiles::SharedFiles;
 use self::service::Endpoints;
 use self::table::Table;
+pub use self::{kms::kms_service, service::Service};
 use super::Backend;
 use crate::backend::arguments::Arguments;
 use crate::backend::retry::Retry;
