@@ -110,6 +110,7 @@ fn target(text: &str) -> Parsed<Target> {
         [type_name, last] if &*type_name.name != "data" => (Mode::Managed, type_name, last),
         [mode, type_name, last] if mode.key == InstanceKey::None => match &*mode.name {
             "data" => (Mode::Data, type_name, last),
+            "action" => (Mode::Action, type_name, last),
             "ephemeral" => (Mode::Ephemeral, type_name, last),
             "resource" => (Mode::Managed, type_name, last),
             _ => return Err(SHAPE),
@@ -174,13 +175,12 @@ fn provider_config(text: &str) -> Parsed<ProviderConfigAddress> {
         (InstanceKey::None, [name, rest @ ..]) => (ProviderAddress::implied(&name.name), rest),
         _ => return Err(SHAPE),
     };
-    let alias: Option<Name> = match rest {
-        [] => None,
-        [alias] if alias.key == InstanceKey::None => Some(alias.name.clone()),
-        [_] => return Err("provider for_each is not supported"),
+    let (alias, key): (Option<Name>, _) = match rest {
+        [] => (None, InstanceKey::None),
+        [alias] => (Some(alias.name.clone()), alias.key.clone()),
         _ => return Err(SHAPE),
     };
-    Ok(ProviderConfigAddress { module: module.path(), provider, alias })
+    Ok(ProviderConfigAddress { module: module.path(), provider, alias, key })
 }
 
 macro_rules! parsed_by {

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::{ModulePath, Name};
+use super::{InstanceKey, ModulePath, Name};
 
 /// A provider's source address, in lower case: `registry.opentofu.org/hashicorp/aws`.
 ///
@@ -58,12 +58,25 @@ impl Display for ProviderAddress {
     }
 }
 
-/// One `provider` block, written or implied: `module.m.provider["HOST/hashicorp/aws"].east`.
+/// One `provider` block, written or implied, or one instance of a block with `for_each`:
+/// `module.m.provider["HOST/hashicorp/aws"].region["east"]`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProviderConfigAddress {
     pub module: ModulePath,
     pub provider: ProviderAddress,
     pub alias: Option<Name>,
+    pub key: InstanceKey,
+}
+
+impl ProviderConfigAddress {
+    /// The address of the block that this is an instance of.
+    pub fn block(&self) -> Self {
+        self.instance(InstanceKey::None)
+    }
+
+    pub fn instance(&self, key: InstanceKey) -> Self {
+        Self { key, ..self.clone() }
+    }
 }
 
 impl Display for ProviderConfigAddress {
@@ -72,6 +85,6 @@ impl Display for ProviderConfigAddress {
             write!(f, "{}.", self.module)?;
         }
         write!(f, "provider[\"{}\"]", self.provider)?;
-        self.alias.iter().try_for_each(|alias| write!(f, ".{alias}"))
+        self.alias.iter().try_for_each(|alias| write!(f, ".{alias}{}", self.key))
     }
 }

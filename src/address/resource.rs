@@ -13,6 +13,8 @@ pub enum Mode {
     Data,
     Ephemeral,
     Managed,
+    /// An `action` block, which is addressed, expanded and given a provider as a resource is.
+    Action,
 }
 
 /// A resource block within some module: `data.aws_ami.ubuntu`.
@@ -94,6 +96,7 @@ impl Display for Resource {
             Mode::Managed => "",
             Mode::Data => "data.",
             Mode::Ephemeral => "ephemeral.",
+            Mode::Action => "action.",
         };
         write!(f, "{prefix}{}.{}", self.type_name, self.name)
     }

@@ -38,6 +38,9 @@ proptest! {
 fn provider_configurations_are_read_in_both_spellings() {
     let text = r#"module.m.provider["registry.terraform.io/hashicorp/aws"].east"#;
     assert_eq!(text.parse::<ProviderConfigAddress>().unwrap().to_string(), text);
+    let keyed: ProviderConfigAddress = format!("{text}[\"a.b\"]").parse().unwrap();
+    assert_eq!(keyed.to_string(), format!("{text}[\"a.b\"]"));
+    assert_eq!(keyed.block().to_string(), text);
     let old: ProviderConfigAddress = "provider.aws.east".parse().unwrap();
     assert_eq!(old.to_string(), r#"provider["hashicorp/aws"].east"#);
 }

@@ -10,14 +10,11 @@ use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 
 /// Terraform's and OpenTofu's flags that undrift cannot honour, with the way on.
-pub(super) const REFUSED: [(&str, &str); 8] = [
+pub(super) const REFUSED: [(&str, &str); 5] = [
     ("json", "Its exit status says whether it succeeded."),
-    ("generate-config-out", "Write the resource blocks by hand."),
     ("from-module", "Copy the module's files here, then run `undrift init`."),
     ("state-out", "Copy the state file first, and name the copy with -state."),
     ("backup-out", "A backup with the time in its name is always made."),
-    ("target-file", "Give -target once for each address."),
-    ("exclude-file", "Give -exclude once for each address."),
     ("config", "To work in another directory, use `undrift -chdir=DIR`."),
 ];
 
@@ -187,10 +184,7 @@ mod tests {
 
     #[test]
     fn a_flag_that_cannot_be_honoured_is_refused_by_name() {
-        let error = prepared("plan -generate-config-out=x.tf", &[]).unwrap_err();
-        assert!(
-            error.starts_with("`undrift plan` does not support -generate-config-out"),
-            "{error}"
-        );
+        let error = prepared("init -from-module=x", &[]).unwrap_err();
+        assert!(error.starts_with("`undrift init` does not support -from-module"), "{error}");
     }
 }

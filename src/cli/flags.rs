@@ -1,6 +1,6 @@
 //! The flags that several verbs share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{ArgAction, ArgMatches, Args, FromArgMatches};
@@ -9,6 +9,7 @@ use crate::address::{InstanceAddress, Mode, Target};
 use crate::config::VariableArgument;
 use crate::diagnostic::Diagnostic;
 use crate::engine::{PlanMode, PlanOptions};
+use crate::syntax::decode_text;
 
 // Plain comments on these groups, since clap would take a doc comment for the verb's description.
 #[derive(Args, Default)]
@@ -110,6 +111,12 @@ pub struct Scope {
     /// Leave out ADDRESS and what depends on it; may be repeated
     #[arg(long, value_name = "ADDRESS", conflicts_with = "target")]
     exclude: Vec<Target>,
+    /// As -target, for each address in FILE; may be repeated
+    #[arg(long, value_name = "FILE", conflicts_with = "exclude")]
+    target_file: Vec<PathBuf>,
+    /// As -exclude, for each address in FILE; may be repeated
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["target", "target_file"])]
+    exclude_file: Vec<PathBuf>,
     /// Read the real objects first
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, require_equals = true, default_value_t = true)]
     refresh: bool,
@@ -126,12 +133,17 @@ pub struct Aim {
     /// Replace this instance even if it has not changed; may be repeated
     #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["destroy", "refresh_only"], value_parser = managed)]
     pub replace: Vec<InstanceAddress>,
+    /// Invoke this action, and change no object
+    #[arg(long, value_name = "ADDRESS", value_parser = action,
+        conflicts_with_all = ["destroy", "replace", "target", "exclude", "target_file", "exclude_file"])]
+    pub invoke: Option<Target>,
 }
 
 impl Aim {
-    pub fn options(&self, scope: &Scope) -> Result<PlanOptions, Diagnostic> {
+    pub fn options(&self, scope: &Scope, root: &Path) -> Result<PlanOptions, Diagnostic> {
         let mode = match self {
             Self { destroy: true, .. } => PlanMode::Destroy,
+            Self { invoke: Some(_), .. } => PlanMode::RefreshOnly,
             Self { refresh_only: true, .. } if !scope.refresh => {
                 return Err(Diagnostic::error(
                     "-refresh=false would leave a refresh nothing to do",
@@ -143,11 +155,41 @@ impl Aim {
         Ok(PlanOptions {
             mode,
             skip_refresh: !scope.refresh,
-            targets: scope.target.clone(),
-            excludes: scope.exclude.clone(),
+            targets: [scope.target.clone(), read_addresses(&scope.target_file, root)?].concat(),
+            excludes: [scope.exclude.clone(), read_addresses(&scope.exclude_file, root)?].concat(),
+            invoke: self.invoke.clone(),
             replace: self.replace.clone(),
             ..PlanOptions::default()
         })
+    }
+}
+
+/// One address a line, among blank lines and `#` comments. A file without any is refused, since no
+/// target at all would mean everything.
+fn read_addresses(paths: &[PathBuf], root: &Path) -> Result<Vec<Target>, Diagnostic> {
+    let mut addresses = Vec::new();
+    for path in paths {
+        let name = path.to_string_lossy();
+        let file = decode_text(&name, super::files::read(&root.join(path))?)?;
+        let before = addresses.len();
+        for (number, line) in (1..).zip(file.text.lines().map(str::trim)) {
+            if !line.is_empty() && !line.starts_with('#') {
+                let locate = |error| Diagnostic::error(format!("{name}:{number}: {error}"));
+                addresses.push(line.parse().map_err(locate)?);
+            }
+        }
+        if addresses.len() == before {
+            return Err(Diagnostic::error(format!("{name} lists no address")));
+        }
+    }
+    Ok(addresses)
+}
+
+fn action(text: &str) -> Result<Target, String> {
+    match text.parse::<InstanceAddress>() {
+        Ok(address) if address.resource.mode == Mode::Action => Ok(address.into()),
+        Ok(_) => Err("expected action.TYPE.NAME".into()),
+        Err(error) => Err(error.to_string()),
     }
 }
 

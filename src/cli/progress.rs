@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::terminal::Terminal;
-use crate::address::ObjectAddress;
+use crate::address::{Mode, ObjectAddress};
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Activity, Event, Observer};
 use crate::install::{Download, Progress};
@@ -69,6 +69,11 @@ impl Observer for Operations {
             id.map(|id| format!(" [id={}]", id.escape_debug())).unwrap_or_default()
         };
         let (address, text, worth_a_line) = match event {
+            Event::Output { address, line } if address.instance.resource.mode == Mode::Action => {
+                let text = format!("{address}: {line}");
+                self.terminal.send(stream::progress(event, &text));
+                return self.terminal.say(text);
+            }
             Event::Output { address, line } => {
                 let text = format!("{address} (local-exec): {line}");
                 self.terminal.send(stream::progress(event, &text));
@@ -110,6 +115,7 @@ fn words(activity: Activity) -> (&'static str, Option<&'static str>) {
     match activity {
         Activity::Refresh => ("Refreshing state", None),
         Activity::Provision => ("Provisioning", None),
+        Activity::Invoke => ("Invoking", Some("Action")),
         Activity::Read => ("Reading", Some("Read")),
         Activity::Import => ("Importing", Some("Import")),
         Activity::Open => ("Opening", Some("Open")),

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Config, Import, Module, ModuleCall, ProviderRef, Removed, Repetition};
+use super::{
+    Config, Import, Module, ModuleCall, ProviderBlock, ProviderRef, Reference, Removed, Repetition,
+    constant,
+};
 use crate::address::{ModulePath, Target};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::syntax::ExprKind;
@@ -13,7 +16,7 @@ pub fn check(config: &Config) -> Diagnostics {
     let awaits_aliases = config.root.requirements.values().any(|r| !r.aliases.is_empty());
     for (path, module) in &config.modules {
         if let Some((_, call)) = config.call_of(path) {
-            arguments(path, module, call, &mut found);
+            arguments(config, path, module, call, &mut found);
             found.keep(provider_blocks(config, path, module, call));
             found.extend(module.imports.iter().map(|import| {
                 Diagnostic::error("an import block must be in the root module").at(&import.span)
@@ -22,6 +25,7 @@ pub fn check(config: &Config) -> Diagnostics {
         for removed in &module.removed {
             found.keep(removed_target(config, path, removed));
         }
+        repeated_providers(config, path, module, &mut found);
         if !awaits_aliases {
             let used = providers_used(module, config.call_of(path).map(|(_, call)| call));
             found.extend(used.iter().filter_map(|used| config.resolve_provider(path, used).err()));
@@ -40,10 +44,25 @@ pub fn check(config: &Config) -> Diagnostics {
     found.into_iter().filter(|diagnostic| seen.insert(diagnostic.to_string())).collect()
 }
 
-fn arguments(path: &ModulePath, module: &Module, call: &ModuleCall, found: &mut Diagnostics) {
+fn arguments(
+    config: &Config,
+    path: &ModulePath,
+    module: &Module,
+    call: &ModuleCall,
+    found: &mut Diagnostics,
+) {
+    let caller = path.split_last().map(|(caller, _)| caller).unwrap_or_default();
     for (name, expr) in &call.arguments {
         match module.variables.get(name) {
-            Some(variable) => found.extend(variable.deprecation().map(|w| w.at(&call.span))),
+            Some(variable) => {
+                if !config.ignores_deprecations_in(&caller) {
+                    found.extend(variable.deprecation().map(|warning| warning.at(&call.span)));
+                }
+                if variable.constant {
+                    let what = format!("the const variable \"{name}\"");
+                    found.keep(constant::check(config, &caller, expr, &what));
+                }
+            }
             None => found.push(
                 Diagnostic::error(format!("{path} has no variable \"{name}\""))
                     .at(&expr.span)
@@ -59,6 +78,35 @@ fn arguments(path: &ModulePath, module: &Module, call: &ModuleCall, found: &mut 
     }
 }
 
+/// Checks each provider's `for_each`, and warns of a user that has the very same one.
+fn repeated_providers(
+    config: &Config,
+    path: &ModulePath,
+    module: &Module,
+    found: &mut Diagnostics,
+) {
+    for block in &module.providers {
+        let Repetition::ForEach(collection) = &block.repetition else { continue };
+        found.keep(constant::check(config, path, collection, "a provider's for_each"));
+        let resources = module.resources.values().map(|it| (&it.provider, &it.repetition));
+        let calls = module.calls.values().flat_map(|call| {
+            call.providers.iter().flatten().map(|(_, outer)| (outer, &call.repetition))
+        });
+        for (used, repetition) in resources.chain(calls) {
+            if let Repetition::ForEach(own) = repetition
+                && (&used.local_name, &used.alias) == (&block.local_name, &block.alias)
+                && own.span.text() == collection.span.text()
+                && !Reference::all_in(own).is_empty()
+            {
+                let summary = format!("this for_each matches that of the provider {used}");
+                let advice = "An instance of a provider must outlive its objects, so no key could \
+                              be removed. Give the provider a collection of its own.";
+                found.push(Diagnostic::warning(summary).at(&own.span).with_detail(advice));
+            }
+        }
+    }
+}
+
 /// An empty `provider` block configures nothing, and may stand anywhere.
 fn provider_blocks(
     config: &Config,
@@ -66,7 +114,10 @@ fn provider_blocks(
     module: &Module,
     call: &ModuleCall,
 ) -> Result<(), Diagnostic> {
-    for block in module.providers.iter().filter(|block| !block.body.names().is_empty()) {
+    let is_empty = |block: &ProviderBlock| {
+        block.body.names().is_empty() && matches!(block.repetition, Repetition::Single)
+    };
+    for block in module.providers.iter().filter(|block| !is_empty(block)) {
         let same = |inner: &&ProviderRef| {
             (&inner.local_name, &inner.alias) == (&block.local_name, &block.alias)
         };
@@ -102,6 +153,7 @@ fn providers_used(module: &Module, call: Option<&ModuleCall>) -> Vec<ProviderRef
         used.extend(requirement.aliases.iter().map(|alias| ProviderRef {
             local_name: local_name.clone(),
             alias: Some(alias.clone()),
+            key: None,
             span: call.span.clone(),
         }));
     }
@@ -129,14 +181,12 @@ fn import_target(
     targets: &mut BTreeSet<String>,
 ) -> Result<(), Diagnostic> {
     let target = &import.resource;
-    let module = config.modules.get(&target.module);
-    let Some(block) = module.and_then(|module| module.resources.get(&target.resource)) else {
-        let known = module.into_iter().flat_map(|m| m.resources.keys()).map(ToString::to_string);
-        return Err(Diagnostic::error(format!("cannot import to {target}: it is not declared"))
-            .at(&import.span)
-            .suggest(&target.resource.to_string(), known));
+    let Some(module) = config.modules.get(&target.module) else {
+        let summary = format!("cannot import to {target}: {} is not declared", target.module);
+        return Err(Diagnostic::error(summary).at(&import.span));
     };
-    if let Some(provider) = &import.provider
+    if let Some(block) = module.resources.get(&target.resource)
+        && let Some(provider) = &import.provider
         && (!target.module.is_root() || provider.to_string() != block.provider.to_string())
     {
         let summary = format!("the provider of {target} is chosen by its resource block");

@@ -1,8 +1,9 @@
 //! Files in, a checked tree of modules out. Knows nothing of providers' schemas or of state.
 
 mod accept;
+mod actions;
 mod checks;
-mod constraint;
+mod constant;
 mod decode;
 mod early;
 mod files;
@@ -19,17 +20,21 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use actions::{ActionEvent, ActionRef, ActionTrigger};
 pub use module::*;
+pub use providers::ProviderKey;
 pub use reference::Reference;
 pub use variables::{Inputs, VariableArgument};
 
 use crate::address::ModulePath;
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
-use crate::eval::Host;
+use crate::eval::{Host, constraint};
 use crate::value::Entries;
 
 /// The release of OpenTofu whose language undrift speaks.
 pub const LANGUAGE_VERSION: &str = "1.11.5";
+/// The release of Terraform whose additions to that language it speaks too.
+const TERRAFORM_LANGUAGE_VERSION: &str = "1.15.5";
 
 pub struct Config {
     /// Always holds the root.

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use super::constraint::TypeConstraint;
-use super::{Reference, VersionConstraint};
+use super::{ActionTrigger, Reference, VersionConstraint};
 use crate::address::{Name, ProviderAddress, Resource, Target};
 use crate::diagnostic::Span;
 use crate::syntax::{Body, Expr, Step};
@@ -18,7 +18,7 @@ pub struct Module {
     pub variables: BTreeMap<Name, Arc<Variable>>,
     pub locals: BTreeMap<Name, Arc<Expr>>,
     pub outputs: BTreeMap<Name, Arc<Output>>,
-    /// Of all modes, including the data sources inside `check` blocks.
+    /// Of all modes, including actions and the data sources inside `check` blocks.
     pub resources: BTreeMap<Resource, Arc<ResourceBlock>>,
     pub calls: BTreeMap<Name, Arc<ModuleCall>>,
     /// By local name: those in `required_providers`, and those that the module's blocks imply.
@@ -53,7 +53,22 @@ pub struct Requirement {
 pub struct ProviderRef {
     pub local_name: Name,
     pub alias: Option<Name>,
+    /// Chooses an instance of a configuration with `for_each`.
+    pub key: Option<Expr>,
     pub span: Span,
+}
+
+impl ProviderRef {
+    /// The default configuration of the provider that the first word of a type names.
+    pub(super) fn implied(resource: &Resource, span: &Span) -> Self {
+        let prefix = resource.type_name.split('_').next().unwrap_or_default();
+        Self {
+            local_name: prefix.to_lowercase().into(),
+            alias: None,
+            key: None,
+            span: span.clone(),
+        }
+    }
 }
 
 impl Display for ProviderRef {
@@ -67,6 +82,8 @@ impl Display for ProviderRef {
 pub struct ProviderBlock {
     pub local_name: Name,
     pub alias: Option<Name>,
+    /// `Single` or `ForEach`.
+    pub repetition: Repetition,
     /// Without the meta-arguments.
     pub body: Body,
     pub span: Span,
@@ -83,6 +100,8 @@ pub struct Variable {
     pub sensitive: bool,
     pub ephemeral: bool,
     pub nullable: bool,
+    /// `const`: its value must not depend on a resource.
+    pub constant: bool,
     pub deprecated: Option<String>,
     pub validations: Vec<Condition>,
     pub span: Span,
@@ -99,6 +118,8 @@ pub struct Condition {
 #[derive(Clone, Debug)]
 pub struct Output {
     pub value: Expr,
+    /// The `type` argument, if there is one.
+    pub constraint: Option<TypeConstraint>,
     pub description: Option<String>,
     pub sensitive: bool,
     pub ephemeral: bool,
@@ -134,6 +155,7 @@ pub struct ResourceBlock {
     pub replace_triggered_by: Vec<Expr>,
     pub preconditions: Vec<Condition>,
     pub postconditions: Vec<Condition>,
+    pub action_triggers: Vec<ActionTrigger>,
     pub provisioners: Vec<Provisioner>,
     /// The `check` block that holds this data source.
     pub check: Option<Name>,
@@ -166,6 +188,7 @@ pub struct ModuleCall {
     pub providers: Option<Vec<(ProviderRef, ProviderRef)>>,
     /// Checked against the module's variables.
     pub arguments: BTreeMap<Name, Expr>,
+    pub ignore_nested_deprecations: bool,
     pub span: Span,
 }
 
@@ -200,15 +223,37 @@ pub struct Removed {
     pub span: Span,
 }
 
-/// Only in the root module. Its resource is declared.
+/// Only in the root module. Its resource need not be declared until there is a plan.
 #[derive(Clone, Debug)]
 pub struct Import {
     pub resource: crate::address::ConfigResource,
     /// The key of each module on the way to the resource, and then its own.
     pub keys: Vec<Option<Expr>>,
-    pub id: Expr,
+    pub object: ImportedObject,
     /// The same as its resource's, if written.
     pub provider: Option<ProviderRef>,
     pub for_each: Option<Expr>,
     pub span: Span,
+}
+
+/// How an `import` block names its object.
+#[derive(Clone, Debug)]
+pub enum ImportedObject {
+    Id(Expr),
+    Identity(Expr),
+}
+
+impl ImportedObject {
+    pub fn expr(&self) -> &Expr {
+        let (Self::Id(expr) | Self::Identity(expr)) = self;
+        expr
+    }
+}
+
+impl Import {
+    /// The provider that it names, or that its resource's type implies.
+    pub fn provider_ref(&self) -> ProviderRef {
+        let implied = || ProviderRef::implied(&self.resource.resource, &self.span);
+        self.provider.clone().unwrap_or_else(implied)
+    }
 }

@@ -3,9 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Config, Module, ModuleCall, ProviderBlock, ProviderRef, VersionConstraint};
-use crate::address::{ModulePath, Name, ProviderAddress, ProviderConfigAddress};
+use super::{
+    Config, Module, ModuleCall, ProviderBlock, ProviderRef, Repetition, VersionConstraint,
+};
+use crate::address::{InstanceKey, ModulePath, Name, ProviderAddress, ProviderConfigAddress};
 use crate::diagnostic::Diagnostic;
+use crate::syntax::Expr;
+
+/// The expression that chooses an instance of a provider configuration with `for_each`.
+#[derive(Clone, Debug)]
+pub struct ProviderKey {
+    pub expr: Expr,
+    /// The module in whose call it is written. None if it is in the resource's own block.
+    pub call: Option<ModulePath>,
+}
 
 impl Config {
     /// Every provider that some module declares or implies, built-in ones too.
@@ -42,7 +53,7 @@ impl Config {
         &self,
         module: &ModulePath,
         reference: &ProviderRef,
-    ) -> Result<ProviderConfigAddress, Diagnostic> {
+    ) -> Result<(ProviderConfigAddress, Option<ProviderKey>), Diagnostic> {
         let provider = match self.modules.get(module) {
             Some(module) => module.provider_named(&reference.local_name),
             None => ProviderAddress::implied(&reference.local_name),
@@ -51,22 +62,34 @@ impl Config {
             module: module.clone(),
             provider,
             alias: reference.alias.clone(),
+            key: InstanceKey::None,
         };
         let mut asked = reference;
+        let mut call = None;
         loop {
             let parent = address.module.split_last().map(|(parent, _)| parent);
             // A block that is also passed in is an empty one, and only stands for the caller's.
             let passed = self.passed(&address)?;
             match (parent, passed) {
-                (Some(parent), Some(outer)) => {
-                    (address.module, address.alias, asked) = (parent, outer.alias.clone(), outer);
+                (Some(parent), Some(outer)) if asked.key.is_none() => {
+                    call = Some(std::mem::replace(&mut address.module, parent));
+                    (address.alias, asked) = (outer.alias.clone(), outer);
                 }
-                _ if self.provider_block(&address).is_some() => return Ok(address),
+                (_, Some(_)) => return Err(takes_no_key(asked)),
+                _ if let Some(block) = self.provider_block(&address) => {
+                    return Ok((address, key_for(block, asked, call)?));
+                }
                 _ if address.alias.is_some() => return Err(self.not_configured(&address, asked)),
                 (Some(parent), None) => address.module = parent,
-                (None, _) => return Ok(address),
+                (None, _) => return Ok((address, None)),
             }
         }
+    }
+
+    /// Whether a call on the way to this module has `ignore_nested_deprecations`.
+    pub fn ignores_deprecations_in(&self, path: &ModulePath) -> bool {
+        let modules = std::iter::successors(Some(path.clone()), |it| Some(it.split_last()?.0));
+        modules.filter_map(|it| self.call_of(&it)).any(|(_, call)| call.ignore_nested_deprecations)
     }
 
     /// The `provider` block at `address`, if it is written.
@@ -118,6 +141,28 @@ impl Config {
         let alias = asked.alias.as_deref().unwrap_or_default();
         error.at(&asked.span).suggest(alias, aliases).with_detail(advice)
     }
+}
+
+fn key_for(
+    block: &ProviderBlock,
+    asked: &ProviderRef,
+    call: Option<ModulePath>,
+) -> Result<Option<ProviderKey>, Diagnostic> {
+    match (&block.repetition, &asked.key) {
+        (Repetition::Single, None) => Ok(None),
+        (Repetition::Single, Some(_)) => Err(takes_no_key(asked)),
+        (_, Some(expr)) => Ok(Some(ProviderKey { expr: expr.clone(), call })),
+        (_, None) => {
+            Err(Diagnostic::error(format!("the provider {asked} has for_each, so it needs a key"))
+                .at(&asked.span)
+                .with_label(format!("write, for example, {asked}[each.key]")))
+        }
+    }
+}
+
+fn takes_no_key(asked: &ProviderRef) -> Diagnostic {
+    Diagnostic::error(format!("the provider {asked} has no for_each, so it takes no key"))
+        .at(&asked.span)
 }
 
 fn names(

@@ -95,6 +95,7 @@ impl Engine {
                     .iter()
                     .map(|change| (&change.provider, &change.address.instance.resource)),
             );
+            wanted.extend(plan.all_invocations().map(|it| (&it.provider, &it.address.resource)));
             wanted
                 .extend(plan.drift.iter().map(|drift| (&drift.provider, &drift.address.resource)));
         }

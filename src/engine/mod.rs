@@ -30,7 +30,7 @@ pub use inspect::{Console, Decoded, ProviderSchemas, Schemas};
 pub use observer::{Activity, Event, Observer};
 pub use plan::{
     Action, ByInstance, Change, ChangeDetails, Drift, ExplainOptions, IgnoredValue, Impurity,
-    Influences, Memo, OutputChange, Plan, PlanMode, PlanOptions, Reason, Step, Task,
+    Influences, Invocation, Memo, OutputChange, Plan, PlanMode, PlanOptions, Reason, Step, Task,
 };
 pub use project::{Project, ProjectOptions};
 pub use run::Destination;

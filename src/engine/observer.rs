@@ -17,6 +17,8 @@ pub enum Activity {
     Update,
     Delete,
     Provision,
+    /// Of an action.
+    Invoke,
 }
 
 /// Holds nothing sensitive. `id` is the object's `id` attribute, where it has one to show.
@@ -34,7 +36,7 @@ pub enum Event<'a> {
         elapsed: Duration,
         succeeded: bool,
     },
-    /// A line that a provisioner printed.
+    /// A line that a provisioner or an action printed.
     Output {
         address: &'a ObjectAddress,
         line: &'a str,

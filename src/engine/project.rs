@@ -7,13 +7,13 @@ use std::sync::Arc;
 use tokio::sync::OnceCell;
 
 use super::{Engine, Files, Secrets};
-use crate::address::{ProviderAddress, ProviderConfigAddress};
+use crate::address::{InstanceAddress, ProviderAddress, ProviderConfigAddress};
 use crate::config::{BackendSettings, Config, Inputs, Loader, Snapshot, VariableArgument};
 use crate::diagnostic::Diagnostics;
 use crate::environment::Environment;
 use crate::install::{InstallOptions, Installer};
 use crate::provider::{Launch, Providers};
-use crate::state::{ResourceState, State};
+use crate::state::State;
 use crate::value::{Entries, Marks};
 
 #[derive(Clone)]
@@ -169,11 +169,13 @@ impl Engine {
         })
     }
 
-    pub(super) fn provider_of(&self, stored: &ResourceState) -> ProviderConfigAddress {
-        ProviderConfigAddress {
-            provider: self.with_host(&stored.provider.provider),
-            ..stored.provider.clone()
-        }
+    pub(super) fn provider_of(
+        &self,
+        state: &State,
+        address: &InstanceAddress,
+    ) -> Option<ProviderConfigAddress> {
+        let stored = state.provider_of(address)?;
+        Some(ProviderConfigAddress { provider: self.with_host(&stored.provider), ..stored })
     }
 
     /// Very old states name a provider without its host.

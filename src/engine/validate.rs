@@ -79,6 +79,9 @@ impl Run<'_> {
         if let Some(provisioner) = resource.provisioners.first() {
             self.allow_provisioner(provisioner)?;
         }
+        if let Some(trigger) = resource.block.action_triggers.first() {
+            self.allow_action(&trigger.span)?;
+        }
         let IgnoreChanges::Paths(paths) = &resource.block.ignore_changes else { return Ok(()) };
         for (path, span) in paths {
             let owner = resource.address.to_string();

@@ -1,7 +1,10 @@
 //! Function calls: finding the function, and the rules for nulls, unknowns and marks that all share.
 
+use super::constraint::TypeConstraint;
 use super::evaluator::{Attempt, Evaluator, withheld};
-use super::functions::spec::{Call, CallError, Caller, Function, Outcome, Param, Returns, param};
+use super::functions::spec::{
+    Call, CallError, Caller, Function, Outcome, Param, Returns, any, param,
+};
 use super::template::CallSite;
 use super::{Parameter, ProviderFunction, functions};
 use crate::diagnostic::{Diagnostic, Span};
@@ -67,6 +70,7 @@ impl Evaluator<'_> {
         match name.strip_prefix("core::").unwrap_or(name) {
             "try" => self.first_success(&written),
             "can" => self.can(&written),
+            "convert" => self.convert_to_type(&written),
             name => {
                 let Some(function) = functions::find(name) else {
                     return self.fail(no_such_function(name), span);
@@ -165,6 +169,28 @@ impl Evaluator<'_> {
             plain,
             value.items()?.iter().map(|item| item.clone().marked(value.marks())).collect(),
         ))
+    }
+
+    /// `convert`, whose second argument is a type and is not evaluated.
+    fn convert_to_type(&mut self, written: &Written) -> Value {
+        let ([value, ty], false) = (written.arguments, written.expand_last) else {
+            return self.fail(Diagnostic::error("convert takes a value and a type"), written.span);
+        };
+        let constraint = match TypeConstraint::nested(ty) {
+            Ok(constraint) => constraint,
+            Err(error) => return self.fail(error, &ty.span),
+        };
+        let fixed = [any("value").allow_null().allow_dynamic()];
+        let written = Written { arguments: std::slice::from_ref(value), ..*written };
+        self.invoke(&written, &Parameters { fixed: &fixed, variadic: None }, &|prepared| match (
+            prepared.knowledge,
+            prepared.arguments.first(),
+        ) {
+            (Knowledge::Enough, Some(value)) => {
+                constraint.apply(value).map_err(|error| CallError::at(0, error))
+            }
+            _ => Ok(Value::unknown(constraint.ty.clone())),
+        })
     }
 
     /// `try`.
@@ -267,6 +293,6 @@ fn no_such_function(name: &str) -> Diagnostic {
         "list" => error.with_label("write tolist([...]) instead"),
         "map" => error.with_label("write tomap({...}) instead"),
         "type" => error.with_label("type(value) works only as a whole line of the console"),
-        _ => error.suggest(name, functions::names().chain(["try", "can"])),
+        _ => error.suggest(name, functions::names().chain(["try", "can", "convert"])),
     }
 }

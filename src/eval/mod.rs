@@ -3,6 +3,7 @@
 mod access;
 mod call;
 mod conditional;
+pub mod constraint;
 mod evaluator;
 #[cfg(test)]
 mod excess;

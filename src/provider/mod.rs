@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use builtin::expression_text;
 pub use confine::{Confinement, ProviderPattern, landlock_available};
 pub use plugin::Deadlines;
 pub use pool::{Pool, PoolObserver, PoolOptions, Restart, StackProviders};
@@ -145,6 +146,20 @@ pub trait Provider: Send + Sync {
     /// The one object of this type that `id` names, still to be read.
     async fn import(&self, schema: &Schema, id: &str) -> Reply<Remote>;
 
+    /// As [`Provider::import`], for the object that has this identity.
+    async fn import_by_identity(&self, schema: &Schema, _identity: &Value) -> Reply<Remote> {
+        Err(no_identity(schema).into())
+    }
+
+    /// Lets the provider object or warn. It has no effect.
+    async fn plan_action(&self, schema: &Schema, _config: &Value) -> Reply<()> {
+        Err(no_action(schema).into())
+    }
+
+    async fn invoke_action(&self, schema: &Schema, _config: &Value, _: Progress<'_>) -> Reply<()> {
+        Err(no_action(schema).into())
+    }
+
     /// Converts an object of another type, for a `moved` block.
     async fn adopt(
         &self,
@@ -173,6 +188,18 @@ pub trait Provider: Send + Sync {
     async fn close_ephemeral(&self, schema: &Schema, private: &[u8]) -> Reply<()>;
 
     async fn call(&self, function: &str, arguments: &[Value]) -> Result<Value, String>;
+}
+
+/// Is given what a running action reports.
+pub type Progress<'a> = &'a (dyn Fn(String) + Sync);
+
+pub fn no_identity(schema: &Schema) -> Diagnostic {
+    Diagnostic::error(format!("{} cannot be imported by identity", schema.name))
+        .with_detail("Its provider gives it none. Use `id`.")
+}
+
+fn no_action(schema: &Schema) -> Diagnostic {
+    Diagnostic::error(format!("the provider has no action type \"{}\"", schema.name))
 }
 
 /// While one is held, its process is not retired. The engine holds one for each operation.

@@ -1,7 +1,7 @@
 //! What a provider says of its configuration, resources and functions, in one model for both
 //! protocols.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use crate::address::{Mode, Name};
@@ -65,6 +65,7 @@ fn words(mode: Mode) -> (&'static str, &'static str) {
         Mode::Managed => ("resource type", "a `resource` block"),
         Mode::Data => ("data source", "a `data` block"),
         Mode::Ephemeral => ("ephemeral resource type", "an `ephemeral` block"),
+        Mode::Action => ("action type", "an `action` block"),
     }
 }
 
@@ -76,12 +77,28 @@ pub struct Schema {
     pub block: Block,
     /// The version and type of a managed resource's identity.
     pub identity: Option<(u64, Type)>,
+    /// The attributes of the identity that an import may leave out.
+    pub optional_in_identity: BTreeSet<Name>,
 }
 
 impl Schema {
     /// At version zero, without an identity.
     pub fn new(name: impl Into<Name>, block: Block) -> Self {
-        Self { name: name.into(), version: 0, block, identity: None }
+        Self {
+            name: name.into(),
+            version: 0,
+            block,
+            identity: None,
+            optional_in_identity: BTreeSet::new(),
+        }
+    }
+
+    /// What the `identity` of an `import` block is converted to, if the type has an identity.
+    pub fn identity_constraint(&self) -> Option<Type> {
+        let (_, Type::Object(object)) = self.identity.as_ref()? else { return None };
+        let mut object = ObjectType::clone(object);
+        object.optional.extend(self.optional_in_identity.iter().cloned());
+        Some(Type::Object(Arc::new(object)))
     }
 }
 
@@ -108,6 +125,7 @@ pub struct Attribute {
     pub computed: bool,
     pub sensitive: bool,
     pub write_only: bool,
+    pub deprecated: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -159,6 +177,7 @@ impl Attribute {
             computed: false,
             sensitive: false,
             write_only: false,
+            deprecated: false,
         }
     }
 

@@ -6,7 +6,7 @@
 use super::SENSITIVE;
 use super::diff::document;
 use crate::address::{InstanceAddress, ProviderConfigAddress};
-use crate::engine::{Action, Plan, Schemas, Secrets};
+use crate::engine::{Action, Invocation, Plan, Schemas, Secrets};
 use crate::value::{Kind, Marks, Type, Value};
 
 /// A diff hides a value with either mark, but reports a sensitive mark that only one side has as
@@ -29,6 +29,9 @@ pub fn masked_plan(plan: &Plan, schemas: &Schemas, secrets: &Secrets) -> Plan {
     for change in &mut plan.changes {
         change.before = mask_object(&change.before, &change.provider, &change.address.instance);
         change.after = mask_object(&change.after, &change.provider, &change.address.instance);
+        for Invocation { address, provider, config, .. } in &mut change.invocations {
+            *config = mask_object(config, provider, address);
+        }
         if change.importing.as_deref().is_some_and(|id| secrets.occur_in(id)) {
             change.importing = Some(SENSITIVE.to_owned());
         }

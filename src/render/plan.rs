@@ -7,7 +7,9 @@ use super::layout::{View, attribute_name};
 use super::state::block_heading;
 use super::{Page, Tone, concealed, quoted};
 use crate::address::{InstanceAddress, InstanceKey, Mode, ObjectAddress, ProviderConfigAddress};
-use crate::engine::{Action, Change, Drift, OutputChange, Plan, PlanMode, Reason, Schemas};
+use crate::engine::{
+    Action, Change, Drift, Invocation, OutputChange, Plan, PlanMode, Reason, Schemas,
+};
 use crate::provider::Block;
 use crate::value::{Entries, Marks, Path, Type, Value};
 
@@ -26,10 +28,12 @@ pub struct Tally {
     pub change: usize,
     pub destroy: usize,
     pub forget: usize,
+    /// Actions.
+    pub invoke: usize,
 }
 
 impl Tally {
-    pub const PLANNED: [&str; 5] = ["to import", "to add", "to change", "to destroy", "to forget"];
+    const PLANNED: [&str; 5] = ["to import", "to add", "to change", "to destroy", "to forget"];
 
     pub fn of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Self {
         let mut tally = Self::default();
@@ -40,14 +44,29 @@ impl Tally {
             tally.change += usize::from(change.action == Action::Update);
             tally.destroy += usize::from(replace || change.action == Action::Delete);
             tally.forget += usize::from(change.action == Action::Forget);
+            tally.invoke += change.invocations.len();
         }
         tally
+    }
+
+    pub fn of_plan(plan: &Plan) -> Self {
+        Self { invoke: plan.all_invocations().count(), ..Self::of(&plan.changes) }
+    }
+
+    /// The sentence that follows [`Tally::worded`] if there are actions.
+    pub fn actions_worded(self, word: &str) -> String {
+        if self.invoke == 0 { String::new() } else { format!(" Actions: {} {word}.", self.invoke) }
+    }
+
+    /// What follows "Plan:".
+    pub fn planned(self) -> String {
+        format!("{}.{}", self.worded(Self::PLANNED), self.actions_worded("to invoke"))
     }
 
     /// Each count with its word, in the order of the fields. Zero imports and forgets are left out.
     pub fn worded(self, words: [&str; 5]) -> String {
         let some = |count: usize| Some(count).filter(|count| *count > 0);
-        let Self { import, add, change, destroy, forget } = self;
+        let Self { import, add, change, destroy, forget, .. } = self;
         let counts = [some(import), Some(add), Some(change), Some(destroy), some(forget)];
         let parts =
             counts.into_iter().zip(words).filter_map(|(n, word)| Some(format!("{} {word}", n?)));
@@ -74,7 +93,7 @@ fn plan_page(plan: &Plan, schemas: &Schemas, only: Option<&BTreeSet<ObjectAddres
     let changes: Vec<_> =
         plan.changes.iter().filter(|c| is_shown(c) && wanted(&c.address)).collect();
     let outputs = plan.outputs.values().any(|output| output.action != Action::NoOp);
-    let acts = outputs || !changes.is_empty();
+    let acts = outputs || !changes.is_empty() || !plan.invocations.is_empty();
     let refresh_only = plan.mode == PlanMode::RefreshOnly;
     let drift = plan.drift.iter().filter(|drift| refresh_only || (acts && matters(drift)));
     let drift: Vec<_> = drift.filter(|drift| wanted(&drift.address.current())).collect();
@@ -91,6 +110,9 @@ fn plan_page(plan: &Plan, schemas: &Schemas, only: Option<&BTreeSet<ObjectAddres
     }
     if !changes.is_empty() {
         page.plain(if drift.is_empty() { "" } else { "\n" }).changes(&changes, schemas);
+    }
+    if !plan.invocations.is_empty() {
+        page.plain(if drift.is_empty() { "" } else { "\n" }).requested_actions(plan, schemas);
     }
     if outputs {
         page.plain(if drift.is_empty() && changes.is_empty() { "" } else { "\n" }).outputs(plan);
@@ -200,8 +222,26 @@ impl Page {
         for change in changes {
             self.plain("\n").change(change, schemas);
         }
-        let sum = Tally::of(changes.iter().copied()).worded(Tally::PLANNED);
-        self.plain("\n").put(Tone::Strong, "Plan:").plain(format!(" {sum}.\n"));
+        let sum = Tally::of(changes.iter().copied()).planned();
+        self.plain("\n").put(Tone::Strong, "Plan:").plain(format!(" {sum}\n"));
+    }
+
+    fn requested_actions(&mut self, plan: &Plan, schemas: &Schemas) {
+        self.plain("undrift will invoke the following actions:\n");
+        for invocation in &plan.invocations {
+            self.invocation(invocation, "", schemas);
+        }
+        let sum = Tally::of_plan(plan).planned();
+        self.plain("\n").put(Tone::Strong, "Plan:").plain(format!(" {sum}\n"));
+    }
+
+    fn invocation(&mut self, invocation: &Invocation, when: &str, schemas: &Schemas) {
+        let Invocation { address, provider, config, .. } = invocation;
+        self.plain("\n").put(Tone::Strong, format!("  # {address}"));
+        self.plain(format!(" will be invoked{when}\n"));
+        let none = Value::null(config.ty());
+        let diff = Diff::of_object(&none, config, schema(schemas, provider, address), &[]);
+        self.object(Action::NoOp, address, &diff, View::CHANGE);
     }
 
     fn change(&mut self, change: &Change, schemas: &Schemas) {
@@ -225,7 +265,11 @@ impl Page {
                 .as_ref()
                 .map(|_| "left over from a replacement that failed partway".into()),
             moved.map(|previous| format!("moved from {previous}")),
-            imported.map(|id| format!("imported from {}", quoted(id))),
+            imported.map(|id| match change.imported_by_identity {
+                true => format!("imported by the identity {id}"),
+                false => format!("imported from {}", quoted(id)),
+            }),
+            change.provisions.then(|| "runs a provisioner".into()),
         ];
         remarks.iter().flatten().for_each(|remark| self.remark(remark));
         if imported.is_some() && action.is_replace() {
@@ -245,6 +289,11 @@ impl Page {
             &diff,
             View::CHANGE.whole_if(change.importing.is_some()),
         );
+        for (is_before, word) in [(true, "before"), (false, "after")] {
+            for invocation in change.invocations.iter().filter(|it| it.is_before() == is_before) {
+                self.invocation(invocation, &format!(" {word} the change to {address}"), schemas);
+            }
+        }
     }
 
     fn remark(&mut self, text: &str) {

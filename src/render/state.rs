@@ -48,6 +48,7 @@ pub(super) fn block_heading(resource: &Resource) -> String {
         Mode::Managed => "resource",
         Mode::Data => "data",
         Mode::Ephemeral => "ephemeral",
+        Mode::Action => "action",
     };
     format!("{keyword} \"{}\" \"{}\" ", resource.type_name, resource.name)
 }

@@ -83,7 +83,7 @@ pub(super) fn doubt(
     revision: &Revision,
 ) -> Option<Doubt> {
     // By the provider configuration that made them, and the one that has now looked for them.
-    let mut gone: BTreeMap<(&ProviderConfigAddress, &ProviderConfigAddress), usize> =
+    let mut gone: BTreeMap<(ProviderConfigAddress, &ProviderConfigAddress), usize> =
         BTreeMap::new();
     for drift in plan.drift.iter().filter(|drift| drift.after.is_null()) {
         if let Some(maker) = stored_provider(plan, drift) {
@@ -93,7 +93,7 @@ pub(super) fn doubt(
             *gone.entry((maker, &drift.provider)).or_default() += usize::from(!was_deleted);
         }
     }
-    let has_moved = |(maker, reader): &(&ProviderConfigAddress, &ProviderConfigAddress)| {
+    let has_moved = |(maker, reader): &(ProviderConfigAddress, &ProviderConfigAddress)| {
         let Some(now) = destinations.get(&reader.to_string()) else { return false };
         match record.destination(&maker.to_string()) {
             Some(known) => now.may_differ_from(known),
@@ -101,7 +101,7 @@ pub(super) fn doubt(
             None => record.is_adopted() && record.has_other_inputs(revision),
         }
     };
-    let is_most = |((maker, _), count): (&(&ProviderConfigAddress, _), &usize)| {
+    let is_most = |((maker, _), count): (&(ProviderConfigAddress, _), &usize)| {
         *count >= MANY && 2 * count > stored_instances(plan, maker)
     };
     if gone.iter().any(is_most) {
@@ -113,16 +113,17 @@ pub(super) fn doubt(
     }
 }
 
-fn stored_provider<'a>(plan: &'a Plan, drift: &Drift) -> Option<&'a ProviderConfigAddress> {
-    let address = drift.previous_address.as_ref().unwrap_or(&drift.address);
-    Some(&plan.stored.resources.get(&address.resource_address())?.provider)
+fn stored_provider(plan: &Plan, drift: &Drift) -> Option<ProviderConfigAddress> {
+    plan.stored.provider_of(drift.previous_address.as_ref().unwrap_or(&drift.address))
 }
 
 fn stored_instances(plan: &Plan, provider: &ProviderConfigAddress) -> usize {
+    let block = provider.block();
     let resources = plan.stored.resources.iter().filter(|(address, stored)| {
-        address.resource.mode == Mode::Managed && stored.provider == *provider
+        address.resource.mode == Mode::Managed && stored.provider == block
     });
-    resources.map(|(_, stored)| stored.instances.len()).sum()
+    let instances = resources.flat_map(|(_, stored)| stored.instances.values());
+    instances.filter(|instance| instance.provider_key == provider.key).count()
 }
 
 #[cfg(test)]

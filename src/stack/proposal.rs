@@ -13,7 +13,7 @@ use super::{
     UnfinishedChange,
 };
 use crate::address::{InstanceAddress, Mode, Name, ObjectAddress};
-use crate::engine::{self, ChangeDetails, Impurity, OutputChange, Plan};
+use crate::engine::{self, ChangeDetails, Impurity, Invocation, OutputChange, Plan};
 use crate::value::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +44,9 @@ pub struct Proposal {
     pub drifted_attributes: Vec<String>,
     /// Whether it carries out an edit of an attribute under `ignoreDrift`.
     pub edits_ignored: bool,
+    pub invokes_actions: bool,
+    /// An apply that stopped halfway may have invoked one of its actions already.
+    pub may_repeat_action: bool,
     /// What will call for it again in every plan, if anything.
     pub impurity: Option<Impurity>,
     /// Of the change itself, whatever its cause and the noise around it.
@@ -112,6 +115,8 @@ impl Proposal {
             attributes: Vec::new(),
             drifted_attributes: Vec::new(),
             edits_ignored: false,
+            invokes_actions: false,
+            may_repeat_action: false,
             impurity: None,
             fingerprint: String::new(),
             covers: String::new(),
@@ -221,13 +226,21 @@ impl Reader<'_> {
         proposal.fingerprint = record.digest(&(address, change.action, object, edits));
         let effects = (details.effects_of_put, details.effects_of_delete);
         proposal.covers = record.digest(&(&proposal.fingerprint, effects, destination));
+        if !change.invocations.is_empty() {
+            proposal.invokes_actions = true;
+            proposal.covers =
+                record.digest(&(&proposal.covers, self.actions_digest(change, details)));
+        }
 
         let known_digest = |unknown: &[Name]| {
             let attributes = after.entries().into_iter().flatten();
             let known: Vec<_> = attributes.filter(|(name, _)| !unknown.contains(name)).collect();
             record.short_digest(&(known, destination))
         };
-        let effects = || record.short_digest(&details.effects_of_put);
+        let effects = || match &details.effects_of_actions[..] {
+            [] => record.short_digest(&details.effects_of_put),
+            actions => record.short_digest(&(details.effects_of_put, actions)),
+        };
         if action == Action::Replace {
             let unknown = unknown_attributes(after);
             proposal.planned =
@@ -239,8 +252,20 @@ impl Reader<'_> {
                 && (unfinished.revision == self.revision.digest()
                     || unfinished.effects == effects());
             proposal.leftover = leftover(unfinished, is_its_create, &proposal.covers);
+            proposal.may_repeat_action =
+                unfinished.begun && change.invocations.iter().any(Invocation::is_before);
         }
         proposal
+    }
+
+    /// Of which actions a change invokes, when, with what and where.
+    fn actions_digest(&self, change: &engine::Change, details: &ChangeDetails) -> String {
+        let destination = |invocation: &Invocation| {
+            let known = self.destinations.get(&invocation.provider.to_string());
+            known.map(KnownDestination::lasting_part)
+        };
+        let destinations: Vec<_> = change.invocations.iter().map(destination).collect();
+        self.record.digest(&(&change.invocations, &details.effects_of_actions, destinations))
     }
 
     fn of_output(&self, name: &Name, output: &OutputChange) -> Proposal {

@@ -53,6 +53,7 @@ pub struct Output {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ResourceState {
+    /// Without a key, since each instance has its own.
     pub provider: ProviderConfigAddress,
     /// Each has at least one object.
     pub instances: BTreeMap<InstanceKey, Instance>,
@@ -63,6 +64,8 @@ pub struct ResourceState {
 pub struct Instance {
     pub current: Option<Arc<Object>>,
     pub deposed: BTreeMap<DeposedKey, Arc<Object>>,
+    /// Which instance of the resource's provider configuration it belongs to.
+    pub provider_key: InstanceKey,
 }
 
 impl Instance {
@@ -179,8 +182,6 @@ pub enum StateError {
     Encrypted,
     #[error("the state is encoded as {0}; save it as UTF-8")]
     Encoding(&'static str),
-    #[error("the state of {0} uses provider for_each, which undrift does not support")]
-    ProviderInstances(ResourceAddress),
     #[error("the state cannot be written: {0}")]
     Unwritable(String),
 }
@@ -206,6 +207,13 @@ impl State {
 
     pub fn instance(&self, address: &InstanceAddress) -> Option<&Instance> {
         self.resources.get(&address.resource_address())?.instances.get(&address.key)
+    }
+
+    /// The provider configuration that an instance belongs to, with its key.
+    pub fn provider_of(&self, address: &InstanceAddress) -> Option<ProviderConfigAddress> {
+        let resource = self.resources.get(&address.resource_address())?;
+        let instance = resource.instances.get(&address.key)?;
+        Some(resource.provider.instance(instance.provider_key.clone()))
     }
 
     pub fn object(&self, address: &ObjectAddress) -> Option<&Arc<Object>> {
@@ -252,13 +260,19 @@ impl State {
     }
 
     pub fn edit(&mut self, edit: Edit) {
-        let Edit { address, provider, instance } = edit;
+        let Edit { address, provider, mut instance } = edit;
         if instance.is_empty() {
             self.take(&address);
             return;
         }
-        let resource = self.resource_or_new(address.resource_address(), &provider);
-        resource.provider = provider;
+        let block = provider.block();
+        let resource = self.resource_or_new(address.resource_address(), &block);
+        if resource.provider != block && provider.key == InstanceKey::None {
+            // The other instances go along to a configuration that has no keys.
+            resource.instances.values_mut().for_each(|it| it.provider_key = InstanceKey::None);
+        }
+        resource.provider = block;
+        instance.provider_key = provider.key;
         resource.instances.insert(address.key, instance);
     }
 

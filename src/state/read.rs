@@ -16,7 +16,9 @@ use super::{
     Attributes, Edit, FORMAT_VERSION, Identity, Instance, Object, Output, ResourceState, State,
     StateError,
 };
-use crate::address::{ConfigResource, DeposedKey, InstanceKey, Mode, Resource, ResourceAddress};
+use crate::address::{
+    ConfigResource, DeposedKey, InstanceKey, Mode, ProviderConfigAddress, Resource, ResourceAddress,
+};
 use crate::syntax::likely_encoding;
 use crate::value::{Path, PathStep, json};
 
@@ -100,9 +102,6 @@ fn resources(list: Vec<Fields>) -> Result<BTreeMap<ResourceAddress, ResourceStat
         if objects.is_empty() {
             continue;
         }
-        if objects.iter().any(|object| object.0.contains_key("provider")) {
-            return Err(StateError::ProviderInstances(address));
-        }
         let resource = resource(fields, objects, &mut shared).map_err(within)?;
         if resources.insert(address.clone(), resource).is_some() {
             return Err(format!("{address} is in it twice").into());
@@ -121,7 +120,7 @@ fn resource_address(fields: &mut Fields) -> Read<ResourceAddress> {
         text => address("module", text)?,
     };
     let mode = fields.required("mode")?;
-    if mode == Mode::Ephemeral {
+    if !matches!(mode, Mode::Managed | Mode::Data) {
         return Err("\"mode\" is neither managed nor data".into());
     }
     let (type_name, name) = (fields.required("type")?, fields.required("name")?);
@@ -133,7 +132,7 @@ fn resource<'a>(
     objects: Vec<Fields<'a>>,
     shared: &mut Dependencies<'a>,
 ) -> Read<ResourceState> {
-    let provider = address("provider", &fields.required::<String>("provider")?)?;
+    let mut provider = provider_in(&mut fields)?.map(|provider| provider.block());
     // Terraform 0.12 wrote this hint; nothing reads it, and a move would make it wrong.
     fields.0.remove("each");
     let mut instances = BTreeMap::<_, Instance>::new();
@@ -143,9 +142,22 @@ fn resource<'a>(
             Some(Json::String(key)) => InstanceKey::Key(key.into()),
             Some(other) => InstanceKey::Index(other.as_u64().ok_or("\"index_key\" is invalid")?),
         };
-        add_object(instances.entry(key).or_default(), object, shared)?;
+        let instance = instances.entry(key).or_default();
+        // Where a provider has `for_each`, each object names it, and the resource does not.
+        if let Some(own) = provider_in(&mut object)? {
+            if *provider.get_or_insert_with(|| own.block()) != own.block() {
+                return Err("the instances name different provider configurations".into());
+            }
+            instance.provider_key = own.key;
+        }
+        add_object(instance, object, shared)?;
     }
+    let provider = provider.ok_or("\"provider\" is missing")?;
     Ok(ResourceState { provider, instances, extra: fields.rest()? })
+}
+
+fn provider_in(fields: &mut Fields) -> Read<Option<ProviderConfigAddress>> {
+    fields.optional::<String>("provider")?.map(|text| address("provider", &text)).transpose()
 }
 
 fn add_object<'a>(

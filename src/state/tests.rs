@@ -138,10 +138,19 @@ fn duplicate_resources_and_instances_are_refused() {
 }
 
 #[test]
-fn provider_instances_are_refused_by_name() {
-    let mut json = sample();
-    json["resources"][0]["instances"][0]["provider"] = json!("provider[\"a/b\"].c[\"d\"]");
-    assert!(matches!(parse(&json), Err(StateError::ProviderInstances(_))));
+fn each_instance_keeps_the_key_of_its_provider() {
+    let object = |key: &str, provider: &str| json!({"index_key": key, "provider": provider, "attributes": {}});
+    let holding = |objects| {
+        json!({"version": 4, "resources": [
+            {"mode": "managed", "type": "t", "name": "x", "instances": objects}]})
+    };
+    let (east, west) = (r#"provider["a/b"].c["east"]"#, r#"provider["a/b"].c["west"]"#);
+    let state = parse(&holding([object("e", east), object("w", west)])).unwrap();
+    let state = State::parse(&state.to_bytes().unwrap()).unwrap();
+    assert_eq!(state.provider_of(&r#"t.x["w"]"#.parse().unwrap()).unwrap().to_string(), west);
+
+    let mixed = holding([object("e", east), object("w", r#"provider["a/b"].d["west"]"#)]);
+    assert!(parse(&mixed).unwrap_err().to_string().contains("different provider configurations"));
 }
 
 #[test]
@@ -257,7 +266,11 @@ fn any_edit() -> impl Strategy<Value = Edit> {
                 address.module = address.module.child(&"m".into(), key);
             }
             let provider = "module.m.provider[\"example.com/a/b\"].c".parse().unwrap();
-            Edit { address, provider, instance: Instance { current, deposed } }
+            Edit {
+                address,
+                provider,
+                instance: Instance { current, deposed, ..Instance::default() },
+            }
         },
     )
 }

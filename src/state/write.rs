@@ -11,7 +11,7 @@ use super::{
     Attributes, Edit, Extra, FORMAT_VERSION, Instance, Object, Output, ResourceState, State,
     StateError,
 };
-use crate::address::{DeposedKey, InstanceKey, Mode, Name, Resource};
+use crate::address::{DeposedKey, InstanceKey, Mode, Name, ProviderConfigAddress, Resource};
 use crate::value::{self, PathStep};
 
 pub fn document(state: &State) -> Result<Vec<u8>, StateError> {
@@ -62,7 +62,7 @@ impl Serialize for State {
 
 impl Serialize for Edit {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let objects: Vec<_> = entries(&InstanceKey::None, &self.instance).collect();
+        let objects: Vec<_> = entries(&InstanceKey::None, &self.instance, None).collect();
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("address", &self.address)?;
         map.serialize_entry("provider", &self.provider)?;
@@ -95,8 +95,11 @@ struct ResourceEntry<'a>(String, &'a Resource, &'a ResourceState);
 impl Serialize for ResourceEntry<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self(module, resource, state) = self;
+        let has_keys = state.provider.alias.is_some()
+            && state.instances.values().any(|it| it.provider_key != InstanceKey::None);
+        let provider = has_keys.then_some(&state.provider);
         let objects: Vec<_> =
-            state.instances.iter().flat_map(|(key, instance)| entries(key, instance)).collect();
+            state.instances.iter().flat_map(|(key, it)| entries(key, it, provider)).collect();
         let mut map = serializer.serialize_map(None)?;
         if !module.is_empty() {
             map.serialize_entry("module", module)?;
@@ -104,21 +107,36 @@ impl Serialize for ResourceEntry<'_> {
         map.serialize_entry("mode", &resource.mode)?;
         map.serialize_entry("type", &resource.type_name)?;
         map.serialize_entry("name", &resource.name)?;
-        map.serialize_entry("provider", &state.provider)?;
+        if !has_keys {
+            map.serialize_entry("provider", &state.provider)?;
+        }
         map.serialize_entry("instances", &objects)?;
         finish(map, &state.extra)
     }
 }
 
-struct ObjectEntry<'a>(&'a InstanceKey, Option<&'a DeposedKey>, &'a Object);
+struct ObjectEntry<'a> {
+    key: &'a InstanceKey,
+    deposed: Option<&'a DeposedKey>,
+    provider: Option<ProviderConfigAddress>,
+    object: &'a Object,
+}
 
-fn entries<'a>(key: &'a InstanceKey, of: &'a Instance) -> impl Iterator<Item = ObjectEntry<'a>> {
-    of.objects().map(move |(deposed, object)| ObjectEntry(key, deposed, object))
+/// If a `provider` block is given, each entry names its own instance of it.
+fn entries<'a>(
+    key: &'a InstanceKey,
+    of: &'a Instance,
+    provider: Option<&'a ProviderConfigAddress>,
+) -> impl Iterator<Item = ObjectEntry<'a>> {
+    of.objects().map(move |(deposed, object)| {
+        let provider = provider.map(|block| block.instance(of.provider_key.clone()));
+        ObjectEntry { key, deposed, provider, object }
+    })
 }
 
 impl Serialize for ObjectEntry<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self(key, deposed, object) = self;
+        let Self { key, deposed, provider, object } = self;
         let mut map = serializer.serialize_map(None)?;
         match key {
             InstanceKey::None => {}
@@ -130,6 +148,9 @@ impl Serialize for ObjectEntry<'_> {
         }
         if let Some(key) = deposed {
             map.serialize_entry("deposed", key)?;
+        }
+        if let Some(provider) = provider {
+            map.serialize_entry("provider", provider)?;
         }
         map.serialize_entry("schema_version", &object.schema_version)?;
         match &object.attributes {

@@ -125,6 +125,10 @@ impl Expr {
                 format!("{root}{}", outline_steps(steps))
             }
             ExprKind::Access(_, steps) => outline_steps(steps),
+            ExprKind::Call { name, arguments, .. } if takes_a_type(name) => {
+                let ty = arguments.get(1).map(|ty| ty.span.text()).unwrap_or_default();
+                format!("{name}({})", ty.split_whitespace().collect::<String>())
+            }
             ExprKind::Call { name, arguments, expand_last } => {
                 format!("{name}({} {expand_last})", arguments.len())
             }
@@ -158,6 +162,11 @@ impl Expr {
             None => Ok(self.clone()),
         }
     }
+}
+
+/// Whether the function's second argument is a type, in which a name refers to nothing.
+fn takes_a_type(function: &str) -> bool {
+    matches!(function, "convert" | "core::convert")
 }
 
 fn outline_steps(steps: &[Step]) -> String {
@@ -204,6 +213,9 @@ impl<'a> Walk<'a, '_> {
             ExprKind::Literal(_) | ExprKind::Invalid(_) => {}
             ExprKind::Template(parts) => self.parts(parts),
             ExprKind::Parentheses(inner) | ExprKind::Unary(_, inner) => self.expr(inner),
+            ExprKind::Call { name, arguments, .. } if takes_a_type(name) => {
+                self.all(arguments.first());
+            }
             ExprKind::Tuple(items) | ExprKind::Call { arguments: items, .. } => self.all(items),
             ExprKind::Object(entries) => self.all(entries.iter().flat_map(|(k, v)| [k, v])),
             ExprKind::Traversal(traversal) => self.steps(&traversal.steps),

@@ -54,7 +54,7 @@ pub struct Kubernetes {
     /// Run only these providers: [HOST/]NAMESPACE/NAME, of which a part may be *; may be repeated
     #[arg(long, env = "UNDRIFT_ALLOW_PROVIDER", value_name = "PATTERN", value_delimiter = ',')]
     allow_provider: Vec<ProviderPattern>,
-    /// Let Stacks run provisioners
+    /// Let Stacks run provisioners and actions
     #[arg(long, env = "UNDRIFT_ALLOW_PROVISIONERS", value_parser = BoolishValueParser::new())]
     allow_provisioners: bool,
 }

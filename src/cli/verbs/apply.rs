@@ -20,7 +20,7 @@ use crate::syntax::{decode_text, parse_file};
 #[derive(clap::Args)]
 pub struct Apply {
     /// A plan from `undrift plan -out`, which is applied without asking
-    #[arg(conflicts_with_all = ["destroy", "refresh_only", "replace", "target", "exclude"])]
+    #[arg(conflicts_with_all = ["destroy", "refresh_only", "replace", "invoke", "target", "exclude", "target_file", "exclude_file"])]
     plan: Option<PathBuf>,
     #[command(flatten)]
     approval: Approval,
@@ -66,7 +66,7 @@ pub(super) struct Run {
 impl Apply {
     pub async fn run(self, context: &Context) -> Fallible {
         match &self.plan {
-            Some(_) if self.aim.options(&self.run.scope)?.skip_refresh => {
+            Some(_) if self.aim.options(&self.run.scope, &context.root)?.skip_refresh => {
                 refuse("-refresh=false cannot change a saved plan", "Give it to `undrift plan`.")
             }
             Some(path) => self.run.saved(context, path).await,
@@ -90,7 +90,7 @@ impl Refresh {
 
 impl Run {
     async fn afresh(&self, context: &Context, aim: &Aim, approved: bool) -> Fallible {
-        let options = aim.options(&self.scope)?;
+        let options = aim.options(&self.scope, &context.root)?;
         let (mut project, _, store) = context.load(&self.access.state).await?;
         context.ask_variables(&mut project, |variable| variable.default.is_none()).await?;
         let control = context.watched(&self.pace);
@@ -146,6 +146,7 @@ impl Run {
 
 fn question(context: &Context, plan: &Plan) -> String {
     let what = match plan.mode {
+        _ if !plan.invocations.is_empty() => "invoke these actions",
         PlanMode::Normal => "perform these actions",
         PlanMode::Destroy => "destroy these objects for good",
         PlanMode::RefreshOnly => "record these changes",
@@ -180,11 +181,13 @@ async fn carry_out(
     }
     context.terminal.report(outcome.diagnostics.iter());
     let tally = Tally::of(outcome.completed.iter().filter_map(|address| plan.change(address)));
+    let tally = Tally { invoke: outcome.invoked, ..tally };
     let (operation, summary) = if plan.mode == PlanMode::Destroy {
         ("destroy", format!("Destroy complete! Resources: {} destroyed.", tally.destroy))
     } else {
         let words = ["imported", "added", "changed", "destroyed", "forgotten"];
-        ("apply", format!("Apply complete! Resources: {}.", tally.worded(words)))
+        let actions = tally.actions_worded("invoked");
+        ("apply", format!("Apply complete! Resources: {}.{actions}", tally.worded(words)))
     };
     Ok(Report { operation, tally, summary, outputs: lock.state().outputs })
 }

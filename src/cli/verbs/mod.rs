@@ -2,6 +2,7 @@
 
 mod apply;
 mod console;
+mod generate;
 mod graph;
 mod import;
 mod init;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::refuse;
+use super::{generate, refuse};
 use crate::address::ObjectAddress;
 use crate::backend::{Locked, Store};
 use crate::cli::context::Context;
@@ -23,6 +23,9 @@ pub struct PlanVerb {
     /// Exit with 2 if there are changes
     #[arg(long)]
     detailed_exitcode: bool,
+    /// Write a resource block to this new file for each import block that lacks one
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["destroy", "refresh_only", "invoke"])]
+    generate_config_out: Option<PathBuf>,
     #[command(flatten)]
     aim: Aim,
     #[command(flatten)]
@@ -39,11 +42,17 @@ pub struct PlanVerb {
 
 impl PlanVerb {
     pub async fn run(self, context: &Context) -> Fallible<ExitCode> {
-        let options = self.aim.options(&self.scope)?;
+        let options = self.aim.options(&self.scope, &context.root)?;
         let (mut project, backend, store) = context.load(&self.state).await?;
         context.ask_variables(&mut project, |variable| variable.default.is_none()).await?;
         let make = async |state: State| {
-            let (engine, launch) = context.engine(project, &state).await?;
+            let (mut engine, mut launch) = context.engine(project, &state).await?;
+            if let Some(path) = &self.generate_config_out
+                && let Some(project) =
+                    generate::write(context, &engine, &state, &options, path).await?
+            {
+                (engine, launch) = context.engine(project, &state).await?;
+            }
             let plan = engine.plan(&state, &options, &context.watched(&self.pace)).await?;
             let doubtful = doubtful(&store, &plan).await?;
             Fallible::Ok((engine, launch, plan, doubtful))
@@ -105,6 +114,10 @@ fn revealed(mut plan: Plan) -> Plan {
     let changes = plan.changes.iter_mut().flat_map(|one| [&mut one.before, &mut one.after]);
     let drift = plan.drift.iter_mut().flat_map(|one| [&mut one.before, &mut one.after]);
     changes.chain(drift).for_each(|value| *value = value.unmarked_deep());
+    let triggered = plan.changes.iter_mut().flat_map(|change| &mut change.invocations);
+    for invocation in triggered.chain(&mut plan.invocations) {
+        invocation.config = invocation.config.unmarked_deep();
+    }
     plan.outputs.values_mut().for_each(|output| output.sensitive = false);
     plan
 }

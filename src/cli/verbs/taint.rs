@@ -27,8 +27,7 @@ impl Taint {
         let address = self.address.current();
         let work = async |lock: &Locked| {
             let mut state = lock.state();
-            let provider =
-                state.resources.get(&self.address.resource_address()).map(|r| r.provider.clone());
+            let provider = state.provider_of(&self.address);
             let Some((object, provider)) = state.object(&address).zip(provider) else {
                 return match self.allow_missing {
                     true => Ok("is not in the state, so nothing was changed"),

@@ -13,8 +13,9 @@ pub const ARGUMENTS: &[&str] =
     &["source", "version", "count", "for_each", "depends_on", "providers"];
 
 pub fn decode(declared: &Declared, found: &mut Diagnostics) -> Result<ModuleCall, Diagnostic> {
+    let arguments = [ARGUMENTS, &["ignore_nested_deprecations"]].concat();
     let Merged { meta, rest, lifecycles } =
-        declared.merged(ARGUMENTS, &[("lifecycle", 0), ("_", 0)])?;
+        declared.merged(&arguments, &[("lifecycle", 0), ("_", 0)])?;
     let mut enabled = None;
     for (body, overriding) in lifecycles {
         let lifecycle = Content::exactly(&body, "a module's lifecycle", &["enabled"], &[])?;
@@ -32,6 +33,7 @@ pub fn decode(declared: &Declared, found: &mut Diagnostics) -> Result<ModuleCall
         depends_on: meta::depends_on(&meta)?,
         providers: meta.get("providers").map(|map| providers(&map.literal())).transpose()?,
         arguments: arguments.collect(),
+        ignore_nested_deprecations: meta.flag("ignore_nested_deprecations")?.unwrap_or(false),
         span: declared.block.span.clone(),
     })
 }
@@ -42,7 +44,7 @@ fn providers(map: &Expr) -> Result<Vec<(ProviderRef, ProviderRef)>, Diagnostic> 
     };
     let mut seen = BTreeMap::new();
     let each = pairs.iter().map(|(inner, outer)| {
-        let inner = meta::provider_ref(inner)?;
+        let inner = meta::provider_name(inner)?;
         if let Some(first) = seen.insert(inner.to_string(), inner.span.clone()) {
             return Err(twice(&inner, &first, &inner.span));
         }

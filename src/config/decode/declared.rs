@@ -21,6 +21,7 @@ const TOP_LEVEL: BlockKinds<'_> = &[
     ("resource", 2),
     ("data", 2),
     ("ephemeral", 2),
+    ("action", 2),
     ("check", 1),
     ("moved", 0),
     ("removed", 0),

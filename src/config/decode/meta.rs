@@ -1,7 +1,7 @@
 //! The meta-arguments that several kinds of block share.
 
-use super::content::{Content, expected, unsupported};
-use crate::address::Name;
+use super::content::{Content, expected};
+use crate::address::{Name, Resource};
 use crate::config::reference::after_key;
 use crate::config::{Condition, Dependency, ProviderRef, Reference, Repetition};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
@@ -57,7 +57,7 @@ pub fn depends_on(meta: &Content) -> Result<Vec<Dependency>, Diagnostic> {
 }
 
 pub fn provider_ref(expr: &Expr) -> Result<ProviderRef, Diagnostic> {
-    const FORM: &str = "a provider as NAME or NAME.ALIAS";
+    const FORM: &str = "a provider as NAME, NAME.ALIAS or NAME.ALIAS[KEY]";
     let span = expr.span.clone();
     let expr = expr.unquoted()?;
     // The provider named "null" has been parsed as that keyword.
@@ -68,15 +68,35 @@ pub fn provider_ref(expr: &Expr) -> Result<ProviderRef, Diagnostic> {
         _ if is_null(&expr) => ("null", &[][..]),
         _ => return Err(expected(&expr, FORM)),
     };
-    let alias = match steps {
-        [] => None,
-        [Step::Attribute(alias)] => Some(alias.clone()),
-        [Step::Attribute(_), Step::Index(_)] => {
-            return Err(unsupported("provider for_each", &span));
-        }
+    let (alias, key) = match steps {
+        [] => (None, None),
+        [Step::Attribute(alias)] => (Some(alias.clone()), None),
+        [Step::Attribute(alias), Step::Index(key)] => (Some(alias.clone()), Some(key.clone())),
         _ => return Err(expected(&expr, FORM)),
     };
-    Ok(ProviderRef { local_name: local_name(name, &span)?, alias, span })
+    Ok(ProviderRef { local_name: local_name(name, &span)?, alias, key, span })
+}
+
+/// The name that a module has for a configuration that it is given.
+pub fn provider_name(expr: &Expr) -> Result<ProviderRef, Diagnostic> {
+    match provider_ref(expr)? {
+        ProviderRef { key: Some(_), .. } => Err(expected(expr, "a provider without a key here")),
+        name => Ok(name),
+    }
+}
+
+/// The `provider` argument of a resource or action, or else the provider that its type implies.
+pub fn provider_of(
+    meta: &Content,
+    resource: &Resource,
+    span: &Span,
+) -> Result<ProviderRef, Diagnostic> {
+    if let Some(provider) = meta.get("provider") {
+        return provider_ref(&provider.literal());
+    }
+    let implied = ProviderRef::implied(resource, span);
+    local_name(&implied.local_name, span)?;
+    Ok(implied)
 }
 
 pub fn local_name(name: &str, span: &Span) -> Result<Name, Diagnostic> {

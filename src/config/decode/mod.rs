@@ -1,5 +1,6 @@
 //! The files of one directory in, one module out.
 
+mod action;
 mod call;
 mod content;
 mod declared;
@@ -75,6 +76,7 @@ fn add(
         "resource" => add_resource(module, resource::decode(declared, Mode::Managed, found)?)?,
         "data" => add_resource(module, resource::decode(declared, Mode::Data, found)?)?,
         "ephemeral" => add_resource(module, resource::decode(declared, Mode::Ephemeral, found)?)?,
+        "action" => add_resource(module, action::decode(declared)?)?,
         "check" => add_check(declared, module, found)?,
         "provider" => settings::add_provider(declared, module)?,
         "moved" => module.moved.push(refactoring::moved(block)?),
@@ -124,6 +126,11 @@ fn imply_requirements(module: &mut Module) {
     let used = module.resources.values().map(|block| &block.provider);
     for reference in used.chain(passed.map(|(_, outer)| outer)) {
         requirement(&mut module.requirements, &reference.local_name);
+    }
+    for import in module.imports.iter().filter(|import| import.resource.module.is_root()) {
+        if !module.resources.contains_key(&import.resource.resource) {
+            requirement(&mut module.requirements, &import.provider_ref().local_name);
+        }
     }
 }
 

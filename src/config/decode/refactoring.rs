@@ -3,7 +3,7 @@
 use super::content::{Content, expected};
 use super::{meta, provisioner};
 use crate::address::{InstanceKey, Mode, Target};
-use crate::config::{Import, Moved, Removed};
+use crate::config::{Import, ImportedObject, Moved, Removed};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::syntax::{Block, Expr, ExprKind, Step};
 
@@ -13,6 +13,7 @@ pub fn moved(block: &Block) -> Result<Moved, Diagnostic> {
     let (from, to) = (end("from")?, end("to")?);
     let rule = match (mode(&from), mode(&to)) {
         (Some(Mode::Ephemeral), _) => "an ephemeral resource has no state",
+        (Some(Mode::Action), _) => "an action has no state",
         (from, to) if from != to => "both must be modules, managed resources or data sources",
         _ => return Ok(Moved { from, to, span: block.span.clone() }),
     };
@@ -49,8 +50,16 @@ pub fn removed(block: &Block, found: &mut Diagnostics) -> Result<Removed, Diagno
 }
 
 pub fn import(block: &Block) -> Result<Import, Diagnostic> {
-    let content =
-        Content::exactly(&block.body, "import", &["to", "id", "for_each", "provider"], &[])?;
+    const ARGUMENTS: &[&str] = &["to", "id", "identity", "for_each", "provider"];
+    let content = Content::exactly(&block.body, "import", ARGUMENTS, &[])?;
+    let object = match (content.expr("id"), content.expr("identity")) {
+        (Some(id), None) => ImportedObject::Id(id),
+        (None, Some(identity)) => ImportedObject::Identity(identity),
+        _ => {
+            let summary = "an import block needs either \"id\" or \"identity\", and not both";
+            return Err(Diagnostic::error(summary).at(&block.span));
+        }
+    };
     let to = content.required("to")?.as_code()?;
     // Keys may be expressions, so any constant holds their places while the address is read.
     let mut written = Vec::new();
@@ -73,7 +82,7 @@ pub fn import(block: &Block) -> Result<Import, Diagnostic> {
         keys: keys
             .map(|key| if *key == InstanceKey::None { None } else { written.next() })
             .collect(),
-        id: content.required("id")?.expr.clone(),
+        object,
         provider: content.get("provider").map(|p| meta::provider_ref(&p.literal())).transpose()?,
         for_each: content.expr("for_each"),
         span: block.span.clone(),

@@ -2,15 +2,17 @@
 
 use super::content::{BlockKinds, Content, expected};
 use super::declared::{Declared, Merged, not_overridable};
-use super::{meta, provisioner};
+use super::{action, meta, provisioner};
 use crate::address::{Mode, Resource};
 use crate::config::constraint::keyword;
 use crate::config::{IgnoreChanges, ProviderRef, Reference, Repetition, ResourceBlock};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
-use crate::syntax::{Expr, ExprKind, Step};
+use crate::syntax::{Body, Expr, ExprKind, Step};
 use crate::value::{Number, Path, PathStep};
 
 const CONDITIONS: BlockKinds<'_> = &[("precondition", 0), ("postcondition", 0)];
+const CONDITIONS_AND_TRIGGERS: BlockKinds<'_> =
+    &[("precondition", 0), ("postcondition", 0), ("action_trigger", 0)];
 
 pub fn decode(
     declared: &Declared,
@@ -28,48 +30,30 @@ pub fn decode(
                 "replace_triggered_by",
             ],
         ),
-        Mode::Data | Mode::Ephemeral => (&[("lifecycle", 0), ("_", 0)], &["enabled"]),
+        _ => (&[("lifecycle", 0), ("_", 0)], &["enabled"]),
     };
+    let lifecycle_blocks = if mode == Mode::Managed { CONDITIONS_AND_TRIGGERS } else { CONDITIONS };
     let Merged { meta, rest, lifecycles } =
         declared.merged(&["count", "for_each", "provider", "depends_on"], kinds)?;
     let address = Resource { mode, type_name: declared.name(0)?, name: declared.name(1)? };
-    let span = declared.block.span.clone();
-    let provider = match meta.get("provider") {
-        Some(provider) => meta::provider_ref(&provider.literal())?,
-        None => {
-            let prefix = address.type_name.split('_').next().unwrap_or_default().to_lowercase();
-            ProviderRef {
-                local_name: meta::local_name(&prefix, &span)?,
-                alias: None,
-                span: span.clone(),
-            }
-        }
-    };
+    let span = &declared.block.span;
+    let provider = meta::provider_of(&meta, &address, span)?;
     let mut block = ResourceBlock {
-        address,
-        provider,
-        repetition: Repetition::Single,
         depends_on: meta::depends_on(&meta)?,
-        body: rest,
-        create_before_destroy: false,
-        prevent_destroy: false,
-        ignore_changes: IgnoreChanges::Paths(Vec::new()),
-        replace_triggered_by: Vec::new(),
-        preconditions: Vec::new(),
-        postconditions: Vec::new(),
         provisioners: provisioner::all(&meta)?,
-        check: None,
-        span,
+        ..plain(address, provider, rest, span)
     };
     let mut enabled = None;
     for (body, overriding) in lifecycles {
         let place = format!("the lifecycle of {}", block.address);
-        let lifecycle = Content::exactly(&body, &place, lifecycle_arguments, CONDITIONS)?;
+        let lifecycle = Content::exactly(&body, &place, lifecycle_arguments, lifecycle_blocks)?;
         set_overridable(&mut block, &lifecycle)?;
         if !overriding {
             enabled = lifecycle.get("enabled").cloned();
             set_fixed(&mut block, &lifecycle)?;
-        } else if let Some(condition) = lifecycle.blocks.first() {
+        } else if let Some(condition) =
+            lifecycle.blocks.iter().find(|it| &*it.name != "action_trigger")
+        {
             return Err(not_overridable(&condition.name, &condition.span));
         } else {
             meta::warn_not_overridden(&lifecycle, found);
@@ -79,11 +63,36 @@ pub fn decode(
     Ok(block)
 }
 
+/// A block without meta-arguments.
+pub fn plain(address: Resource, provider: ProviderRef, body: Body, span: &Span) -> ResourceBlock {
+    ResourceBlock {
+        address,
+        provider,
+        repetition: Repetition::Single,
+        depends_on: Vec::new(),
+        body,
+        create_before_destroy: false,
+        prevent_destroy: false,
+        ignore_changes: IgnoreChanges::Paths(Vec::new()),
+        replace_triggered_by: Vec::new(),
+        preconditions: Vec::new(),
+        postconditions: Vec::new(),
+        action_triggers: Vec::new(),
+        provisioners: Vec::new(),
+        check: None,
+        span: span.clone(),
+    }
+}
+
 /// An override can change what is ignored, but can take back neither `all` nor a whole list.
 fn set_overridable(block: &mut ResourceBlock, lifecycle: &Content) -> Result<(), Diagnostic> {
     block.create_before_destroy =
         lifecycle.flag("create_before_destroy")?.unwrap_or(block.create_before_destroy);
     block.prevent_destroy = lifecycle.flag("prevent_destroy")?.unwrap_or(block.prevent_destroy);
+    if lifecycle.all("action_trigger").next().is_some() {
+        let triggers = lifecycle.all("action_trigger").map(action::trigger);
+        block.action_triggers = triggers.collect::<Result<_, _>>()?;
+    }
     let Some(ignored) = lifecycle.get("ignore_changes") else { return Ok(()) };
     if keyword(&ignored.as_code()?) == Some("all") {
         block.ignore_changes = IgnoreChanges::All;

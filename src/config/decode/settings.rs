@@ -8,7 +8,10 @@ use super::{meta, requirement};
 use crate::address::ProviderAddress;
 use crate::config::constraint::keyword;
 use crate::config::version::Constraints;
-use crate::config::{LANGUAGE_VERSION, Module, ProviderBlock, Requirement, VersionConstraint};
+use crate::config::{
+    LANGUAGE_VERSION, Module, ProviderBlock, Requirement, TERRAFORM_LANGUAGE_VERSION,
+    VersionConstraint,
+};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
 use crate::syntax::{Attribute, Block, Expr, ExprKind};
 
@@ -31,9 +34,13 @@ pub fn decode(
         found.keep(settings.add(block, *overriding, module));
     }
     for (constraints, span) in settings.versions {
-        if !LANGUAGE_VERSION.parse().is_ok_and(|version| constraints.allows(&version)) {
-            let summary = format!("required_version is not met by {LANGUAGE_VERSION}");
-            let detail = "undrift reads this module as that version of OpenTofu would.";
+        let is_met_by = |version: &str| version.parse().is_ok_and(|it| constraints.allows(&it));
+        if !is_met_by(LANGUAGE_VERSION) && !is_met_by(TERRAFORM_LANGUAGE_VERSION) {
+            let summary = format!(
+                "required_version is not met by {LANGUAGE_VERSION} or {TERRAFORM_LANGUAGE_VERSION}"
+            );
+            let detail =
+                "undrift reads this module as those versions of OpenTofu and Terraform would.";
             found.push(Diagnostic::warning(summary).at(&span).with_detail(detail));
         }
     }
@@ -59,7 +66,9 @@ impl Settings {
         let content = Content::exactly(&block.body, "terraform", &arguments, BLOCKS)?;
         if let Some(experiment) = content.addresses("experiments")?.first() {
             let what = format!("\"{}\" in experiments", experiment.span.text());
-            return Err(unsupported(&what, &experiment.span));
+            let advice = "No release of Terraform or OpenTofu has experiments any more. \
+                          Remove the argument.";
+            return Err(unsupported(&what, &experiment.span).with_detail(advice));
         }
         if let Some(language) = content.get("language")
             && keyword(&language.as_code()?) != Some("TF2021")
@@ -137,7 +146,7 @@ fn required_provider(entry: &Attribute) -> Result<Requirement, Diagnostic> {
             "version" => required.versions = vec![version(value)?.1],
             "configuration_aliases" => {
                 for item in content::addresses(value, "configuration_aliases")? {
-                    let reference = meta::provider_ref(&item)?;
+                    let reference = meta::provider_name(&item)?;
                     if reference.local_name != entry.name {
                         return Err(expected(&item, &format!("{}.ALIAS", entry.name)));
                     }
@@ -157,17 +166,22 @@ pub fn add_provider(declared: &Declared, module: &mut Module) -> Result<(), Diag
     let arguments = ["alias", "version", "for_each", "count", "depends_on", "source"];
     let Merged { meta, rest, .. } = declared.merged(&arguments, &[("_", 0)])?;
     let span = declared.block.span.clone();
-    let mut barred = ["for_each", "count", "depends_on", "source"].into_iter();
+    let mut barred = ["count", "depends_on", "source"].into_iter();
     if let Some(argument) = barred.find_map(|name| meta.get(name)) {
         return Err(unsupported(&format!("provider {}", argument.name), &argument.name_span));
     }
     let label = declared.block.labels.first().map_or("", |label| &label.text);
     let local_name = meta::local_name(label, &span)?;
     let alias = meta.text("alias")?.map(|alias| checked_name(&alias, &span)).transpose()?;
+    if let Some(for_each) = meta.get("for_each").filter(|_| alias.is_none()) {
+        let error = Diagnostic::error("a provider block with for_each needs an alias");
+        return Err(error.at(&for_each.name_span));
+    }
+    let repetition = meta::repetition(&meta, None)?;
     let required = requirement(&mut module.requirements, &local_name);
     if let Some(written) = meta.get("version") {
         required.versions.push(version(&written.literal())?.1);
     }
-    module.providers.push(ProviderBlock { local_name, alias, body: rest, span });
+    module.providers.push(ProviderBlock { local_name, alias, repetition, body: rest, span });
     Ok(())
 }

@@ -12,16 +12,23 @@ use crate::syntax::{Attribute, Expr};
 use crate::value::{Type, Value};
 
 pub fn variable(declared: &Declared) -> Result<Variable, Diagnostic> {
-    const ARGUMENTS: &[&str] =
-        &["type", "default", "description", "sensitive", "ephemeral", "nullable", "deprecated"];
+    const ARGUMENTS: &[&str] = &[
+        "type",
+        "default",
+        "description",
+        "sensitive",
+        "ephemeral",
+        "nullable",
+        "deprecated",
+        "const",
+    ];
     let content = Content::exactly(&declared.body(), "variable", ARGUMENTS, &[("validation", 0)])?;
     let (name, span) = (declared.name(0)?, declared.block.span.clone());
     if [call::ARGUMENTS, &["lifecycle", "locals", "provider", "_"]].concat().contains(&&*name) {
         let error = Diagnostic::error(format!("a variable cannot be named \"{name}\"")).at(&span);
         return Err(error.with_detail("That name has a meaning of its own in a module block."));
     }
-    let constraint =
-        content.get("type").map(|ty| TypeConstraint::parse(&ty.as_code()?)).transpose()?;
+    let constraint = type_constraint(&content)?;
     let mut variable = Variable {
         name,
         ty: constraint.as_ref().map_or(Type::Dynamic, |constraint| constraint.ty.clone()),
@@ -30,11 +37,17 @@ pub fn variable(declared: &Declared) -> Result<Variable, Diagnostic> {
         sensitive: content.flag("sensitive")?.unwrap_or(false),
         ephemeral: content.flag("ephemeral")?.unwrap_or(false),
         nullable: content.flag("nullable")?.unwrap_or(true),
+        constant: content.flag("const")?.unwrap_or(false),
         deprecated: deprecated(&content)?,
         validations: meta::conditions(&content, "validation")?,
         span,
         constraint,
     };
+    if variable.constant && variable.marks().any() {
+        let summary =
+            format!("the const variable \"{}\" cannot be sensitive or ephemeral", variable.name);
+        return Err(Diagnostic::error(summary).at(&variable.span));
+    }
     let written = content.get("default").map(Attribute::literal);
     let earlier = earlier_types(declared)?;
     variable.default = written.map(|expr| default(&variable, &expr, &earlier)).transpose()?;
@@ -81,10 +94,11 @@ fn default(
 
 pub fn output(declared: &Declared) -> Result<Output, Diagnostic> {
     const ARGUMENTS: &[&str] =
-        &["value", "description", "sensitive", "ephemeral", "deprecated", "depends_on"];
+        &["value", "type", "description", "sensitive", "ephemeral", "deprecated", "depends_on"];
     let content = Content::exactly(&declared.body(), "output", ARGUMENTS, &[("precondition", 0)])?;
     Ok(Output {
         value: content.required("value")?.expr.clone(),
+        constraint: type_constraint(&content)?,
         description: content.text("description")?,
         sensitive: content.flag("sensitive")?.unwrap_or(false),
         ephemeral: content.flag("ephemeral")?.unwrap_or(false),
@@ -93,6 +107,10 @@ pub fn output(declared: &Declared) -> Result<Output, Diagnostic> {
         preconditions: meta::conditions(&content, "precondition")?,
         span: declared.block.span.clone(),
     })
+}
+
+fn type_constraint(content: &Content) -> Result<Option<TypeConstraint>, Diagnostic> {
+    content.get("type").map(|ty| TypeConstraint::parse(&ty.as_code()?)).transpose()
 }
 
 fn deprecated(content: &Content) -> Result<Option<String>, Diagnostic> {

@@ -76,12 +76,11 @@ fn what_is_left_out_is_refused_by_name_and_line() {
         ("terraform {\ncloud {}\n}", "main.tf:2:1: the \"cloud\" block is not supported"),
         ("terraform {\nencryption {}\n}", "main.tf:2:1: the \"encryption\" block is not"),
         ("terraform { experiments = [x] }", "\"x\" in experiments is not supported"),
-        ("provider \"a\" { for_each = {} }", "provider for_each is not supported"),
     ]);
-    refused_in_resource(&[
-        ("provisioner \"remote-exec\" {}", "main.tf:2:1: the \"remote-exec\" provisioner is not"),
-        ("provider = a.b[each.key]", "provider for_each is not supported"),
-    ]);
+    refused_in_resource(&[(
+        "provisioner \"remote-exec\" {}",
+        "main.tf:2:1: the \"remote-exec\" provisioner is not",
+    )]);
 }
 
 #[test]

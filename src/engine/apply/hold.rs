@@ -66,6 +66,7 @@ impl Plan {
             after: blank(),
             importing: change.importing.as_ref().map(|_| String::new()),
             private: Vec::new(),
+            invocations: Vec::new(),
             ..change.clone()
         };
         let output = |(name, output): (&Name, &OutputChange)| {
@@ -76,6 +77,7 @@ impl Plan {
             outputs: self.outputs.iter().map(output).collect(),
             variables: Default::default(),
             drift: Vec::new(),
+            invocations: Vec::new(),
             stored: State::default(),
             prior: self.prior_dependencies(),
             explanation: Default::default(),
@@ -125,7 +127,7 @@ impl Plan {
     pub(super) fn check_order(&self) -> Result<(), Diagnostic> {
         let sound = |step: &Step| {
             step.needs.iter().chain(&step.follows).all(|other| *other < self.order.len())
-                && !matches!(step.task, Task::Put(at) | Task::Remove(at) if at >= self.changes.len())
+                && step.task.change().is_none_or(|at| at < self.changes.len())
         };
         self.order
             .iter()
@@ -148,8 +150,8 @@ impl Plan {
         let mut add = |waits: Item, too: Item| drags.entry(waits).or_default().push(too);
         for (index, step) in self.order.iter().enumerate() {
             step.needs.iter().for_each(|need| add(Item::Step(*need), Item::Step(index)));
-            // Half a replacement is never applied.
-            if let Task::Put(change) | Task::Remove(change) = step.task {
+            // Half a replacement is never applied, nor a change without its actions.
+            if let Some(change) = step.task.change() {
                 add(Item::Change(change), Item::Step(index));
                 add(Item::Step(index), Item::Change(change));
             }
@@ -208,9 +210,9 @@ impl Plan {
             };
             let address = ObjectAddress { instance: instance.clone(), ..change.address.clone() };
             if let Some(object) = self.stored.object(&address)
-                && let Some(resource) = self.stored.resources.get(&instance.resource_address())
+                && let Some(provider) = self.stored.provider_of(instance)
             {
-                state.set_object(&address, &resource.provider, Some(object.clone()));
+                state.set_object(&address, &provider, Some(object.clone()));
             }
         }
         // What could not be read may follow from this drift, and must still be seen to.

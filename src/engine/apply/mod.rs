@@ -1,6 +1,7 @@
 //! Carries out a plan in its order. It makes no decisions of its own.
 
 mod hold;
+mod invoke;
 mod operation;
 mod provision;
 mod put;
@@ -11,7 +12,7 @@ use std::sync::{Mutex, MutexGuard};
 
 pub use hold::Hold;
 
-use super::graph::BoundResource;
+use super::graph::{BoundResource, Graph};
 use super::run::{Expansion, Phase, Run, decode, store_output};
 use super::walk::walk;
 use super::{Action, Change, Control, Engine, Node, Plan, PlanMode, Task};
@@ -30,6 +31,8 @@ pub struct Outcome {
     pub begun: Vec<ObjectAddress>,
     /// The operations that providers carried out for changes that were not completed.
     pub partial: Vec<Intent>,
+    /// How many actions were invoked, and succeeded.
+    pub invoked: usize,
     pub diagnostics: Diagnostics,
     /// Whether the run was told to stop.
     pub interrupted: bool,
@@ -54,6 +57,9 @@ struct Progress {
     begun: HashSet<ObjectAddress>,
     /// The operations that providers have carried out.
     done: Vec<Intent>,
+    invoked: usize,
+    /// How many of the actions after each change have been started.
+    started_after: HashMap<ObjectAddress, usize>,
 }
 
 impl Engine {
@@ -90,6 +96,10 @@ impl Engine {
         let mut run = Run::new(self, self.graph().await?, control, Phase::Apply)
             .resuming(given, plan.timestamp);
         run.conditions_warn = plan.mode != PlanMode::Normal;
+        if !plan.targets.is_empty() || !plan.excludes.is_empty() {
+            let selected = selected_nodes(plan, run.graph);
+            run.excused_from_creating_first = run.graph.excused_from_creating_first(&selected);
+        }
         let applier = Applier {
             run,
             plan,
@@ -102,7 +112,15 @@ impl Engine {
         let visit = |step: usize| async move {
             held.steps[step] || applier.run.succeeded(applier.step(&plan.order[step].task).await)
         };
-        let succeeded = applier.run.supervise(walk(&earlier, visit)).await;
+        let work = async {
+            let succeeded = walk(&earlier, visit).await;
+            if succeeded.iter().all(|succeeded| *succeeded) {
+                applier.run.succeeded(Box::pin(applier.invoke_requested()).await);
+            }
+            succeeded
+        };
+        let succeeded = applier.run.supervise(work).await;
+        applier.report_lost_actions();
 
         let mut state = std::mem::take(&mut applier.progress().state);
         if plan.mode == PlanMode::Destroy {
@@ -124,6 +142,7 @@ impl Engine {
         }
         let begun = std::mem::take(&mut applier.progress().begun);
         let mut outcome = Outcome {
+            invoked: applier.progress().invoked,
             diagnostics: applier.run.take_diagnostics(),
             interrupted: control.stop.is_cancelled(),
             ..Outcome::default()
@@ -142,6 +161,19 @@ impl Engine {
         });
         Ok(outcome)
     }
+}
+
+/// For each node of the graph, whether the plan evaluates it.
+fn selected_nodes(plan: &Plan, graph: &Graph) -> Vec<bool> {
+    let mut selected = vec![false; graph.nodes.len()];
+    for step in &plan.order {
+        if let Task::Evaluate(node) = &step.task
+            && let Some(position) = graph.position(node)
+        {
+            selected[position] = true;
+        }
+    }
+    selected
 }
 
 fn check_fresh(planned_from: &State, now: &State) -> Result<(), Diagnostic> {
@@ -217,6 +249,12 @@ impl Applier<'_> {
                     _ => Box::pin(self.remove(change)).await,
                 };
                 result.map_err(|errors| errors.map(|error| error.about(&change.address)))
+            }
+            Task::InvokeBefore(index) => {
+                Box::pin(self.invoke_before(&self.plan.changes[*index])).await
+            }
+            Task::InvokeAfter(index) => {
+                Box::pin(self.invoke_after(&self.plan.changes[*index])).await
             }
             Task::Join => Ok(()),
         }

@@ -58,7 +58,7 @@ impl Applier<'_> {
         )
     }
 
-    fn known_arguments(
+    pub(super) fn known_arguments(
         &self,
         resource: &BoundResource,
         place: &Place,
@@ -86,8 +86,9 @@ impl Applier<'_> {
     ) -> Result<Value, Diagnostics> {
         let (address, config) = (&change.address, self.known_arguments(resource, place)?);
         let meta = self.run.provider_meta(resource, place)?;
-        self.run.validate_data(resource, address, &config).await?;
-        let value = self.run.read_data(resource, address, &config, meta.as_ref()).await?;
+        self.run.validate_data(resource, &change.provider, address, &config).await?;
+        let value =
+            self.run.read_data(resource, &change.provider, address, &config, meta.as_ref()).await?;
         let object = Kept::default().store(&resource.schema, &value.clone().into())?;
         self.record(address, &change.provider, None, |instance| instance.current = object).await?;
         Ok(value)
@@ -138,7 +139,7 @@ impl Applier<'_> {
 
         let mut kept = Kept {
             dependencies: resource.dependencies.clone(),
-            create_before_destroy: resource.create_before_destroy,
+            create_before_destroy: self.run.creates_first(resource),
             ..old.as_deref().map(Kept::of).unwrap_or_default()
         };
         if same(&prior.value, &planned.value) {

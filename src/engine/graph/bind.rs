@@ -6,8 +6,12 @@ use std::sync::{Arc, LazyLock};
 use futures::future::join_all;
 
 use super::{Graph, Node, Removal};
-use crate::address::{ConfigResource, ModulePath, ProviderAddress, ProviderConfigAddress, Target};
-use crate::config::{Config, Module, Provisioner, Reference, ResourceBlock};
+use crate::address::{
+    ConfigResource, InstanceKey, ModulePath, ProviderAddress, ProviderConfigAddress, Target,
+};
+use crate::config::{
+    Config, Module, ProviderKey, Provisioner, Reference, Repetition, ResourceBlock,
+};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::form::Form;
 use crate::provider::{Attribute, Block, ProviderSchema, Providers, Schema};
@@ -16,7 +20,9 @@ use crate::value::Type;
 pub struct BoundResource {
     pub address: ConfigResource,
     pub block: Arc<ResourceBlock>,
+    /// The block. [`Run::provider_for`](crate::engine::run::Run::provider_for) gives the instance.
     pub provider: ProviderConfigAddress,
+    pub provider_key: Option<ProviderKey>,
     pub schema: Arc<Schema>,
     pub form: Form,
     /// The module's `provider_meta` for this provider.
@@ -35,6 +41,7 @@ pub struct BoundResource {
 }
 
 pub struct BoundProvider {
+    pub repetition: Repetition,
     pub schema: Arc<Schema>,
     pub form: Form,
 }
@@ -87,6 +94,7 @@ impl Graph {
                 module: path.clone(),
                 provider,
                 alias: block.alias.clone(),
+                key: InstanceKey::None,
             };
             // An empty block in a child module may only stand for what its caller passes.
             if config.provider_block(&address).is_some() {
@@ -94,7 +102,8 @@ impl Graph {
                 let owner = format!("the provider \"{}\"", block.local_name);
                 let form = Form::new(&block.body, &schema.block, &owner)?;
                 self.add(Node::Provider(address.clone()));
-                self.providers.insert(address, BoundProvider { schema, form });
+                let repetition = block.repetition.clone();
+                self.providers.insert(address, BoundProvider { repetition, schema, form });
             }
         }
         Ok(())
@@ -131,7 +140,7 @@ fn bind_resource(
     schemas: &Schemas,
 ) -> Result<BoundResource, Diagnostics> {
     let address = ConfigResource { module: path.clone(), resource: block.address.clone() };
-    let provider = config.resolve_provider(path, &block.provider)?;
+    let (provider, provider_key) = config.resolve_provider(path, &block.provider)?;
     let all = schema_of(schemas, &provider.provider)?;
     let schema = all.resource(block.address.mode, &block.address.type_name);
     let schema = schema.map_err(|error| error.at(&block.span))?;
@@ -156,6 +165,7 @@ fn bind_resource(
     Ok(BoundResource {
         address,
         provider,
+        provider_key,
         schema,
         form,
         meta,

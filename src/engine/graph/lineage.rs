@@ -1,7 +1,7 @@
 //! What follows from indirect dependencies: what the state lists, which reads wait, and how far
 //! `create_before_destroy` spreads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::link::Explicit;
@@ -16,8 +16,7 @@ impl Graph {
         for &node in order {
             self.upstream[node] = self.upstream_of(&self.needs[node]);
         }
-        let own = |node: &usize| self.resource_at(*node).is_some_and(|r| r.create_before_destroy);
-        let create_first = reachable(&self.needs, (0..self.nodes.len()).filter(own));
+        let create_first = self.spread_create_before_destroy(|_| true);
         for (position, create_first) in create_first.into_iter().enumerate() {
             let read_after = self.read_after(position, explicit);
             if let Node::Resource(address) = &self.nodes[position]
@@ -29,6 +28,20 @@ impl Graph {
                 resource.read_after = read_after;
             }
         }
+    }
+
+    /// The resources that have `create_before_destroy` only for the sake of ones not `selected`.
+    pub fn excused_from_creating_first(&self, selected: &[bool]) -> HashSet<ConfigResource> {
+        let create_first = self.spread_create_before_destroy(|node| selected[node]);
+        let others = (0..self.nodes.len()).filter(|node| selected[*node] && !create_first[*node]);
+        let excused = others.filter_map(|node| self.resource_at(node));
+        excused.filter(|it| it.create_before_destroy).map(|it| it.address.clone()).collect()
+    }
+
+    /// For each node, whether a resource that `counts` and sets the argument is it or needs it.
+    fn spread_create_before_destroy(&self, counts: impl Fn(usize) -> bool) -> Vec<bool> {
+        let sets_it = |node| self.resource_at(node).is_some_and(|r| r.block.create_before_destroy);
+        reachable(&self.needs, (0..self.nodes.len()).filter(|node| counts(*node) && sets_it(*node)))
     }
 
     pub fn resource_at(&self, position: usize) -> Option<&super::BoundResource> {
@@ -45,6 +58,7 @@ impl Graph {
         let largest = sets().max_by_key(|set| set.len()).cloned().unwrap_or_default();
         let others = sets().filter(|set| !Arc::ptr_eq(set, &largest)).flat_map(|set| set.iter());
         let direct = nodes.iter().filter_map(|node| self.resource_at(*node)).map(|r| &r.address);
+        let direct = direct.filter(|address| address.resource.mode != Mode::Action);
         let mut all = largest.clone();
         for address in others.chain(direct) {
             if !all.contains(address) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::reach::named_key;
 use super::{BoundResource, Graph, Node, Reach};
 use crate::address::{ConfigResource, InstanceKey, Mode, ModulePath, Name, Resource};
-use crate::config::{Condition, Config, Dependency, Module, Reference, Repetition};
+use crate::config::{ActionRef, Condition, Config, Dependency, Module, Reference, Repetition};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
 use crate::engine::walk::reachable;
 use crate::syntax::{Expr, Traversal};
@@ -151,9 +151,11 @@ impl<'a> Linker<'a> {
             Node::Resource(address) => self.resource(address),
             Node::Provider(address) => {
                 if let Some(provider) = self.graph.providers.get(address) {
+                    self.repetition(&provider.repetition);
                     provider.form.visit_traversals(&mut |t, span| self.traversal(t, span));
                 }
             }
+            Node::Triggers(address) => self.triggers(address),
             Node::Check(_, name) => {
                 module.checks.get(name).inspect(|check| self.conditions(&check.asserts));
                 for block in module.resources.values().filter(|b| b.check.as_ref() == Some(name)) {
@@ -183,7 +185,7 @@ impl<'a> Linker<'a> {
     fn need_part(&mut self, node: &Node, key: Option<InstanceKey>) {
         let Some(position) = self.graph.position(node) else { return };
         self.needs.push(position);
-        if matches!(node, Node::Resource(address) if address.resource.mode != Mode::Ephemeral) {
+        if matches!(node, Node::Resource(address) if is_stored(address)) {
             let reach = Reach { keys: key.map(|key| [key].into()), own_module: self.in_instance };
             self.reach.entry(position).and_modify(|known| known.widen(&reach)).or_insert(reach);
         }
@@ -201,7 +203,9 @@ impl<'a> Linker<'a> {
             return;
         };
         self.expr(expr);
-        if let Some(reason) = module.variables.get(name).and_then(|v| v.deprecated.as_ref()) {
+        if let Some(reason) = module.variables.get(name).and_then(|v| v.deprecated.as_ref())
+            && !self.config.ignores_deprecations_in(&self.path)
+        {
             let warning = Diagnostic::warning(format!("the variable \"{name}\" is deprecated"));
             self.diagnostics.push(warning.at(&expr.span).with_detail(reason));
         }
@@ -211,7 +215,7 @@ impl<'a> Linker<'a> {
         let Some(resource) = self.graph.resources.get(address) else { return };
         let block = &resource.block;
         self.repetition(&block.repetition);
-        self.in_instance = address.resource.mode != Mode::Ephemeral;
+        self.in_instance = is_stored(address);
         resource.form.visit_traversals(&mut |t, span| self.traversal(t, span));
         self.conditions(&block.preconditions);
         self.conditions(&block.postconditions);
@@ -229,10 +233,35 @@ impl<'a> Linker<'a> {
         self.allow_self = false;
         self.depends_on(&block.depends_on);
         self.in_instance = false;
+        let before =
+            block.action_triggers.iter().filter(|it| it.events.iter().any(|e| e.is_before()));
+        for named in before.flat_map(|trigger| &trigger.actions) {
+            self.need(&Node::Resource(self.here(&named.action)));
+        }
+        if let Some(key) = &resource.provider_key {
+            if let Some((caller, _)) = key.call.as_ref().and_then(ModulePath::split_last) {
+                self.path = caller;
+            }
+            self.expr(&key.expr);
+        }
         self.path = ModulePath::root();
         for import in self.config.root.imports.iter().filter(|i| i.resource == *address) {
-            let exprs = import.keys.iter().flatten().chain(&import.for_each).chain([&import.id]);
+            let exprs =
+                import.keys.iter().flatten().chain(&import.for_each).chain([import.object.expr()]);
             exprs.for_each(|expr| self.expr(expr));
+        }
+    }
+
+    fn triggers(&mut self, address: &ConfigResource) {
+        let Some(resource) = self.graph.resources.get(address) else { return };
+        self.need(&Node::Resource(address.clone()));
+        for trigger in &resource.block.action_triggers {
+            trigger.condition.iter().for_each(|condition| self.expr(condition));
+            for ActionRef { action, key, span } in &trigger.actions {
+                let followed = self.follow(&Reference::Resource(action.clone()), None, span);
+                self.diagnostics.keep(followed);
+                key.iter().for_each(|key| self.expr(key));
+            }
         }
     }
 
@@ -326,7 +355,9 @@ impl<'a> Linker<'a> {
             // It may be the key of an instance. If not, evaluating it says so, unless in `try`.
             return Node::Close(child);
         };
-        if let Some(reason) = &output.deprecated {
+        if let Some(reason) = &output.deprecated
+            && !self.config.ignores_deprecations_in(&self.path)
+        {
             let warning =
                 Diagnostic::warning(format!("the output \"{name}\" of {child} is deprecated"));
             self.diagnostics.push(warning.at(span).with_detail(reason));
@@ -355,6 +386,11 @@ impl<'a> Linker<'a> {
         }
         Ok(Node::Resource(self.here(resource)))
     }
+}
+
+/// Whether its instances are in the state, and are applied one by one.
+fn is_stored(address: &ConfigResource) -> bool {
+    matches!(address.resource.mode, Mode::Managed | Mode::Data)
 }
 
 fn declared<T>(

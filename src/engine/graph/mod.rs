@@ -37,6 +37,8 @@ pub enum Node {
     /// Only for `provider` blocks that are written.
     Provider(ProviderConfigAddress),
     Check(ModulePath, Name),
+    /// A resource's `action_trigger` blocks, apart from it because its actions may refer to it.
+    Triggers(ConfigResource),
 }
 
 /// Nodes are known by their position.
@@ -89,8 +91,12 @@ impl Graph {
         module.locals.keys().for_each(|name| self.add(Node::Local(path.clone(), name.clone())));
         module.outputs.keys().for_each(|name| self.add(Node::Output(path.clone(), name.clone())));
         module.checks.keys().for_each(|name| self.add(Node::Check(path.clone(), name.clone())));
-        for resource in module.resources.keys().cloned() {
-            self.add(Node::Resource(ConfigResource { module: path.clone(), resource }));
+        for (resource, block) in &module.resources {
+            let address = ConfigResource { module: path.clone(), resource: resource.clone() };
+            self.add(Node::Resource(address.clone()));
+            if !block.action_triggers.is_empty() {
+                self.add(Node::Triggers(address));
+            }
         }
     }
 
@@ -102,6 +108,24 @@ impl Graph {
 
     pub fn position(&self, node: &Node) -> Option<usize> {
         self.positions.get(node).copied()
+    }
+
+    /// The node of the `provider` block that `address` is an instance of, if it is written.
+    pub fn provider_position(&self, address: &ProviderConfigAddress) -> Option<usize> {
+        self.position(&Node::Provider(address.block()))
+    }
+
+    /// `needs`, and from each resource to its triggers, since no plan may have it without them.
+    pub fn needs_with_triggers(&self) -> Vec<Vec<usize>> {
+        let mut needs = self.needs.clone();
+        for (position, node) in self.nodes.iter().enumerate() {
+            if let Node::Triggers(address) = node
+                && let Some(resource) = self.position(&Node::Resource(address.clone()))
+            {
+                needs[resource].push(position);
+            }
+        }
+        needs
     }
 
     /// The `removed` block that covers a resource; the most specific, if several do.
@@ -151,7 +175,7 @@ impl Node {
             | Self::Check(module, _)
             | Self::Expand(module)
             | Self::Close(module) => module,
-            Self::Resource(address) => &address.module,
+            Self::Resource(address) | Self::Triggers(address) => &address.module,
             Self::Provider(address) => &address.module,
         }
     }
@@ -169,6 +193,7 @@ impl Display for Node {
             Self::Close(module) => return write!(f, "{module} (close)"),
             Self::Resource(address) => return address.fmt(f),
             Self::Provider(address) => return address.fmt(f),
+            Self::Triggers(address) => return write!(f, "{address} (action_trigger)"),
         };
         write!(f, "{module}{}{kind}.{name}", if module.is_root() { "" } else { "." })
     }

@@ -39,7 +39,7 @@ impl Planner<'_> {
                     Kept::default(),
                 )?;
                 let value = pending(site, &config);
-                self.read_later(site, reason, &value);
+                self.read_later(&handle, reason, &value);
                 value
             }
             None => match self.read_now(site, &handle, &config).await? {
@@ -70,7 +70,7 @@ impl Planner<'_> {
             Ok(Some(value)) => value,
             Ok(None) => {
                 let stored = self.last_stored(site).unwrap_or_else(|| pending(site, config));
-                let change = Change::none(&site.address, handle.provider, stored);
+                let change = Change::none(&site.address, &handle.provider, stored);
                 self.draft().add(Change { unread: true, ..change }, Ties::default());
                 return Ok(None);
             }
@@ -84,7 +84,7 @@ impl Planner<'_> {
         };
         self.keep(handle, &value.clone().into(), Kept::default())?;
         if in_check && self.plans_changes() {
-            self.read_later(site, Reason::ReadBecauseCheckNested, &value);
+            self.read_later(handle, Reason::ReadBecauseCheckNested, &value);
         }
         Ok(Some(value))
     }
@@ -107,14 +107,15 @@ impl Planner<'_> {
             return Ok(memory.answer.clone());
         }
         if !valid {
-            self.run.validate_data(resource, address, config).await?;
+            self.run.validate_data(resource, &handle.provider, address, config).await?;
             memory.config = Some(config.clone());
         }
-        let read = || self.run.read_data(resource, address, config, handle.meta.as_ref());
+        let meta = handle.meta.as_ref();
+        let read = || self.run.read_data(resource, &handle.provider, address, config, meta);
         memory.answer = None;
         memory.answer = match resource.block.check {
             Some(_) => Some(read().await?),
-            None => self.tolerating(handle.provider, read).await?,
+            None => self.tolerating(&handle.provider, read).await?,
         };
         Ok(memory.answer.clone())
     }
@@ -123,9 +124,9 @@ impl Planner<'_> {
         decode(&site.resource.schema, self.moves.state.object(&site.address)?)
     }
 
-    fn read_later(&self, site: &Site<'_>, reason: Reason, after: &Value) {
-        let before = Value::null(site.resource.schema.block.ty.clone());
-        let none = Change::none(&site.address, &site.resource.provider, before);
+    fn read_later(&self, handle: &Handle<'_>, reason: Reason, after: &Value) {
+        let before = Value::null(handle.schema.block.ty.clone());
+        let none = Change::none(handle.address, &handle.provider, before);
         let change =
             Change { action: Action::Read, reason: Some(reason), after: after.clone(), ..none };
         self.draft().add(change, Ties::default());

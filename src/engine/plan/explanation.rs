@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
-use super::{Action, Change, OutputChange, Planner};
+use super::{Action, Change, Invocation, OutputChange, Planner};
 use crate::address::{InstanceAddress, ModuleInstance, Name, ObjectAddress, ProviderConfigAddress};
 use crate::engine::graph::{BoundProvisioner, BoundResource};
 use crate::engine::run::{Destination, Digest, Digester, Each, Place, digest_of, fit};
@@ -47,6 +47,8 @@ pub struct ChangeDetails {
     pub effects_of_put: Option<Digest>,
     /// Of the provisioners that a delete runs.
     pub effects_of_delete: Option<Digest>,
+    /// Of the arguments of each action that it invokes, as written.
+    pub effects_of_actions: Vec<Digest>,
     /// Its block sets `prevent_destroy`.
     pub prevent_destroy: bool,
 }
@@ -125,7 +127,13 @@ impl Planner<'_> {
             let place = self.run.place(&instance.module).with_each(each);
             explanation.ignored.extend(self.ignored_values(change, &place, &mut digester));
             if change.is_effective() {
-                let details = self.describe_change(change, &place, &mut digester);
+                let mut details = self.describe_change(change, &place, &mut digester);
+                for Invocation { address, .. } in &change.invocations {
+                    let expansion = draft.expansions.get(&address.resource_address());
+                    if let Ok((action, place)) = self.run.action(address, expansion) {
+                        details.effects_of_actions.push(digester.action(&action.form, &place));
+                    }
+                }
                 explanation.objects.insert(change.address.clone(), details);
                 let impurity = self.impurity(change, &mut digester);
                 explanation.impure.extend(impurity.map(|it| (change.address.clone(), it)));
@@ -190,7 +198,7 @@ impl Planner<'_> {
                     .run
                     .graph
                     .providers
-                    .get(&change.provider)?
+                    .get(&change.provider.block())?
                     .form
                     .expressions_of("default_tags");
                 function = digester.impure_call(&default_tags, &change.provider.module);

@@ -1,23 +1,41 @@
 //! Bringing existing objects under management: `import` blocks, and the command.
 
 use std::collections::HashMap;
+use std::fmt::{self, Display};
 
 use super::planner::Site;
-use super::refresh::Refreshed;
+use super::refresh::{Handle, Refreshed};
 use super::{PlanMode, PlanOptions, Planner, Purpose};
 use crate::address::{InstanceAddress, InstanceKey, Mode, ModuleInstance, ModuleStep, Target};
-use crate::config::Import;
+use crate::config::{Import, ImportedObject};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::graph::BoundResource;
 use crate::engine::run::{Each, Kept, Place, instance_key, store_output, with_marks};
 use crate::engine::{Activity, Control, Engine};
 use crate::eval::evaluate;
+use crate::provider::{Remote, Schema, no_identity};
 use crate::state::State;
+use crate::syntax::Expr;
 use crate::value::convert::convert;
-use crate::value::{Kind, PathStep, Type, Value};
+use crate::value::{Kind, PathStep, Type, Value, json};
 
-/// The id to import into each instance.
-pub(super) type Imports = HashMap<InstanceAddress, String>;
+/// What to import into each instance.
+pub(super) type Imports = HashMap<InstanceAddress, ImportName>;
+
+/// What a provider finds an existing object by.
+pub(super) enum ImportName {
+    Id(String),
+    Identity(Value),
+}
+
+impl Display for ImportName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id(id) => id.fmt(f),
+            Self::Identity(identity) => json::encode_plain(identity).fmt(f),
+        }
+    }
+}
 
 impl Planner<'_> {
     /// The resource must have been expanded.
@@ -44,7 +62,8 @@ impl Planner<'_> {
                 if !self.declares(&address) {
                     return Err(refuse("the configuration has no such instance"));
                 }
-                if imports.insert(address.clone(), id(block, &place)?).is_some() {
+                let name = import_name(block, &resource.schema, &place)?;
+                if imports.insert(address.clone(), name).is_some() {
                     return Err(refuse("another import has the same destination"));
                 }
             }
@@ -52,21 +71,67 @@ impl Planner<'_> {
         Ok(imports)
     }
 
-    pub(super) async fn import(&self, site: &Site<'_>, id: &str) -> Result<Refreshed, Diagnostics> {
-        let handle = self.handle(site)?;
-        let provider = self.run.lease(handle.provider).await?;
-        let finished = self.run.announce(&site.address, Activity::Import, None);
-        let named = self.run.answer(provider.import(handle.schema, id).await, handle.subject());
-        finished(named.is_ok(), None);
-        let mut current = self.read(&handle, &named?).await?;
-        if current.value.is_null() {
-            return Err(Diagnostic::error(format!(
-                "cannot import \"{id}\": no such object exists"
-            ))
-            .at(&site.resource.block.span)
-            .with_detail("Check the id, and the provider's account, region or endpoint.")
-            .into());
+    /// The `import` blocks that this plan is to carry out, but whose resource has no block.
+    pub(super) fn undeclared_imports(&self) -> Result<Vec<&Import>, Diagnostic> {
+        let root = self.run.place(&ModuleInstance::root());
+        let mut found = Vec::new();
+        for block in &self.run.engine.config.root.imports {
+            let targets = &self.options.targets;
+            let is_wanted = self.plans_changes()
+                && (targets.is_empty() || targets.iter().any(|it| it.touches(&block.resource)))
+                && !self.options.excludes.iter().any(|it| it.touches(&block.resource));
+            let is_declared = self.run.graph.resources.contains_key(&block.resource);
+            if is_wanted && !is_declared && !repetitions(block, &root)?.is_empty() {
+                found.push(&**block);
+            }
         }
+        Ok(found)
+    }
+
+    pub(super) fn check_import_targets(&self) -> Result<(), Diagnostics> {
+        let refuse = |block: &Import| {
+            let target = &block.resource;
+            let module = self.run.engine.config.modules.get(&target.module);
+            let known = module.into_iter().flat_map(|it| it.resources.keys());
+            Diagnostic::error(format!("cannot import to {target}: it is not declared"))
+                .at(&block.span)
+                .suggest(&target.resource.to_string(), known.map(ToString::to_string))
+                .with_detail("Write its block, or run `undrift plan -generate-config-out=FILE`.")
+        };
+        self.undeclared_imports()?.into_iter().map(refuse).collect::<Diagnostics>().or(())
+    }
+
+    /// The object as it is now, without marks.
+    pub(super) async fn find_object(
+        &self,
+        handle: &Handle<'_>,
+        name: &ImportName,
+    ) -> Result<Remote, Diagnostics> {
+        let provider = self.run.lease(&handle.provider).await?;
+        let finished = self.run.announce(handle.address, Activity::Import, None);
+        let reply = match name {
+            ImportName::Id(id) => provider.import(handle.schema, id).await,
+            ImportName::Identity(value) => provider.import_by_identity(handle.schema, value).await,
+        };
+        let named = self.run.answer(reply, handle.subject());
+        finished(named.is_ok(), None);
+        let current = self.read(handle, &named?).await?;
+        if current.value.is_null() {
+            let error =
+                handle.subject().error(&format!("cannot import \"{name}\": no such object exists"));
+            let advice = "Check the id, and the provider's account, region or endpoint.";
+            return Err(error.map(|error| error.with_detail(advice)));
+        }
+        Ok(current)
+    }
+
+    pub(super) async fn import(
+        &self,
+        site: &Site<'_>,
+        name: &ImportName,
+    ) -> Result<Refreshed, Diagnostics> {
+        let handle = self.handle(site)?;
+        let mut current = self.find_object(&handle, name).await?;
         // The command may import where the arguments cannot yet be worked out.
         let marked =
             self.run.arguments(site.resource, &site.place).map(|config| config.sensitive_paths());
@@ -99,10 +164,11 @@ impl Planner<'_> {
         };
         let place = self.run.place(&address.module).with_each(each);
         let site = Site { resource, address: address.current(), place };
-        let Refreshed { current, kept, .. } = self.import(&site, id).await?;
+        let Refreshed { current, kept, .. } =
+            self.import(&site, &ImportName::Id(id.to_owned())).await?;
         state.set_object(
             &site.address,
-            &resource.provider,
+            &self.run.provider_for(resource, &site.place)?,
             kept.store(&resource.schema, &current)?,
         );
         Ok(())
@@ -202,13 +268,40 @@ fn destination(block: &Import, place: &Place) -> Result<InstanceAddress, Diagnos
     Ok(InstanceAddress { module, resource: block.resource.resource.clone(), key })
 }
 
-fn id(block: &Import, place: &Place) -> Result<String, Diagnostic> {
-    let id = evaluate(&block.id, place)?;
+pub(super) fn import_name(
+    block: &Import,
+    schema: &Schema,
+    place: &Place,
+) -> Result<ImportName, Diagnostic> {
+    match &block.object {
+        ImportedObject::Id(expr) => id(expr, place).map(ImportName::Id),
+        ImportedObject::Identity(expr) => identity(expr, schema, place).map(ImportName::Identity),
+    }
+}
+
+fn identity(expr: &Expr, schema: &Schema, place: &Place) -> Result<Value, Diagnostic> {
+    let constraint = schema.identity_constraint();
+    let constraint = constraint.ok_or_else(|| no_identity(schema).at(&expr.span))?;
+    let identity = evaluate(expr, place)?;
+    let problem = match convert(&identity, &constraint) {
+        _ if identity.marks_deep().any() => {
+            "it is sensitive or ephemeral, and the plan would show it".to_owned()
+        }
+        Ok(identity) if identity.is_null() => "it is null".to_owned(),
+        Ok(identity) if !identity.is_wholly_known() => "it is not known until the apply".to_owned(),
+        Ok(identity) => return Ok(identity),
+        Err(error) => error.to_string(),
+    };
+    Err(Diagnostic::error(format!("invalid import identity: {problem}")).at(&expr.span))
+}
+
+fn id(expr: &Expr, place: &Place) -> Result<String, Diagnostic> {
+    let id = evaluate(expr, place)?;
     let problem = match convert(&id, &Type::String).as_ref().map(Value::as_str) {
         _ if id.marks_deep().any() => "it is sensitive or ephemeral, and the plan would show it",
         _ if !id.is_known() => "it is not known until the apply",
         Ok(Some(id)) if !id.is_empty() => return Ok(id.to_owned()),
         _ => "it must be a string that is not empty",
     };
-    Err(Diagnostic::error(format!("invalid import id: {problem}")).at(&block.id.span))
+    Err(Diagnostic::error(format!("invalid import id: {problem}")).at(&expr.span))
 }

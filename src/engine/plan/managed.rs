@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::imports::Imports;
+use super::imports::{ImportName, Imports};
 use super::memo::Memory;
 use super::order::Ties;
 use super::planner::Site;
@@ -10,7 +10,7 @@ use super::refresh::{Handle, Refreshed};
 use super::{Action, Change, Planner, Purpose, Reason};
 use crate::address::{ConfigResource, InstanceKey, Mode};
 use crate::diagnostic::{Diagnostic, Diagnostics};
-use crate::engine::graph::BoundResource;
+use crate::engine::graph::{BoundProvisioner, BoundResource};
 use crate::engine::run::{Ignore, Kept, Question, same};
 use crate::engine::{POSTCONDITION_FAILED, PRECONDITION_FAILED};
 use crate::provider::Remote;
@@ -22,7 +22,7 @@ impl Planner<'_> {
         let meta = self.run.provider_meta(resource, place)?;
         Ok(Handle {
             address,
-            provider: &resource.provider,
+            provider: self.run.provider_for(resource, place)?,
             schema: &resource.schema,
             form: Some(&resource.form),
             meta,
@@ -40,16 +40,19 @@ impl Planner<'_> {
         let importing = imports.get(&site.address.instance).filter(|_| stored.is_none());
         let Refreshed { current, mut kept, unread } = match (stored, importing) {
             (Some(object), _) => self.refresh(&handle, object, &mut memory).await?,
-            (None, Some(id)) => self.import(site, id).await?,
+            (None, Some(name)) => self.import(site, name).await?,
             (None, None) => {
                 let current = Value::null(resource.schema.block.ty.clone()).into();
                 Refreshed { current, kept: Kept::default(), unread: false }
             }
         };
-        let ties = Ties { stored: kept.dependencies.clone(), late: resource.create_before_destroy };
-        let mut change = Change::none(&site.address, &resource.provider, current.value.clone());
+        let ties =
+            Ties { stored: kept.dependencies.clone(), late: self.run.creates_first(resource) };
+        let mut change = Change::none(&site.address, &handle.provider, current.value.clone());
         change.previous_address = self.moves.origin(&site.address.instance).cloned();
-        (change.importing, change.unread) = (importing.cloned(), unread);
+        change.importing = importing.map(ToString::to_string);
+        change.imported_by_identity = matches!(importing, Some(ImportName::Identity(_)));
+        change.unread = unread;
         if !unread {
             site.place.expect(
                 site.checked(),
@@ -60,7 +63,8 @@ impl Planner<'_> {
                 self.decide(site, &handle, &current, kept.tainted, &mut change, &mut memory)
                     .await?;
             }
-            self.update_ties(site, &mut kept, change.action);
+            self.update_ties(site, &mut kept, &change);
+            change.provisions = runs_provisioner(&resource.provisioners, &change, kept.tainted);
         }
         self.remember(&site.address, memory);
         self.keep(&handle, &current, kept)?;
@@ -111,7 +115,7 @@ impl Planner<'_> {
             memory.settled = settled;
             return Ok(());
         }
-        let provider = self.run.lease(&resource.provider).await?;
+        let provider = self.run.lease(&handle.provider).await?;
         if !valid {
             self.run.answer(provider.validate(Mode::Managed, schema, &config).await, subject)?;
             memory.config = Some(config.clone());
@@ -137,7 +141,7 @@ impl Planner<'_> {
                 };
                 change.after = self.run.propose(&provider, question).await?.planned.value;
             }
-            change.action = match resource.create_before_destroy {
+            change.action = match self.run.creates_first(resource) {
                 true => Action::CreateThenDelete,
                 false => Action::DeleteThenCreate,
             };
@@ -156,26 +160,35 @@ impl Planner<'_> {
     }
 
     /// Until a change is applied, the object may still rest on what it used to depend on.
-    fn update_ties(&self, site: &Site<'_>, kept: &mut Kept, action: Action) {
+    fn update_ties(&self, site: &Site<'_>, kept: &mut Kept, change: &Change) {
         let resource = site.resource;
         let managed = |other: &&ConfigResource| other.resource.mode == Mode::Managed;
-        let stored = self.moves.state.resources.get(&site.address.instance.resource_address());
-        let outdated = stored
-            .is_some_and(|stored| self.run.engine.provider_of(stored) != resource.provider)
-            || kept.create_before_destroy != resource.create_before_destroy
+        let stored = self.run.engine.provider_of(&self.moves.state, &site.address.instance);
+        let creates_first = self.run.creates_first(resource);
+        let outdated = stored.is_some_and(|stored| stored != change.provider)
+            || kept.create_before_destroy != creates_first
             || !kept
                 .dependencies
                 .iter()
                 .filter(managed)
                 .eq(resource.dependencies.iter().filter(managed));
-        kept.create_before_destroy = resource.create_before_destroy;
-        if action == Action::NoOp && self.plans_changes() {
+        kept.create_before_destroy = creates_first;
+        if change.action == Action::NoOp && self.plans_changes() {
             kept.dependencies = resource.dependencies.clone();
             self.draft().bookkeeping |= outdated;
         } else if !resource.dependencies.is_subset(&kept.dependencies) {
             Arc::make_mut(&mut kept.dependencies).extend(resource.dependencies.iter().cloned());
         }
     }
+}
+
+/// Those for a destroy run only on a current object that is not tainted.
+pub(super) fn runs_provisioner(all: &[BoundProvisioner], change: &Change, tainted: bool) -> bool {
+    let creates = change.action == Action::Create || change.action.is_replace();
+    let destroys = matches!(change.action, Action::Delete | Action::DeleteThenCreate)
+        && change.address.deposed.is_none()
+        && !tainted;
+    all.iter().any(|provisioner| if provisioner.block.on_destroy { destroys } else { creates })
 }
 
 pub(super) fn refuse_to_destroy(resource: &BoundResource) -> Result<(), Diagnostic> {

@@ -1,9 +1,11 @@
 //! Decides what has to change, and in what order. Planning changes nothing.
 
+mod actions;
 mod cause;
 mod data;
 mod draft;
 mod explanation;
+mod generate;
 mod imports;
 mod managed;
 mod memo;
@@ -18,6 +20,7 @@ mod removal;
 mod selection;
 mod triggers;
 
+pub use actions::Invocation;
 pub use explanation::{
     ChangeDetails, ExplainOptions, Explanation, IgnoredValue, Impurity, Influences,
 };

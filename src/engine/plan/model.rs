@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Explanation;
+use super::{Explanation, Invocation};
 use crate::address::{
     InstanceAddress, Name, ObjectAddress, ProviderConfigAddress, ResourceAddress, Target,
 };
@@ -29,6 +29,9 @@ pub struct Plan {
     pub outputs: BTreeMap<Name, OutputChange>,
     /// The objects that were found changed, gone or moved.
     pub drift: Vec<Drift>,
+    /// Those that `-invoke` asks for. The others are part of their changes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub invocations: Vec<Invocation>,
     pub order: Vec<Step>,
     /// The state as it was read.
     pub stored: State,
@@ -72,8 +75,16 @@ pub struct Change {
     pub after: Value,
     /// The changed attributes that force a replacement.
     pub replace_paths: Vec<Path>,
-    /// The id by which it is imported first.
+    /// The id by which it is imported first, or its identity as JSON.
     pub importing: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub imported_by_identity: bool,
+    /// The actions that it triggers. Those for one event are in the order of their invocation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub invocations: Vec<Invocation>,
+    /// Whether applying it runs a provisioner.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub provisions: bool,
     /// The changes that set off its `replace_triggered_by`.
     pub triggered_by: Vec<InstanceAddress>,
     /// What was ignored beyond the block's own `ignore_changes`.
@@ -169,8 +180,24 @@ pub enum Task {
     Put(usize),
     /// Deletes or forgets.
     Remove(usize),
+    /// Invokes the actions that come before a change.
+    InvokeBefore(usize),
+    /// Invokes the actions that come after a change.
+    InvokeAfter(usize),
     /// Does nothing. It lets many steps wait for many.
     Join,
+}
+
+impl Task {
+    /// The position of the change that it is a part of.
+    pub fn change(&self) -> Option<usize> {
+        match self {
+            Self::Put(at) | Self::Remove(at) | Self::InvokeBefore(at) | Self::InvokeAfter(at) => {
+                Some(*at)
+            }
+            Self::Evaluate(_) | Self::Gather(_) | Self::Join => None,
+        }
+    }
 }
 
 impl Action {
@@ -263,6 +290,11 @@ impl Plan {
         self.changes.iter().any(|change| change.is_effective() || change.action == Action::Read)
             || self.outputs.values().any(|output| output.action != Action::NoOp)
             || (self.mode == PlanMode::RefreshOnly && !self.drift.is_empty())
+            || !self.invocations.is_empty()
+    }
+
+    pub fn all_invocations(&self) -> impl Iterator<Item = &Invocation> {
+        self.invocations.iter().chain(self.changes.iter().flat_map(|change| &change.invocations))
     }
 
     pub fn change(&self, address: &ObjectAddress) -> Option<&Change> {

@@ -16,6 +16,8 @@ pub struct PlanOptions {
     pub targets: Vec<Target>,
     pub excludes: Vec<Target>,
     pub replace: Vec<InstanceAddress>,
+    /// `-invoke`: an action, or one instance of it. The mode must be `RefreshOnly`.
+    pub invoke: Option<Target>,
     /// Paths to treat as if `ignore_changes` listed them. Attributes and keys stand for each other.
     pub ignore: Option<ByInstance<Vec<Path>>>,
     /// A failed read is tried once more on a fresh process, and then marks its change `unread`

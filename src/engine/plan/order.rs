@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{Action, Change, Reason, Step, Task};
+use super::{Action, Change, Invocation, Reason, Step, Task};
 use crate::address::{
     ConfigResource, InstanceAddress, ModuleInstance, ProviderConfigAddress, ResourceAddress,
 };
@@ -206,7 +206,7 @@ impl Order {
         for (index, (change, ties)) in changes.iter().zip(ties).enumerate() {
             let resource = change.address.instance.config();
             let block = self.blocks.get(&change.address.instance.resource_address()).copied();
-            let provider = graph.position(&Node::Provider(change.provider.clone()));
+            let provider = graph.provider_position(&change.provider);
             let provider = provider.and_then(|at| self.nodes.get(&at)).copied();
             let ends = matches!(change.action, Action::Delete | Action::Forget);
             let put = (!ends).then(|| self.add(Task::Put(index)));
@@ -231,6 +231,9 @@ impl Order {
                     self.follow(remove, put);
                 }
                 _ => {}
+            }
+            if let Some(put) = put {
+                self.add_invocations(graph, index, change, put, remove);
             }
             let put = put.filter(|_| change.action != Action::NoOp);
             current_put = put.map(|put| (&change.address.instance, put)).or(current_put);
@@ -269,6 +272,57 @@ impl Order {
         groups
     }
 
+    /// What depends on the resource does not wait for the actions after it, which may refer to that.
+    fn add_invocations(
+        &mut self,
+        graph: &Graph,
+        index: usize,
+        change: &Change,
+        put: usize,
+        remove: Option<usize>,
+    ) {
+        let instance = &change.address.instance;
+        let (before, after): (Vec<_>, Vec<_>) =
+            change.invocations.iter().partition(|invocation| invocation.is_before());
+        if !before.is_empty() {
+            let step = self.add_invoking(graph, Task::InvokeBefore(index), &before);
+            self.need(put, step);
+            // It is neither to run for a change that cannot start, nor to find the old object
+            // gone. Where a dependency is replaced too, only the second can be had.
+            if let Some(&(ready, _)) = self.blocks.get(&instance.resource_address()) {
+                let strength = Strength::Presumed;
+                self.edges.push(Edge { step, after: ready, needed: true, strength });
+            }
+            if let Some(remove) = remove {
+                let strength = Strength::AcrossProviders;
+                self.edges.push(Edge { step: remove, after: step, needed: true, strength });
+            }
+        }
+        if !after.is_empty() {
+            let step = self.add_invoking(graph, Task::InvokeAfter(index), &after);
+            self.need(step, put);
+            // Whatever waits for the whole module waits for these too.
+            if let Some((triggers, _)) = self.steps_of(graph, &Node::Triggers(instance.config())) {
+                self.follow(triggers, step);
+            }
+        }
+    }
+
+    fn add_invoking(&mut self, graph: &Graph, task: Task, invocations: &[&Invocation]) -> usize {
+        let step = self.add(task);
+        for invocation in invocations {
+            let action = Node::Resource(invocation.address.config());
+            if let Some((_, expanded)) = self.steps_of(graph, &action) {
+                self.need(step, expanded);
+            }
+        }
+        step
+    }
+
+    fn steps_of(&self, graph: &Graph, node: &Node) -> Option<(usize, usize)> {
+        self.nodes.get(&graph.position(node)?).copied()
+    }
+
     fn relate(&mut self, graph: &Graph, groups: BTreeMap<Group, Vec<usize>>) {
         // For each block, whole and in each instance of its module: a start and an end by class.
         let mut blocks: HashMap<_, Vec<(Class, usize, usize)>> = HashMap::new();
@@ -298,7 +352,7 @@ impl Order {
                 .get(&group.resource)
                 .into_iter()
                 .flat_map(|r| r.dependencies.iter());
-            let provider = graph.position(&Node::Provider(group.provider.clone()));
+            let provider = graph.provider_position(group.provider);
             for other in
                 group.stored.iter().chain(declared.filter(|other| !group.stored.contains(other)))
             {

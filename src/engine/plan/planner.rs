@@ -13,7 +13,7 @@ use crate::diagnostic::Diagnostics;
 use crate::engine::graph::BoundResource;
 use crate::engine::run::{Checked, Each, Expansion, Phase, Place, Run};
 use crate::engine::walk::{bounded, walk};
-use crate::engine::{Control, Engine};
+use crate::engine::{Control, Engine, Node};
 use crate::state::State;
 use crate::sync::lock;
 use crate::value::Value;
@@ -70,6 +70,9 @@ impl<'a> Planner<'a> {
         run.time = options.time.unwrap_or(run.time);
         let moves = Moves::make(&engine.config, stored)?;
         let selection = Selection::new(&run, &moves.state, options);
+        if selection.is_partial() && options.mode == PlanMode::Normal {
+            run.excused_from_creating_first = graph.excused_from_creating_first(&selection.nodes);
+        }
         let mut objects: HashMap<_, Vec<_>> = HashMap::new();
         for (address, ..) in moves.state.objects() {
             objects.entry(address.instance.config()).or_default().push(address);
@@ -99,8 +102,12 @@ impl<'a> Planner<'a> {
     pub(super) async fn into_plan(self) -> Result<Plan, Diagnostics> {
         self.run.succeeded(self.moves.check_selected(&self.selection));
         let work = async {
+            let mut invocations = Vec::new();
             if self.evaluate_all().await {
+                self.run.succeeded(self.check_import_targets());
                 self.run.succeeded(self.remove_undeclared().await);
+                let requested = Box::pin(self.requested_invocations()).await;
+                self.run.succeeded(requested.map(|planned| invocations = planned));
             }
             let outputs = self.plan_outputs();
             // Describing opens files too, but only while there are changes.
@@ -110,9 +117,9 @@ impl<'a> Planner<'a> {
                 Some(options) => Box::pin(self.describe(&outputs, options)).await,
                 None => Explanation::default(),
             };
-            (outputs, files_read, explanation)
+            (invocations, outputs, files_read, explanation)
         };
-        let (outputs, files_read, explanation) = self.run.supervise(work).await;
+        let (invocations, outputs, files_read, explanation) = self.run.supervise(work).await;
         self.run.report(self.check_moves());
         let mut diagnostics = self.run.take_diagnostics();
         let mut draft = std::mem::take(&mut *self.draft());
@@ -125,7 +132,7 @@ impl<'a> Planner<'a> {
         let (changes, ties): (Vec<_>, Vec<_>) =
             std::mem::take(&mut draft.changes).into_values().unzip();
         let order = match self.options.mode {
-            PlanMode::RefreshOnly => Vec::new(),
+            PlanMode::RefreshOnly if invocations.is_empty() => Vec::new(),
             _ => {
                 let blocks = draft.expansions.into_keys().collect();
                 order::steps(self.run.graph, &self.selection.nodes, &blocks, &changes, &ties)?
@@ -150,6 +157,7 @@ impl<'a> Planner<'a> {
             changes,
             outputs,
             drift: draft.drift.into_values().collect(),
+            invocations,
             order,
             stored: self.stored.clone(),
             prior: draft.prior,
@@ -165,7 +173,15 @@ impl<'a> Planner<'a> {
 
     async fn visit(&self, node: usize) -> Result<(), Diagnostics> {
         match self.run.graph.resource_at(node) {
-            None => self.run.evaluate(&self.run.graph.nodes[node]),
+            None => match &self.run.graph.nodes[node] {
+                Node::Triggers(resource) => self.trigger_actions(resource).await,
+                other => self.run.evaluate(other),
+            },
+            Some(action) if action.address.resource.mode == Mode::Action => {
+                let expansions = self.run.expand_resource(action)?;
+                self.draft().expansions.extend(expansions);
+                Ok(())
+            }
             Some(resource) if resource.address.resource.mode == Mode::Ephemeral => {
                 let inspecting = self.purpose == Purpose::Inspect;
                 self.run

@@ -16,7 +16,7 @@ use crate::value::Value;
 /// What it takes to ask about an object, whether or not it still has a block.
 pub(super) struct Handle<'a> {
     pub address: &'a ObjectAddress,
-    pub provider: &'a ProviderConfigAddress,
+    pub provider: ProviderConfigAddress,
     pub schema: &'a Schema,
     pub form: Option<&'a Form>,
     pub meta: Option<Value>,
@@ -39,7 +39,7 @@ impl Handle<'_> {
 impl Planner<'_> {
     /// What earlier plans learnt about the object, if this one may rely on that.
     pub(super) async fn recall(&self, handle: &Handle<'_>) -> Result<Memory, Diagnostics> {
-        let provider = self.run.provider_config(handle.provider).await?;
+        let provider = self.run.provider_config(&handle.provider).await?;
         let memory = self.options.memo.recall(handle.address, provider, handle.meta.clone());
         if self.options.check || self.purpose == Purpose::Explain {
             return Ok(memory);
@@ -78,7 +78,7 @@ impl Planner<'_> {
                 Some(stored.clone())
             }
             Some(last) if self.skips_check(handle.address) => Some(last.clone()),
-            _ => self.tolerating(handle.provider, || self.read(handle, &stored)).await?,
+            _ => self.tolerating(&handle.provider, || self.read(handle, &stored)).await?,
         };
         // Most reads find nothing new, and then share the memory of what is stored.
         memory.read = read.map(|read| if read == stored { stored.clone() } else { read });
@@ -114,13 +114,13 @@ impl Planner<'_> {
         kept: Kept,
     ) -> Result<(), Diagnostics> {
         let object = kept.store(handle.schema, current)?;
-        self.draft().prior.set_object(handle.address, handle.provider, object);
+        self.draft().prior.set_object(handle.address, &handle.provider, object);
         Ok(())
     }
 
     async fn upgrade(&self, handle: &Handle<'_>, object: &Object) -> Result<Remote, Diagnostics> {
         let (schema, subject) = (handle.schema, handle.subject());
-        let provider = self.run.lease(handle.provider).await?;
+        let provider = self.run.lease(&handle.provider).await?;
         let origin = self.moves.origin(&handle.address.instance);
         let other_type = origin.filter(|old| old.resource.type_name != schema.name);
         let reply = match other_type
@@ -146,7 +146,7 @@ impl Planner<'_> {
         known: &Remote,
     ) -> Result<Remote, Diagnostics> {
         let (schema, subject) = (handle.schema, handle.subject());
-        let provider = self.run.lease(handle.provider).await?;
+        let provider = self.run.lease(&handle.provider).await?;
         let stored = self.moves.state.object(handle.address).map(|object| &object.sensitive);
         let shown = with_marks(&schema.block, &known.value, stored.into_iter().flatten());
         self.run.engine.secrets.learn(&shown);

@@ -1,12 +1,12 @@
 //! Plans the end of objects that are no longer declared, were deposed, or are to be destroyed.
 
-use super::managed::refuse_to_destroy;
+use super::managed::{refuse_to_destroy, runs_provisioner};
 use super::order::Ties;
 use super::refresh::{Handle, Refreshed};
 use super::{Action, Change, PlanMode, Planner, Purpose, Reason};
-use crate::address::{InstanceAddress, InstanceKey, Mode, ObjectAddress};
+use crate::address::{InstanceAddress, InstanceKey, Mode, ObjectAddress, ProviderConfigAddress};
 use crate::config::Repetition;
-use crate::diagnostic::Diagnostics;
+use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::graph::BoundResource;
 use crate::engine::walk::bounded;
 use crate::provider::{PlanRequest, Remote};
@@ -58,25 +58,24 @@ impl Planner<'_> {
     async fn remove(&self, address: &ObjectAddress) -> Result<(), Diagnostics> {
         let (instance, state) = (&address.instance, &self.moves.state);
         let (Some(stored), Some(object)) =
-            (state.resources.get(&instance.resource_address()), state.object(address))
+            (self.run.engine.provider_of(state, instance), state.object(address))
         else {
             return Ok(());
         };
         if instance.resource.mode != Mode::Managed {
-            self.draft().prior.set_object(address, &stored.provider, None);
+            self.draft().prior.set_object(address, &stored, None);
             return Ok(());
         }
         let _slot = self.run.slot().await?;
         let resource = self.run.graph.resources.get(&instance.config());
-        let provider =
-            resource.map_or_else(|| self.run.engine.provider_of(stored), |r| r.provider.clone());
+        let provider = self.provider_to_remove_with(resource, instance, stored)?;
         let schemas = self.run.schema(&provider.provider).await?;
         let schema = schemas.resource(Mode::Managed, &instance.resource.type_name)?;
         let meta = resource.map(|r| self.run.provider_meta(r, &self.run.place(&instance.module)));
         let form = resource.map(|resource| &resource.form);
         let handle = Handle {
             address,
-            provider: &provider,
+            provider: provider.clone(),
             schema: &schema,
             form,
             meta: meta.transpose()?.flatten(),
@@ -87,7 +86,7 @@ impl Planner<'_> {
         self.remember(address, memory);
         let late = address.deposed.is_some()
             || resource
-                .map_or(kept.create_before_destroy, |resource| resource.create_before_destroy);
+                .map_or(kept.create_before_destroy, |resource| self.run.creates_first(resource));
         let ties = Ties { stored: kept.dependencies.clone(), late };
         self.keep(&handle, &current, kept)?;
         self.draft().bookkeeping |= current.value.is_null();
@@ -108,6 +107,10 @@ impl Planner<'_> {
                     .map(refuse_to_destroy)
                     .transpose()?;
                 change.action = Action::Delete;
+                let declared = resource.map(|resource| &resource.provisioners);
+                let provisioners = declared.or(removal.map(|removal| &removal.provisioners));
+                change.provisions =
+                    provisioners.is_some_and(|all| runs_provisioner(all, &change, object.tainted));
                 change.private = match schemas.plans_destroy {
                     true => self.plan_delete(&handle, &current).await?,
                     false => current.private,
@@ -116,6 +119,31 @@ impl Planner<'_> {
         }
         self.draft().add(change, ties);
         Ok(())
+    }
+
+    /// The one that its block gives. An instance that is no longer declared has no `each` to
+    /// choose an instance of a provider with, and keeps the one that is `stored`.
+    fn provider_to_remove_with(
+        &self,
+        resource: Option<&BoundResource>,
+        instance: &InstanceAddress,
+        stored: ProviderConfigAddress,
+    ) -> Result<ProviderConfigAddress, Diagnostic> {
+        let Some(resource) = resource else { return Ok(stored) };
+        let Some(key) = &resource.provider_key else { return Ok(resource.provider.clone()) };
+        let expansion = self.draft().expansions.get(&instance.resource_address()).cloned();
+        if let Some(all) = expansion.filter(|all| key.call.is_some() || all.contains(&instance.key))
+        {
+            let place = self.run.place(&instance.module).with_each(all.each(&instance.key));
+            return self.run.provider_for(resource, &place);
+        }
+        if stored.block() == resource.provider && stored.key != InstanceKey::None {
+            return Ok(stored);
+        }
+        let summary = format!("it was made with {stored}, which its block no longer uses");
+        Err(Diagnostic::error(summary).at(&key.expr.span).with_detail(
+            "Destroy it before the change of provider, or keep it declared until that is applied.",
+        ))
     }
 
     /// Lets the provider object or warn, and gives its notes.
@@ -127,7 +155,7 @@ impl Planner<'_> {
         let null = Value::null(handle.schema.block.ty.clone());
         let request =
             PlanRequest { prior, proposed: &null, config: &null, meta: handle.meta.as_ref() };
-        let reply = self.run.lease(handle.provider).await?.plan(handle.schema, request).await;
+        let reply = self.run.lease(&handle.provider).await?.plan(handle.schema, request).await;
         let planned = self.run.answer(reply, handle.subject())?.object;
         if !planned.value.is_null() {
             return Err(handle

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{PlanMode, PlanOptions};
-use crate::address::{ConfigResource, InstanceAddress, Target};
+use crate::address::{ConfigResource, InstanceAddress, InstanceKey, ProviderConfigAddress, Target};
 use crate::engine::Node;
 use crate::engine::graph::Graph;
 use crate::engine::run::Run;
@@ -29,7 +29,7 @@ impl Selection {
         let graph = run.graph;
         let mut selection = Self {
             nodes: vec![true; graph.nodes.len()],
-            targets: options.targets.clone(),
+            targets: options.targets.iter().chain(&options.invoke).cloned().collect(),
             excludes: options.excludes.clone(),
             drawn_in: HashSet::new(),
             drawn_out: HashSet::new(),
@@ -42,24 +42,25 @@ impl Selection {
             let is_input = |node: &Node| matches!(node, Node::Variable(module, _) | Node::Validation(module, _) if module.is_root());
             roots.extend((0..graph.nodes.len()).filter(|node| is_input(&graph.nodes[*node])));
         } else if selection.is_partial() {
-            roots = selection.follow_configuration(graph);
+            let needs = match options.mode {
+                PlanMode::Normal => graph.needs_with_triggers(),
+                _ => graph.needs.clone(),
+            };
+            roots = selection.follow_configuration(graph, &needs);
         } else {
             return selection;
         }
         for (address, resource) in &state.resources {
-            if resource
-                .instances
-                .keys()
-                .any(|key| selection.includes(&address.instance(key.clone())))
-            {
-                let declared =
-                    graph.resources.get(&address.config()).map(|block| block.provider.clone());
-                roots.extend(graph.position(&Node::Provider(
-                    declared.unwrap_or_else(|| run.engine.provider_of(resource)),
-                )));
+            let instances = resource.instances.keys().map(|key| address.instance(key.clone()));
+            for instance in instances.filter(|instance| selection.includes(instance)) {
+                let stored = run.engine.provider_of(state, &instance);
+                roots.extend(node_for_provider(graph, &address.config(), stored));
             }
         }
-        selection.nodes = reachable(&graph.needs, roots);
+        selection.nodes = match options.mode {
+            PlanMode::Normal => reachable(&graph.needs_with_triggers(), roots),
+            _ => reachable(&graph.needs, roots),
+        };
         selection
     }
 
@@ -85,7 +86,7 @@ impl Selection {
 
     /// A target brings what it depends on; an exclusion takes away what depends on it. Gives the
     /// nodes that are wanted for their own sake.
-    fn follow_configuration(&mut self, graph: &Graph) -> Vec<usize> {
+    fn follow_configuration(&mut self, graph: &Graph, needs: &[Vec<usize>]) -> Vec<usize> {
         let all = || 0..graph.nodes.len();
         let block = |node: usize| graph.resource_at(node).map(|resource| &resource.address);
         let touched = |targets: &[Target]| -> Vec<usize> {
@@ -94,7 +95,7 @@ impl Selection {
                 .collect()
         };
         let (mut targeted, excluded) = (touched(&self.targets), touched(&self.excludes));
-        let dependents = reversed(&graph.needs);
+        let dependents = reversed(needs);
         let dropped = reachable(
             &dependents,
             excluded.iter().flat_map(|node| dependents[*node].iter().copied()),
@@ -103,7 +104,7 @@ impl Selection {
         if self.targets.is_empty() {
             targeted = all().filter(|node| block(*node).is_some() && !dropped[*node]).collect();
         }
-        let needed = reachable(&graph.needs, targeted.iter().copied());
+        let needed = reachable(needs, targeted.iter().copied());
         let covered: BTreeSet<&ConfigResource> =
             all().filter(|node| needed[*node]).filter_map(block).collect();
         self.drawn_in = covered
@@ -153,6 +154,24 @@ impl Selection {
         self.doomed = spread(&reversed(&needs), &self.targets);
         self.spared = spread(&needs, &self.excludes);
     }
+}
+
+/// The node to evaluate so that an object's provider is configured. Unless the state says which
+/// instance of a provider with `for_each` that is, the resource's own block has to.
+fn node_for_provider(
+    graph: &Graph,
+    block: &ConfigResource,
+    stored: Option<ProviderConfigAddress>,
+) -> Option<usize> {
+    let stored = stored?;
+    let Some(declared) = graph.resources.get(block) else {
+        return graph.provider_position(&stored);
+    };
+    let knows_key = stored.key != InstanceKey::None && stored.block() == declared.provider;
+    if declared.provider_key.is_none() || knows_key {
+        return graph.provider_position(&declared.provider);
+    }
+    graph.position(&Node::Resource(block.clone()))
 }
 
 fn names(targets: &[Target], instance: &InstanceAddress) -> bool {

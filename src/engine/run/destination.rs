@@ -80,7 +80,7 @@ impl Run<'_> {
 
     fn settings_in_block(&self, address: &ProviderConfigAddress) -> Vec<Setting> {
         let (Some(Ok(config)), Some(provider)) =
-            (self.written_provider(address), self.graph.providers.get(address))
+            (self.written_provider(address), self.graph.providers.get(&address.block()))
         else {
             return Vec::new();
         };

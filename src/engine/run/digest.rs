@@ -15,6 +15,7 @@ use super::destination::is_token_name;
 use super::{Place, Run};
 use crate::address::{ConfigResource, Mode, ModuleInstance, ModulePath};
 use crate::config::{Reference, Repetition};
+use crate::engine::form::Form;
 use crate::engine::graph::BoundProvisioner;
 use crate::eval::{Host, evaluate};
 use crate::limits;
@@ -114,6 +115,22 @@ impl<'a> Digester<'a> {
             }
         }
         Some(hash.finalize().into())
+    }
+
+    /// Of an action's arguments. Like a provisioner's, they may name scripts.
+    pub fn action(&mut self, form: &Form, place: &Place<'_>) -> Digest {
+        let mut hash = Sha256::new_with_prefix(self.environment);
+        let working_dir = form.expressions_of("working_directory").pop();
+        let working_dir = working_dir.and_then(|expr| evaluate(expr, place).ok());
+        let working_dir = working_dir.as_ref().and_then(Value::as_str).unwrap_or(".").into();
+        let command = Purpose::Command { working_dir };
+        for (name, expressions) in form.expressions_by_name() {
+            add_bytes(name.as_bytes(), &mut hash);
+            for expr in expressions {
+                self.add(expr, place, &command, &mut hash);
+            }
+        }
+        hash.finalize().into()
     }
 
     /// A function that one of these calls, however indirectly, and whose result is new every time.

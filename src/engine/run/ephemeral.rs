@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Checked, Place, Run, Subject};
-use crate::address::{InstanceAddress, Mode, ObjectAddress, ResourceAddress};
+use crate::address::{
+    InstanceAddress, Mode, ObjectAddress, ProviderConfigAddress, ResourceAddress,
+};
 use crate::diagnostic::Diagnostics;
 use crate::engine::Activity;
 use crate::engine::graph::BoundResource;
@@ -65,7 +67,8 @@ impl Run<'_> {
         let value = if must_wait || !config.is_wholly_known() {
             contract::deferred_read(&schema.block, &plain)
         } else {
-            self.open(resource, address.current(), &plain).await?
+            self.open(resource, &self.provider_for(resource, place)?, address.current(), &plain)
+                .await?
         };
         let value = schema.block.mark_sensitive(&value.with_sensitive(&config.sensitive_paths()));
         self.engine.secrets.learn(&value);
@@ -81,12 +84,13 @@ impl Run<'_> {
     async fn open(
         &self,
         resource: &BoundResource,
+        provider: &ProviderConfigAddress,
         address: ObjectAddress,
         config: &Value,
     ) -> Result<Value, Diagnostics> {
         let _slot = self.slot().await?;
         let subject = Subject { address: &address, form: Some(&resource.form) };
-        let (provider, schema) = (self.lease(&resource.provider).await?, resource.schema.clone());
+        let (provider, schema) = (self.lease(provider).await?, resource.schema.clone());
         self.answer(provider.validate(Mode::Ephemeral, &schema, config).await, subject)?;
         let finished = self.announce(&address, Activity::Open, None);
         let opened = self.answer(provider.open_ephemeral(&schema, config).await, subject);

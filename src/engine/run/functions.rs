@@ -25,6 +25,8 @@ pub fn find(
     local_name: &str,
     name: &str,
 ) -> Result<Function, Diagnostic> {
+    // OpenTofu also takes `provider::NAME::ALIAS::FUNCTION`.
+    let local_name = local_name.split_once("::").map_or(local_name, |(name, _alias)| name);
     let Some(requirement) = module.and_then(|module| module.requirements.get(local_name)) else {
         return Err(Diagnostic::error(format!("this module has no provider \"{local_name}\""))
             .with_detail("List it in required_providers to use its functions."));

@@ -1,5 +1,6 @@
 //! What validating, planning and applying share: the values known so far, and the providers.
 
+mod actions;
 mod check_log;
 mod conditions;
 mod destination;
@@ -34,9 +35,9 @@ pub use propose::{Question, same, with_marks};
 pub use providers::Subject;
 pub use scope::Place;
 
-use super::graph::Graph;
+use super::graph::{BoundResource, Graph};
 use super::{Activity, Control, Engine, Event, Files};
-use crate::address::ObjectAddress;
+use crate::address::{ConfigResource, ObjectAddress};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::sync::lock;
 use crate::value::{Entries, Value};
@@ -58,6 +59,8 @@ pub struct Run<'a> {
     pub phase: Phase,
     /// Whether the run plans no creates or updates, which are what conditions guard.
     pub conditions_warn: bool,
+    /// The resources that would have `create_before_destroy` if the run were not targeted.
+    pub excused_from_creating_first: HashSet<ConfigResource>,
     pub files: Files,
     pub time: jiff::Timestamp,
     used_time: AtomicBool,
@@ -84,6 +87,7 @@ impl<'a> Run<'a> {
             control: control.clone(),
             phase,
             conditions_warn: false,
+            excused_from_creating_first: HashSet::new(),
             files: engine.files.fork(),
             time: jiff::Timestamp::now(),
             used_time: AtomicBool::default(),
@@ -102,6 +106,12 @@ impl<'a> Run<'a> {
     pub fn resuming(mut self, given: Entries, time: jiff::Timestamp) -> Self {
         (self.given, self.time) = (given, time);
         self
+    }
+
+    /// Whether `create_before_destroy` holds for the resource in this run.
+    pub fn creates_first(&self, resource: &BoundResource) -> bool {
+        resource.create_before_destroy
+            && !self.excused_from_creating_first.contains(&resource.address)
     }
 
     /// Whether `plantimestamp()` has been called.

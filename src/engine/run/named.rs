@@ -55,7 +55,7 @@ impl Run<'_> {
             Node::Output(_, name) if let Some(output) = module.outputs.get(name) => {
                 let summary = format!("a precondition of the output \"{name}\" failed");
                 place.expect(Checked::Output(name), &output.preconditions, &summary)?;
-                let value = evaluate(&output.value, &place)?;
+                let value = with_declared_type(name, output, evaluate(&output.value, &place)?)?;
                 if instance.is_root() {
                     self.check_root_output(node, name, output, &value)?;
                 }
@@ -73,7 +73,7 @@ impl Run<'_> {
                     advised => advised?,
                 }
             }
-            Node::Provider(address) => self.evaluate_provider(address, &place),
+            Node::Provider(address) => self.evaluate_provider(address, &place)?,
             _ => {}
         }
         Ok(())
@@ -177,6 +177,17 @@ impl Run<'_> {
         }
         false
     }
+}
+
+fn with_declared_type(name: &Name, output: &Output, value: Value) -> Result<Value, Diagnostic> {
+    let Some(constraint) = &output.constraint else { return Ok(value) };
+    constraint.apply(&value).map_err(|error| {
+        // The path is left out for the map keys in it.
+        let is_secret = output.sensitive || output.ephemeral || value.marks_deep().any();
+        let cause = if is_secret { error.message.to_string() } else { error.to_string() };
+        let declared = format!("It is declared as {}.", constraint.ty);
+        output_error(name, output, &format!("has an invalid value: {cause}"), &declared)
+    })
 }
 
 /// An output's value as its readers see it, with the marks that it declares.

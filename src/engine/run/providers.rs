@@ -7,13 +7,15 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::OnceCell;
 
 use super::{Place, Run};
-use crate::address::{Mode, ProviderAddress, ProviderConfigAddress};
+use crate::address::{InstanceKey, Mode, ModuleInstance, ProviderAddress, ProviderConfigAddress};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::form::Form;
 use crate::engine::graph::BoundResource;
+use crate::eval::evaluate;
 use crate::provider::{Lease, Remark, Reply};
 use crate::sync::lock;
-use crate::value::{Value, ValueError};
+use crate::value::convert::convert;
+use crate::value::{Type, Value, ValueError};
 
 type Outcome = Result<Value, Diagnostics>;
 
@@ -65,13 +67,47 @@ impl Run<'_> {
         Ok(answer)
     }
 
-    pub(super) fn evaluate_provider(&self, address: &ProviderConfigAddress, place: &Place) {
-        if let Some(provider) = self.graph.providers.get(address) {
-            let config = provider.form.fill(&provider.schema.block, place);
-            config
-                .iter()
-                .for_each(|c| self.engine.secrets.learn(&provider.schema.block.mark_sensitive(c)));
-            lock(&self.configurations.written).insert(address.clone(), config);
+    /// Evaluates each instance of the block.
+    pub(super) fn evaluate_provider(
+        &self,
+        block: &ProviderConfigAddress,
+        place: &Place,
+    ) -> Result<(), Diagnostic> {
+        let Some(provider) = self.graph.providers.get(block) else { return Ok(()) };
+        let expansion = self.expand(&provider.repetition, place)?;
+        for key in expansion.keys() {
+            let place = place.clone().with_each(expansion.each(&key));
+            let config = provider.form.fill(&provider.schema.block, &place);
+            if let Ok(config) = &config {
+                self.engine.secrets.learn(&provider.schema.block.mark_sensitive(config));
+            }
+            lock(&self.configurations.written).insert(block.instance(key), config);
+        }
+        Ok(())
+    }
+
+    /// The provider configuration that serves the instance of `resource` at `place`.
+    pub fn provider_for(
+        &self,
+        resource: &BoundResource,
+        place: &Place,
+    ) -> Result<ProviderConfigAddress, Diagnostic> {
+        let Some(key) = &resource.provider_key else { return Ok(resource.provider.clone()) };
+        let depth = key.call.as_ref().map_or(0, |module| module.names().len());
+        let called: ModuleInstance = place.module.steps().iter().take(depth).cloned().collect();
+        let value = match called.split_last() {
+            Some((caller, step)) => {
+                let each = self.each_of_call(&caller, &step.name, &step.key);
+                evaluate(&key.expr, &self.place(&caller).with_each(each))?
+            }
+            None => evaluate(&key.expr, place)?,
+        };
+        let address = provider_key(&value).map(|key| resource.provider.instance(key));
+        match address.map_err(|error| error.at(&key.expr.span))? {
+            address if self.written_provider(&address).is_some() => Ok(address),
+            address => Err(Diagnostic::error(format!("there is no provider instance {address}"))
+                .at(&key.expr.span)
+                .with_detail("The provider's for_each does not have this key.")),
         }
     }
 
@@ -124,6 +160,12 @@ impl Run<'_> {
     }
 
     async fn implied_provider(&self, address: &ProviderConfigAddress) -> Outcome {
+        if address.key != InstanceKey::None {
+            let advice = "The state holds objects that were made with it. Put its key back in the \
+                          provider's for_each until they have been destroyed.";
+            let error = Diagnostic::error(format!("the provider instance {address} is missing"));
+            return Err(error.with_detail(advice).into());
+        }
         if address.alias.is_some()
             || !address.module.is_root()
             || self.graph.providers.contains_key(address)
@@ -149,7 +191,8 @@ impl Run<'_> {
     }
 
     pub fn provider_subject<'s>(&'s self, address: &'s ProviderConfigAddress) -> Subject<'s> {
-        Subject { address, form: self.graph.providers.get(address).map(|provider| &provider.form) }
+        let block = self.graph.providers.get(&address.block());
+        Subject { address, form: block.map(|provider| &provider.form) }
     }
 
     pub async fn lease(&self, address: &ProviderConfigAddress) -> Result<Lease, Diagnostics> {
@@ -204,6 +247,18 @@ impl Run<'_> {
     ) -> Result<Option<Value>, Diagnostics> {
         resource.meta.as_ref().map(|(form, schema)| form.fill(&schema.block, place)).transpose()
     }
+}
+
+fn provider_key(value: &Value) -> Result<InstanceKey, Diagnostic> {
+    let problem = match convert(value, &Type::String).as_ref().map(Value::as_str) {
+        _ if value.marks_deep().any() => {
+            "it is sensitive or ephemeral, and the state would show it"
+        }
+        _ if !value.is_known() => "it is not known until the apply",
+        Ok(Some(key)) => return Ok(InstanceKey::Key(key.into())),
+        _ => "it must be a string",
+    };
+    Err(Diagnostic::error(format!("invalid provider instance key: {problem}")))
 }
 
 /// Runs `work` in a task of its own, so that it goes on while a provider's function is awaited.

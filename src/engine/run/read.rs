@@ -1,7 +1,7 @@
 //! Reads one data source, when planning or applying.
 
 use super::{Run, Subject, with_marks};
-use crate::address::{Mode, ObjectAddress};
+use crate::address::{Mode, ObjectAddress, ProviderConfigAddress};
 use crate::diagnostic::Diagnostics;
 use crate::engine::Activity;
 use crate::engine::graph::BoundResource;
@@ -11,10 +11,11 @@ impl Run<'_> {
     pub async fn validate_data(
         &self,
         resource: &BoundResource,
+        provider: &ProviderConfigAddress,
         address: &ObjectAddress,
         config: &Value,
     ) -> Result<(), Diagnostics> {
-        let provider = self.lease(&resource.provider).await?;
+        let provider = self.lease(provider).await?;
         let reply = provider.validate(Mode::Data, &resource.schema, config).await;
         self.answer(reply, Subject { address, form: Some(&resource.form) })
     }
@@ -23,12 +24,13 @@ impl Run<'_> {
     pub async fn read_data(
         &self,
         resource: &BoundResource,
+        provider: &ProviderConfigAddress,
         address: &ObjectAddress,
         config: &Value,
         meta: Option<&Value>,
     ) -> Result<Value, Diagnostics> {
         let subject = Subject { address, form: Some(&resource.form) };
-        let provider = self.lease(&resource.provider).await?;
+        let provider = self.lease(provider).await?;
         let finished = self.announce(address, Activity::Read, None);
         let answer = self.answer(provider.read_data(&resource.schema, config, meta).await, subject);
         let value = answer.and_then(|value| match value {

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
+pub use tfvars::expression_text;
 
 use super::{
     Applied, ApplyRequest, Attribute, Block, Confinement, Launch, Opened, PlanRequest, Planned,

@@ -48,6 +48,13 @@ pub fn call(function: &str, arguments: &[Value]) -> Result<Value, String> {
     Ok(Value::string(text.finish()))
 }
 
+/// A known value as it would be written in a configuration.
+pub fn expression_text(value: &Value) -> String {
+    let mut text = Layout::default();
+    text.value(value);
+    text.finish()
+}
+
 fn decode(content: &str) -> Result<Value, String> {
     // The text may be sensitive, and a diagnostic would quote it.
     let place = |what: &str, error: Diagnostic| match &error.span {

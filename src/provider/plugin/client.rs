@@ -12,7 +12,8 @@ use crate::address::{Mode, ProviderAddress};
 use crate::diagnostic::Diagnostic;
 use crate::provider::stored::refuse_newer;
 use crate::provider::{
-    Applied, ApplyRequest, Opened, PlanRequest, Planned, Provider, Remote, Reply, Schema, Stored,
+    Applied, ApplyRequest, Opened, PlanRequest, Planned, Progress, Provider, Remote, Reply, Schema,
+    Stored, no_identity,
 };
 use crate::state::Identity;
 use crate::value::Value;
@@ -92,6 +93,32 @@ impl<G: Send + Sync> Client<G> {
         reply(answer.diagnostics, || Ok(codec::decode_identity(schema, answer.identity)))
     }
 
+    async fn import_object(
+        &self,
+        schema: &Schema,
+        id: &str,
+        identity: Option<wire::IdentityData>,
+    ) -> Reply<Remote> {
+        let (type_name, id) = (schema.name.to_string(), id.into());
+        let request = wire::ImportRequest { type_name, id, capabilities: CAPABILITIES, identity };
+        let mut answer: wire::ImportResponse =
+            self.ask(Method::ImportResourceState, request).await?;
+        reply(answer.diagnostics, || {
+            refuse_deferral(answer.deferred)?;
+            answer.objects.retain(|found| [&*schema.name, ""].contains(&&*found.type_name));
+            let miscounted = |count: usize| {
+                Diagnostic::error(format!("the id names {count} objects, and must name one"))
+            };
+            let [wire::Imported { state, private, identity, .. }] =
+                answer.objects.try_into().map_err(|all: Vec<_>| miscounted(all.len()))?;
+            let object = Returned { state, private, identity }.decode(schema, None)?;
+            if object.value.is_null() {
+                return Err(miscounted(0));
+            }
+            Ok(Remote { value: schema.block.without_write_only(&object.value), ..object })
+        })
+    }
+
     fn apply_request(
         &self,
         schema: &Schema,
@@ -145,6 +172,7 @@ impl<G: Send + Sync> Provider for Client<G> {
             Mode::Managed => Method::ValidateResourceConfig,
             Mode::Data => Method::ValidateDataResourceConfig,
             Mode::Ephemeral => Method::ValidateEphemeralResourceConfig,
+            Mode::Action => Method::ValidateActionConfig,
         };
         self.tell(method, config_request(schema, config)?).await
     }
@@ -239,24 +267,40 @@ impl<G: Send + Sync> Provider for Client<G> {
     }
 
     async fn import(&self, schema: &Schema, id: &str) -> Reply<Remote> {
-        let type_name = schema.name.to_string();
-        let request = wire::ImportRequest { type_name, id: id.into(), capabilities: CAPABILITIES };
-        let mut answer: wire::ImportResponse =
-            self.ask(Method::ImportResourceState, request).await?;
-        reply(answer.diagnostics, || {
-            refuse_deferral(answer.deferred)?;
-            answer.objects.retain(|found| [&*schema.name, ""].contains(&&*found.type_name));
-            let miscounted = |count: usize| {
-                Diagnostic::error(format!("the id names {count} objects, and must name one"))
-            };
-            let [wire::Imported { state, private, identity, .. }] =
-                answer.objects.try_into().map_err(|all: Vec<_>| miscounted(all.len()))?;
-            let object = Returned { state, private, identity }.decode(schema, None)?;
-            if object.value.is_null() {
-                return Err(miscounted(0));
+        self.import_object(schema, id, None).await
+    }
+
+    async fn import_by_identity(&self, schema: &Schema, identity: &Value) -> Reply<Remote> {
+        let (_, ty) = schema.identity.as_ref().ok_or_else(|| no_identity(schema))?;
+        let identity = wire::IdentityData { data: Some(codec::encode(identity, ty)?) };
+        self.import_object(schema, "", Some(identity)).await
+    }
+
+    async fn plan_action(&self, schema: &Schema, config: &Value) -> Reply<()> {
+        let answer: wire::PlanActionResponse =
+            self.ask(Method::PlanAction, config_request(schema, config)?).await?;
+        reply(answer.diagnostics, || refuse_deferral(answer.deferred))
+    }
+
+    async fn invoke_action(
+        &self,
+        schema: &Schema,
+        config: &Value,
+        progress: Progress<'_>,
+    ) -> Reply<()> {
+        let mut completed = None;
+        let receive = |event: wire::ActionEvent| {
+            if let Some(report) = event.progress {
+                progress(report.message);
             }
-            Ok(Remote { value: schema.block.without_write_only(&object.value), ..object })
-        })
+            if let Some(end) = event.completed {
+                completed.get_or_insert_with(Vec::new).extend(end.diagnostics);
+            }
+        };
+        let request = config_request(schema, config)?;
+        let called = self.process.call_streaming(Method::InvokeAction, request, receive).await;
+        called.map_err(Diagnostic::from)?;
+        reply(completed.ok_or_else(|| codec::bug("did not say how the action ended"))?, || Ok(()))
     }
 
     async fn adopt(

@@ -65,10 +65,12 @@ impl RawSchema {
         for (name, function) in given.functions {
             schema.functions.insert(name.into(), Arc::new(signature(function)?));
         }
+        let actions = given.actions.into_iter().map(|(name, action)| (name, action.schema));
         for (mode, types) in [
             (Mode::Managed, given.resources),
             (Mode::Data, given.data_sources),
             (Mode::Ephemeral, given.ephemeral_resources),
+            (Mode::Action, actions.collect()),
         ] {
             for (name, bytes) in types {
                 let identity = (mode == Mode::Managed).then(|| identities.remove(&name)).flatten();
@@ -110,8 +112,11 @@ impl Decoder {
         identity: Option<wire::IdentitySchema>,
     ) -> Result<Schema, Diagnostic> {
         let given: wire::Schema = message(bytes)?;
+        let parts = identity.iter().flat_map(|identity| &identity.attributes);
+        let optional = parts.filter(|part| !part.required_for_import);
         Ok(Schema {
             name,
+            optional_in_identity: optional.map(|part| part.name.as_str().into()).collect(),
             version: given.version.try_into().map_err(invalid)?,
             block: self.block(given.block.unwrap_or_default())?,
             identity: identity.map(identity_schema).transpose()?,
@@ -160,8 +165,9 @@ impl Decoder {
                 Attribute { ty: constraint.without_optional(), ..Attribute::of(constraint) }
             }
         };
-        let wire::Attribute { required, optional, computed, sensitive, .. } = common;
-        let attribute = Attribute { required, optional, computed, sensitive, write_only, ..shape };
+        let wire::Attribute { required, optional, computed, sensitive, deprecated, .. } = common;
+        let attribute =
+            Attribute { required, optional, computed, sensitive, write_only, deprecated, ..shape };
         Ok((common.name.into(), attribute))
     }
 }

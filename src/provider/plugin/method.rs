@@ -60,6 +60,9 @@ methods! {
     RenewEphemeralResource,
     CloseEphemeralResource,
     CallFunction,
+    ValidateActionConfig,
+    PlanAction,
+    InvokeAction,
     StopProvider = Stop,
 }
 
@@ -73,6 +76,7 @@ impl Method {
                 | Self::ImportResourceState
                 | Self::ReadDataSource
                 | Self::OpenEphemeralResource
+                | Self::InvokeAction
         )
     }
 }

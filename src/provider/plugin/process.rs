@@ -40,7 +40,7 @@ pub struct Deadlines {
     pub start: Duration,
     /// For a process that does not even answer health checks.
     pub silence: Duration,
-    /// For every call but an apply, which has none.
+    /// For every call but an apply or an action, which have none.
     pub call: Duration,
 }
 
@@ -196,13 +196,46 @@ impl Process {
         Q: Message + 'static,
         A: Message + Default + 'static,
     {
+        self.watch(method, unary(self.grpc.clone(), method.path(self.protocol), request)).await
+    }
+
+    /// A call that is answered with a stream. Returns when that has ended.
+    pub(super) async fn call_streaming<Q, A>(
+        &self,
+        method: Method,
+        request: Q,
+        mut receive: impl FnMut(A),
+    ) -> Result<(), CallError>
+    where
+        Q: Message + 'static,
+        A: Message + Default + 'static,
+    {
+        let (mut grpc, path) = (self.grpc.clone(), method.path(self.protocol));
+        let read_all = async move {
+            grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+            let (path, codec) = (PathAndQuery::from_static(path), ProstCodec::<Q, A>::default());
+            let response = grpc.server_streaming(Request::new(request), path, codec).await?;
+            let mut stream = response.into_inner();
+            while let Some(message) = stream.message().await? {
+                receive(message);
+            }
+            Ok(())
+        };
+        self.watch(method, read_all).await
+    }
+
+    /// Makes a call by awaiting `answer`, unless the process dies, freezes or takes too long.
+    async fn watch<A>(
+        &self,
+        method: Method,
+        answer: impl Future<Output = Result<A, Status>>,
+    ) -> Result<A, CallError> {
         self.watcher.before_call(method).await;
         let name = method.name();
         if !self.is_usable() {
             return Err(CallError::Unsent(self.death(&format!("ended before {name}")).await));
         }
-        let answer = unary(self.grpc.clone(), method.path(self.protocol), request);
-        let has_deadline = method != Method::ApplyResourceChange;
+        let has_deadline = !matches!(method, Method::ApplyResourceChange | Method::InvokeAction);
         let error = tokio::select! {
             biased;
             answer = answer => match answer {

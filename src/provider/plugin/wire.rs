@@ -71,6 +71,10 @@ messages! {
         6 capabilities: Option<ServerCapabilities> = [message, optional],
         7 functions: BTreeMap<String, Function> = [btree_map = "string, message"],
         8 ephemeral_resources: BTreeMap<String, Bytes> = [btree_map = "string, bytes"],
+        11 actions: BTreeMap<String, ActionSchema> = [btree_map = "string, message"],
+    }
+    ActionSchema {
+        1 schema: Bytes = [bytes = "bytes"],
     }
     Schema {
         1 version: i64 = [int64],
@@ -94,6 +98,7 @@ messages! {
         5 optional: bool = [bool],
         6 computed: bool = [bool],
         7 sensitive: bool = [bool],
+        9 deprecated: bool = [bool],
     }
     AttributeIn5 {
         10 write_only: bool = [bool],
@@ -131,6 +136,7 @@ messages! {
     IdentityAttribute {
         1 name: String = [string],
         2 ty: Bytes = [bytes = "bytes"],
+        3 required_for_import: bool = [bool],
     }
     // Not the protocols': what the cache on disk holds.
     CachedSchema {
@@ -148,7 +154,7 @@ messages! {
     ValidateProviderResponse {
         2 diagnostics: Vec<Diagnostic> = [message, repeated],
     }
-    // To validate a resource, and to open an ephemeral one.
+    // To validate a resource, to open an ephemeral one, and for each call about an action.
     ConfigRequest {
         1 type_name: String = [string],
         2 config: Option<DynamicValue> = [message, optional],
@@ -229,6 +235,7 @@ messages! {
         1 type_name: String = [string],
         2 id: String = [string],
         3 capabilities: Option<ClientCapabilities> = [message, optional],
+        4 identity: Option<IdentityData> = [message, optional],
     }
     ImportResponse {
         1 objects: Vec<Imported> = [message, repeated],
@@ -284,6 +291,18 @@ messages! {
         1 diagnostics: Vec<Diagnostic> = [message, repeated],
         2 renew_at: Option<Timestamp> = [message, optional],
         3 private: Vec<u8> = [bytes = "vec"],
+    }
+    PlanActionResponse {
+        1 diagnostics: Vec<Diagnostic> = [message, repeated],
+        2 deferred: Option<()> = [message, optional],
+    }
+    // It has one of the two.
+    ActionEvent {
+        1 progress: Option<ActionProgress> = [message, optional],
+        2 completed: Option<DiagnosticsResponse> = [message, optional],
+    }
+    ActionProgress {
+        1 message: String = [string],
     }
     FunctionRequest {
         1 name: String = [string],

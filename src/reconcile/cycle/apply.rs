@@ -87,6 +87,7 @@ impl Observer for LogProgress {
             Event::Started { address, activity: Activity::Create, .. } => (address, "creating"),
             Event::Started { address, activity: Activity::Update, .. } => (address, "updating"),
             Event::Started { address, activity: Activity::Delete, .. } => (address, "deleting"),
+            Event::Started { address, activity: Activity::Invoke, .. } => (address, "invoking"),
             Event::Output { address, line } => (address, line),
             _ => return,
         };

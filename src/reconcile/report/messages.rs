@@ -72,6 +72,12 @@ pub fn approval(stack: &Definition, mode: Mode, findings: &Findings) -> Option<(
         ApprovalReason::OutcomeUnknown => {
             format!("{subject} may exist already, as the outcome of its create is unknown")
         }
+        ApprovalReason::RepeatedAction => format!(
+            "the replacement of {subject} was interrupted, and finishing it would invoke its before_create actions again"
+        ),
+        ApprovalReason::InvokesAction => {
+            format!("safe mode does not invoke the actions of {subject} unasked")
+        }
         ApprovalReason::ManyGone => doubt(Doubt::ManyGone).to_owned(),
         ApprovalReason::NewDestination => doubt(Doubt::NewDestination).to_owned(),
         ApprovalReason::Forgotten => {

@@ -4,13 +4,61 @@ use serde_json::{Value as Json, json};
 
 use super::{flags, known, put, sensitive_flags, values};
 use crate::address::{InstanceAddress, Mode, ProviderConfigAddress};
-use crate::engine::{Action, Change, Drift, OutputChange, Plan};
+use crate::engine::{Action, Change, Drift, Invocation, OutputChange, Plan};
 use crate::render::{SENSITIVE, concealed};
 use crate::value::{Marks, Path, PathStep, Value};
 
 /// The change's entry in `show -json`, with a placeholder for every sensitive part.
 pub fn redacted_change(change: &Change) -> Json {
-    resource(change, true)
+    let mut entry = resource(change, true);
+    let invocations = change.invocations.iter().map(|it| invocation(it, Some(change), true));
+    put(&mut entry, "action_invocations", invocations.collect());
+    entry
+}
+
+/// The entries of `action_invocations`.
+pub(super) fn invocations(plan: &Plan) -> impl Iterator<Item = Json> {
+    let triggered = plan.changes.iter().flat_map(|change| {
+        change.invocations.iter().map(move |it| invocation(it, Some(change), false))
+    });
+    plan.invocations.iter().map(|it| invocation(it, None, false)).chain(triggered)
+}
+
+fn invocation(invocation: &Invocation, change: Option<&Change>, hide: bool) -> Json {
+    let Invocation { address, provider, config, trigger } = invocation;
+    let config = if hide { redacted(config, None) } else { config.clone() };
+    let mut entry = json!({
+        "address": address,
+        "type": address.resource.type_name,
+        "name": address.resource.name,
+        "provider_name": provider.provider,
+        "config_values": known(&config),
+        "config_sensitive": sensitive_flags(&config),
+        "config_unknown": flags(&config, |part| !part.is_known()),
+    });
+    match trigger.zip(change) {
+        Some((trigger, change)) => {
+            entry["lifecycle_action_trigger"] = json!({
+                "triggering_resource_address": change.address.instance,
+                "action_trigger_event": trigger.event,
+                "action_trigger_block_index": trigger.block_index,
+                "actions_list_index": trigger.list_index,
+            });
+        }
+        None => entry["invoke_action_trigger"] = json!({}),
+    }
+    entry
+}
+
+pub(super) fn importing(change: &Change) -> Json {
+    match &change.importing {
+        None => Json::Null,
+        Some(text) if change.imported_by_identity => {
+            // An identity that was masked is no longer JSON.
+            json!({"identity": serde_json::from_str(text).unwrap_or_else(|_| json!(text))})
+        }
+        Some(id) => json!({"id": id}),
+    }
 }
 
 pub(super) fn all(plan: &Plan) -> impl Iterator<Item = Json> {
@@ -28,7 +76,7 @@ fn resource(change: &Change, hide: bool) -> Json {
     let mut body = sides(change.action, &before, &after, hide);
     let paths = change.replace_paths.iter().map(|path| steps(path, change, hide));
     put(&mut body, "replace_paths", paths.collect());
-    put(&mut body, "importing", change.importing.as_ref().map(|id| json!({"id": id})).into());
+    put(&mut body, "importing", importing(change));
     let previous = change.previous_address.as_ref();
     let mut entry = entry(&change.address.instance, previous, &change.provider, body);
     put(&mut entry, "deposed", json!(change.address.deposed));

@@ -81,7 +81,9 @@ fn module(config: &Config, schemas: &ProviderSchemas, path: &ModulePath, this: &
     put(&mut entry, "variables", object(variables));
     put(&mut entry, "outputs", object(outputs));
     put(&mut entry, "module_calls", object(calls));
-    let mut resources: Vec<_> = this.resources.values().collect();
+    let (actions, mut resources): (Vec<_>, Vec<_>) =
+        this.resources.values().partition(|block| block.address.mode == Mode::Action);
+    put(&mut entry, "actions", actions.iter().map(|block| action(config, path, block)).collect());
     resources.sort_by_key(|block| block.address.mode != Mode::Managed);
     let resources = resources.into_iter().map(|block| resource(config, schemas, path, this, block));
     put(&mut entry, "resources", resources.collect());
@@ -116,8 +118,17 @@ fn resource(
     entry
 }
 
+fn action(config: &Config, path: &ModulePath, block: &ResourceBlock) -> Json {
+    let address = &block.address;
+    let mut entry =
+        json!({"address": address.to_string(), "type": address.type_name, "name": address.name});
+    put(&mut entry, "provider_config_key", resolved_key(config, path, &block.provider).into());
+    meta_arguments(&mut entry, &block.repetition, &[]);
+    entry
+}
+
 fn resolved_key(config: &Config, path: &ModulePath, reference: &ProviderRef) -> Option<String> {
-    let address = config.resolve_provider(path, reference).ok()?;
+    let (address, _) = config.resolve_provider(path, reference).ok()?;
     let mut known = config.modules.get(&address.module)?.requirements.iter();
     let named = known.find(|(_, requirement)| requirement.provider == address.provider);
     let name = named.map_or(&reference.local_name, |(name, _)| name);

@@ -56,6 +56,7 @@ pub fn plan_json(
     let drift = plan.drift.iter().filter(shown).map(change::drift);
     put(&mut document, "resource_drift", drift.collect());
     put(&mut document, "resource_changes", change::all(plan).collect());
+    put(&mut document, "action_invocations", change::invocations(plan).collect());
     put(&mut document, "output_changes", object(outputs));
     if !prior.is_empty() || !plan.prior.outputs.is_empty() {
         put(&mut document, "prior_state", state_json(&plan.prior, prior));

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value as Json, json};
 
 use super::{object, outputs_json, put};
-use crate::address::{InstanceAddress, InstanceKey, Name};
+use crate::address::{InstanceAddress, InstanceKey, Mode, Name};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::engine::{Action, Activity, Change, Drift, Event, Plan, PlanMode};
+use crate::engine::{Action, Activity, Change, Drift, Event, Invocation, Plan, PlanMode};
 use crate::render::Tally;
 use crate::render::plan::is_shown;
 use crate::state::Output;
@@ -31,8 +31,12 @@ pub fn plan(plan: &Plan) -> Vec<Json> {
     let shown = |drift: &&Drift| plan.mode == PlanMode::RefreshOnly || drift.before != drift.after;
     let mut all: Vec<_> = plan.drift.iter().filter(shown).map(drift).collect();
     all.extend(plan.changes.iter().filter(|change| is_shown(change)).map(planned));
-    let tally = Tally::of(&plan.changes);
-    all.push(summary("plan", tally, &format!("Plan: {}.", tally.worded(Tally::PLANNED))));
+    all.extend(plan.all_invocations().map(|Invocation { address, .. }| {
+        let fields = json!({"invocation": {"action_addr": action_address(address)}});
+        message("planned_action_invocation", format!("{address}: Plan to invoke"), fields)
+    }));
+    let tally = Tally::of_plan(plan);
+    all.push(summary("plan", tally, &format!("Plan: {}", tally.planned())));
     if !plan.outputs.is_empty() {
         let entries = plan.outputs.iter().map(|(name, output)| {
             (name, json!({"sensitive": output.sensitive, "action": action(output.action)}))
@@ -43,9 +47,10 @@ pub fn plan(plan: &Plan) -> Vec<Json> {
 }
 
 pub fn summary(operation: &str, tally: Tally, text: &str) -> Json {
-    let Tally { import, add, change, destroy, forget } = tally;
-    let changes = json!({"operation": operation, "import": import, "add": add, "change": change,
+    let Tally { import, add, change, destroy, forget, invoke } = tally;
+    let mut changes = json!({"operation": operation, "import": import, "add": add, "change": change,
         "remove": destroy, "forget": forget});
+    put(&mut changes, "action_invocation", (invoke > 0).then_some(invoke).into());
     message("change_summary", text, json!({"changes": changes}))
 }
 
@@ -71,6 +76,13 @@ pub fn progress(event: Event<'_>, text: &str) -> Option<Json> {
         }
         Event::Output { address, .. } => (address, Activity::Provision, None, "progress"),
     };
+    if address.instance.resource.mode == Mode::Action {
+        let mut hook = json!({"action": action_address(&address.instance)});
+        if let Event::Output { line, .. } = event {
+            put(&mut hook, "message", line.into());
+        }
+        return Some(message(&format!("action_{stage}"), text, json!({"hook": hook})));
+    }
     let (kind, key, value) = match activity {
         Activity::Refresh => ("refresh", "action", ""),
         Activity::Provision => ("provision", "provisioner", "local-exec"),
@@ -78,7 +90,7 @@ pub fn progress(event: Event<'_>, text: &str) -> Option<Json> {
         Activity::Create => ("apply", "action", "create"),
         Activity::Update => ("apply", "action", "update"),
         Activity::Delete => ("apply", "action", "delete"),
-        Activity::Import | Activity::Open | Activity::Close => return None,
+        Activity::Import | Activity::Open | Activity::Close | Activity::Invoke => return None,
     };
     let mut hook = json!({"resource": resource(&address.instance)});
     put(&mut hook, key, value.into());
@@ -150,7 +162,7 @@ fn planned(planned: &Change) -> Json {
         other => other.trim_start_matches("replace_because_"),
     });
     put(&mut change, "reason", reason.into());
-    put(&mut change, "importing", planned.importing.as_ref().map(|id| json!({"id": id})).into());
+    put(&mut change, "importing", super::change::importing(planned));
     let text = format!("{}: Plan to {action}", planned.address.instance);
     message("planned_change", text, json!({"change": change}))
 }
@@ -182,10 +194,27 @@ fn resource(address: &InstanceAddress) -> Json {
         "implied_provider": resource.type_name.split('_').next(),
         "resource_type": resource.type_name,
         "resource_name": resource.name,
-        "resource_key": match key {
-            InstanceKey::None => Json::Null,
-            InstanceKey::Index(index) => json!(index),
-            InstanceKey::Key(key) => json!(key),
-        },
+        "resource_key": key_json(key),
     })
+}
+
+fn action_address(address: &InstanceAddress) -> Json {
+    let InstanceAddress { module, resource, key } = address;
+    json!({
+        "addr": address,
+        "module": module.to_string(),
+        "action": format!("{resource}{key}"),
+        "implied_provider": resource.type_name.split('_').next(),
+        "action_type": resource.type_name,
+        "action_name": resource.name,
+        "action_key": key_json(key),
+    })
+}
+
+fn key_json(key: &InstanceKey) -> Json {
+    match key {
+        InstanceKey::None => Json::Null,
+        InstanceKey::Index(index) => json!(index),
+        InstanceKey::Key(key) => json!(key),
+    }
 }

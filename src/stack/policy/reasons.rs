@@ -10,6 +10,8 @@ use crate::stack::{Cause, Doubt, HoldKind, Mode, Proposal, Subject, Subjects, Th
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ApprovalReason {
     OutcomeUnknown,
+    /// It would invoke an action that an earlier apply may have invoked.
+    RepeatedAction,
     ManyGone,
     NewDestination,
     Forgotten,
@@ -23,6 +25,8 @@ pub enum ApprovalReason {
     Rule,
     MaxMode,
     Mode,
+    /// In `safe` mode, it would invoke an action although nobody has made an edit.
+    InvokesAction,
     /// An approval of other changes has left it out.
     LeftOut,
     /// It depends on one that needs approval, or is part of the same edit.
@@ -32,7 +36,10 @@ pub enum ApprovalReason {
 impl ApprovalReason {
     /// Whether it comes from the rules or the mode, and so is found again in each plan.
     pub(super) fn is_from_settings(self) -> bool {
-        matches!(self, Self::RuleInDoubt | Self::Rule | Self::MaxMode | Self::Mode)
+        matches!(
+            self,
+            Self::RuleInDoubt | Self::Rule | Self::MaxMode | Self::Mode | Self::InvokesAction
+        )
     }
 }
 
@@ -54,8 +61,12 @@ pub(super) fn rulings(
         } else if policy.destroying || resumed.contains(&proposal.subject) {
             denies
         } else {
-            let is_left_to_mode =
-                |cause| reason_from_rules(proposal, cause, policy) == Some(ApprovalReason::Mode);
+            let is_left_to_mode = |cause| {
+                matches!(
+                    reason_from_rules(proposal, cause, policy),
+                    Some(ApprovalReason::Mode | ApprovalReason::InvokesAction)
+                )
+            };
             strictest.then != Then::Apply || !proposal.causes.iter().any(is_left_to_mode)
         };
         if decides {
@@ -106,10 +117,13 @@ pub(super) fn approval_reasons(
     reasons
 }
 
-/// What may make a second copy of an object waits in every mode.
+/// What may make a second copy of an object, or invoke an action twice, waits in every mode.
 fn reason_from_doubt(proposal: &Proposal, situation: &Situation) -> Option<ApprovalReason> {
     if proposal.creates().is_some_and(|address| situation.unknown.contains(address)) {
         return Some(ApprovalReason::OutcomeUnknown);
+    }
+    if proposal.may_repeat_action {
+        return Some(ApprovalReason::RepeatedAction);
     }
     match situation.doubt? {
         Doubt::ManyGone => Some(ApprovalReason::ManyGone),
@@ -147,7 +161,9 @@ fn reason_from_hold(proposal: &Proposal, policy: &Policy) -> Option<ApprovalReas
 
 /// What the rules and the mode say of the change, taking `cause` for its only one.
 fn reason_from_rules(proposal: &Proposal, cause: Cause, policy: &Policy) -> Option<ApprovalReason> {
-    let allows = |mode| mode == Mode::Auto || (mode == Mode::Safe && !proposal.destroys());
+    let invokes_unasked = proposal.invokes_actions && cause != Cause::Config;
+    let is_safe = !proposal.destroys() && !invokes_unasked;
+    let allows = |mode| mode == Mode::Auto || (mode == Mode::Safe && is_safe);
     let rule = ruling(&policy.spec.rules, proposal, cause);
     let then = if policy.destroying { Some(Then::Apply) } else { rule.map(|rule| rule.then) };
     match then {
@@ -156,6 +172,9 @@ fn reason_from_rules(proposal: &Proposal, cause: Cause, policy: &Policy) -> Opti
         }
         Some(Then::Approve | Then::Deny) => Some(ApprovalReason::Rule),
         Some(Then::Apply) => (!allows(policy.max_mode)).then_some(ApprovalReason::MaxMode),
+        None if policy.mode == Mode::Safe && invokes_unasked && !proposal.destroys() => {
+            Some(ApprovalReason::InvokesAction)
+        }
         None => (!allows(policy.mode)).then_some(ApprovalReason::Mode),
     }
 }

@@ -34,9 +34,8 @@ impl Installation {
     }
 
     /// With the namespaces, but no release yet.
-    #[expect(deprecated, reason = "ring is the TLS implementation that the product has")]
     pub fn prepare() -> Self {
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let file = Kubeconfig::read_from(lab("KUBECONFIG")).unwrap();
         let server = file.clusters[0].cluster.clone().unwrap().server.unwrap();
         let admin = runtime().block_on(async {

@@ -130,3 +130,39 @@ fn one_object_that_reads_as_gone_waits_if_the_providers_configuration_has_change
     stack.approve(&id);
     assert!(stack.project.read("terraform.tfstate").contains(OTHER_ACCOUNT));
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn each_instance_of_a_provider_has_a_destination_of_its_own() {
+    let name = unique("instances");
+    let project = Project::new(&format!(
+        r#"variable "far" {{ default = "{OTHER_ACCOUNT}" }}
+        provider "aws" {{
+          alias    = "by"
+          for_each = {{ near = "{OWN_ACCOUNT}", far = var.far }}
+          region   = "us-west-2"
+          assume_role {{ role_arn = "arn:aws:iam::${{each.value}}:role/deploy" }}
+        }}
+        resource "aws_ssm_parameter" "p" {{
+          for_each = toset(["near", "far"])
+          provider = aws.by[each.key]
+          name     = "{name}"
+          type     = "String"
+          value    = "1"
+        }}"#
+    ));
+    let mut stack = Stack::start(project, "mode: auto");
+    stack.settles("InSync", &[]);
+    assert!(stack.project.read("terraform.tfstate").contains(OTHER_ACCOUNT));
+    ssm("DeleteParameter", &json!({"Name": name}));
+    stack.settles("InSync", &[]);
+    ssm("GetParameter", &json!({"Name": name}));
+
+    let far = [r#"aws_ssm_parameter.p["far"] create"#];
+    stack.set("mode: auto, vars: {far: '333333333333'}");
+    let id = stack.holds(&far);
+    stack.set("mode: auto, vars: {far: '444444444444'}");
+    assert_ne!(stack.holds(&far), id);
+    stack.set("mode: auto");
+    stack.settles("InSync", &[]);
+}

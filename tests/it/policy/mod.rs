@@ -2,6 +2,7 @@
 //!
 //! Stacks here are checked hourly, so a cycle runs only for an edit or because the test asks.
 
+mod actions;
 mod approval_ids;
 mod approval_life;
 mod approvals;

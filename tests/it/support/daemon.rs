@@ -183,10 +183,9 @@ impl Answer {
 }
 
 /// To any server that the test has started.
-#[expect(deprecated, reason = "ring is the TLS implementation that the product has")]
 pub fn request(method: Method, url: &str) -> RequestBuilder {
     static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let builder = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0);
         builder.timeout(PATIENCE).build().unwrap()
     });

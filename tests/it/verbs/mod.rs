@@ -2,6 +2,7 @@
 
 mod backends;
 mod environment;
+mod imports;
 mod inspecting;
 mod installs;
 mod interrupts;

@@ -63,11 +63,8 @@ impl Moves {
             self.warnings.push(warning.at(&statement.block.span));
         }
         for (to, from) in free {
-            let Some(resource) = self.state.resources.get(&from.resource_address()) else {
-                continue;
-            };
-            let provider = resource.provider.clone();
-            let instance = resource.instances.get(&from.key).cloned().unwrap_or_default();
+            let Some(provider) = self.state.provider_of(&from) else { continue };
+            let instance = self.state.instance(&from).cloned().unwrap_or_default();
             self.state.edit(Edit {
                 address: from.clone(),
                 provider: provider.clone(),

@@ -81,6 +81,7 @@ impl Stack {
 
     fn address(&self, alias: &str) -> ProviderConfigAddress {
         let default = ProviderConfigAddress {
+            key: Default::default(),
             module: crate::address::ModulePath::root(),
             provider: self.provider.clone(),
             alias: None,

@@ -50,7 +50,8 @@ impl TypeConstraint {
         Self { target: ty.clone(), ty, defaults: Defaults::None }
     }
 
-    fn nested(expr: &Expr) -> Result<Self, Diagnostic> {
+    /// Reads a type anywhere else.
+    pub(super) fn nested(expr: &Expr) -> Result<Self, Diagnostic> {
         let (name, arguments) = match (&expr.kind, keyword(expr)) {
             (_, Some(name)) => (name, None),
             (ExprKind::Call { name, arguments, .. }, _) => (&**name, Some(&arguments[..])),
@@ -148,7 +149,7 @@ impl TypeConstraint {
     }
 }
 
-pub(super) fn keyword(expr: &Expr) -> Option<&str> {
+pub fn keyword(expr: &Expr) -> Option<&str> {
     match &expr.kind {
         ExprKind::Traversal(traversal) if traversal.steps.is_empty() => Some(&traversal.root),
         _ => None,
