@@ -9,16 +9,23 @@ use serde_yaml::{Mapping, Value};
 use super::file_error;
 use super::settings::Settings;
 use crate::diagnostic::Diagnostic;
+use crate::discover::{SetSpec, StackSet};
 use crate::limits::FILE_BYTES;
 use crate::reconcile::Definition;
 use crate::server::Receiver;
-use crate::stack::{Platform, StackSpec, validate_name};
+use crate::stack::{Mode, Platform, Source, StackSpec, inherit, validate_name};
 use crate::syntax::decode_text;
+use crate::yaml::{self, typed};
 
 /// What the command line gives. Its paths are absolute.
+#[derive(Default)]
 pub struct ConfigSource {
     pub file: Option<PathBuf>,
     pub dirs: Vec<PathBuf>,
+    /// The trees of `--discover`.
+    pub trees: Vec<Source>,
+    /// For stacks that name none.
+    pub mode: Mode,
     pub settings: Settings,
     /// Whether the stacks come from Kubernetes, and the file has only settings.
     pub kubernetes: bool,
@@ -27,6 +34,9 @@ pub struct ConfigSource {
 pub struct Config {
     pub settings: Settings,
     pub stacks: Vec<Definition>,
+    pub sets: Vec<StackSet>,
+    /// Where relative paths start.
+    pub base: PathBuf,
     pub notifications: Vec<Receiver>,
 }
 
@@ -60,17 +70,20 @@ impl ConfigSource {
     }
 
     fn parse(&self, text: &str, base: &Path, settle: SettleReceiver<'_>) -> Result<Config, String> {
-        let mut document: Value = serde_yaml::from_str(text).map_err(|error| {
-            let line = error.location().and_then(|at| text.lines().nth(at.line().checked_sub(1)?));
-            match line.is_some_and(|line| line.trim_start_matches(' ').starts_with('\t')) {
-                true => format!("{error}; YAML is indented with spaces, never with tabs"),
-                false => error.to_string(),
-            }
-        })?;
-        document.apply_merge().map_err(|error| error.to_string())?;
+        let document = yaml::parse(text)?;
         let mut top: Mapping = typed::<Option<_>>(document)?.unwrap_or_default();
+        for key in top.keys().filter_map(Value::as_str) {
+            let lower = key.to_ascii_lowercase();
+            if key != lower
+                && ["defaults", "stacks", "discover", "notifications"].contains(&&*lower)
+            {
+                return Err(format!("write `{lower}`, not `{key}`: case counts in keys"));
+            }
+        }
         let defaults: Mapping = take(&mut top, "defaults")?.unwrap_or_default();
         let listed: Option<Vec<Mapping>> = take(&mut top, "stacks")?;
+        let discover: Option<Vec<Mapping>> = take(&mut top, "discover")?;
+        let has_sets = discover.is_some() || !self.trees.is_empty();
         let mut notifications: Vec<Receiver> = take(&mut top, "notifications")?.unwrap_or_default();
         if let Some(field) = ["mode", "interval"].into_iter().find(|it| top.contains_key(it)) {
             return Err(format!("{field}: is a field of a stack; put it under `defaults`"));
@@ -83,8 +96,11 @@ impl ConfigSource {
         if self.kubernetes && (listed.is_some() || !defaults.is_empty()) {
             return Err("with --kubernetes, the file can have no `stacks` or `defaults`".into());
         }
+        if self.kubernetes && has_sets {
+            return Err("with --kubernetes, a StackSet takes the place of `discover`".into());
+        }
         // So a file that is caught empty removes none.
-        if listed.is_none() && self.dirs.is_empty() && !self.kubernetes {
+        if listed.is_none() && !has_sets && self.dirs.is_empty() && !self.kubernetes {
             return Err("there is no list `stacks`; to run none, write `stacks: []`".into());
         }
         let entries = listed.into_iter().flatten().chain(self.dirs.iter().map(|dir| entry(dir)));
@@ -97,7 +113,24 @@ impl ConfigSource {
             }
             stacks.push(stack);
         }
-        Ok(Config { settings, stacks, notifications })
+        let sets = self.sets(discover.unwrap_or_default(), &defaults)?;
+        Ok(Config { settings, stacks, sets, base: base.to_owned(), notifications })
+    }
+
+    fn sets(&self, entries: Vec<Mapping>, defaults: &Mapping) -> Result<Vec<StackSet>, String> {
+        let mut default_source = defaults.clone();
+        default_source.retain(|field, _| field == "source");
+        let listed = entries.into_iter().map(|mut entry| {
+            inherit(&mut entry, &default_source);
+            typed(entry.into())
+        });
+        let of_flags =
+            self.trees.iter().cloned().map(|source| Ok(SetSpec { source, ..SetSpec::default() }));
+        let checked = |(index, spec): (usize, Result<SetSpec, String>)| {
+            spec.and_then(|spec| StackSet::new(spec, defaults.clone(), Platform::Host, self.mode))
+                .map_err(|problem| format!("discover[{index}]: {problem}"))
+        };
+        listed.chain(of_flags).enumerate().map(checked).collect()
     }
 }
 
@@ -127,34 +160,6 @@ fn define(
     Ok(Definition::new(name, spec, base.to_owned()))
 }
 
-/// Maps merge by key, and any other field of the stack's replaces the default. But its rules go
-/// before the default ones, so that adding an exception does not drop a safeguard.
-fn inherit(stack: &mut Mapping, defaults: &Mapping) {
-    for (field, default) in defaults {
-        match (field.as_str(), stack.get_mut(field), default) {
-            (_, None, _) => drop(stack.insert(field.clone(), default.clone())),
-            (Some("rules"), Some(Value::Sequence(own)), Value::Sequence(shared)) => {
-                own.extend(shared.iter().cloned());
-            }
-            (Some("source"), Some(own), _) => {
-                if let (Some(Value::Mapping(own)), Some(Value::Mapping(shared))) =
-                    (own.get_mut("git"), default.get("git"))
-                {
-                    fill(own, shared);
-                }
-            }
-            (_, Some(Value::Mapping(own)), Value::Mapping(shared)) => fill(own, shared),
-            _ => {}
-        }
-    }
-}
-
-fn fill(own: &mut Mapping, shared: &Mapping) {
-    for (key, value) in shared {
-        own.entry(key.clone()).or_insert_with(|| value.clone());
-    }
-}
-
 fn take<T: DeserializeOwned>(from: &mut Mapping, key: &str) -> Result<Option<T>, String> {
     let value = from.shift_remove(key).unwrap_or_default();
     typed(value).map_err(|problem| match problem.starts_with('[') {
@@ -163,29 +168,12 @@ fn take<T: DeserializeOwned>(from: &mut Mapping, key: &str) -> Result<Option<T>,
     })
 }
 
-fn typed<T: DeserializeOwned>(value: Value) -> Result<T, String> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let problem = error.to_string();
-        // Text in the wrong place may be a secret, such as `env: TOKEN=...`.
-        let parts = problem.split_once("invalid type: string ").zip(problem.rfind(", expected"));
-        match parts {
-            Some(((place, _), end)) => format!("{place}found a string{}", problem.split_at(end).1),
-            None => problem,
-        }
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Config, String> {
-        let settings = Settings::default();
-        ConfigSource { file: None, dirs: Vec::new(), settings, kubernetes: false }.parse(
-            text,
-            "/".as_ref(),
-            &Receiver::settle,
-        )
+        ConfigSource::default().parse(text, "/".as_ref(), &Receiver::settle)
     }
 
     #[test]
@@ -217,6 +205,21 @@ mod tests {
     }
 
     #[test]
+    fn words_of_a_fixed_set_may_have_any_case_and_free_text_keeps_its_own() {
+        let spec = |fields: &str| {
+            let free = "vars: {Word: \"Auto\u{a0}\"}, env: {}, rules:";
+            let text = format!("stacks: [{{name: a, source: {{path: a}}, {free} {fields}}}]");
+            parse(&text).unwrap().stacks.remove(0).spec
+        };
+        let typed =
+            spec("[{actions: [Delete], cause: DRIFT, then: Deny}], mode: Auto, suspend: Yes");
+        let clean =
+            spec("[{actions: [delete], cause: drift, then: deny}], mode: auto, suspend: true");
+        assert!(typed == clean);
+        assert_eq!(serde_json::json!(typed)["vars"]["Word"], "Auto\u{a0}");
+    }
+
+    #[test]
     fn a_bad_file_is_refused_with_the_place_and_without_secrets() {
         let stack = |fields| format!("stacks: [{{name: a, source: {{path: a}}, {fields}}}]");
         for (text, expected) in [
@@ -233,6 +236,24 @@ mod tests {
             (stack("interval: soon"), "stack \"a\": interval: \"soon\" is not a duration"),
             (stack("destroyOnDelete: true"), "is only for a Stack in Kubernetes"),
             (stack("env: TOKEN=canary"), "env: found a string, expected a map"),
+            ("discover: [{source: {inline: {}}}]".into(), "discover[0]: source: must be a tree"),
+            ("discover: [{source: {path: a}, include: ['[']}]".into(), "discover[0]: include: "),
+            ("discover: [{source: {path: a}, stack: {mood: x}}]".into(), "unknown field `mood`"),
+            (
+                "discover: [{source: {path: a}, overrides: [{match: a, stack: {source: {}}}]}]"
+                    .into(),
+                "overrides[0].stack.source: ",
+            ),
+            (stack("Mode: auto"), "write `mode`, not `Mode`"),
+            ("Stacks: []".into(), "write `stacks`, not `Stacks`"),
+            ("stacks:\n\t- name: a".into(), "line 2 has a tab"),
+            ("stacks:\n  - name: a\n\tmode: auto".into(), "line 3 has a tab"),
+            ("stacks:\n-\tname: a\n  mode: auto".into(), "line 2 has a tab"),
+            ("stacks:\n\u{a0}\u{a0}- name: a".into(), "line 2 has a no-break space"),
+            ("stacks:\n- name: a\n  mode:\u{a0}auto\n".into(), "line 3 has a no-break space"),
+            ("stacks:\n- name: a\n\u{a0} mode: auto\n".into(), "line 3 has a no-break space"),
+            (stack("rules: [{match: db.*\u{a0}, then: deny}]"), "line 1 has a no-break space"),
+            (stack("vars: {size:\u{a0}canary}"), "line 1 has a no-break space"),
             ("notifications: [{url: 'ftp://canary'}]".into(), "notifications[0]: needs an http"),
             ("notifications: [{format: irc}]".into(), "notifications[0].format: unknown variant"),
         ] {

@@ -2,6 +2,7 @@
 
 mod config_file;
 mod data_dir;
+mod discovery;
 mod kubernetes;
 mod lifecycle;
 mod quantities;

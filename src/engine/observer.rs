@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::address::ObjectAddress;
+use crate::config::ProvisionerKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -16,7 +17,7 @@ pub enum Activity {
     Create,
     Update,
     Delete,
-    Provision,
+    Provision(ProvisionerKind),
     /// Of an action.
     Invoke,
 }
@@ -36,8 +37,14 @@ pub enum Event<'a> {
         elapsed: Duration,
         succeeded: bool,
     },
-    /// A line that a provisioner or an action printed.
+    /// A line that a provisioner printed.
     Output {
+        address: &'a ObjectAddress,
+        provisioner: ProvisionerKind,
+        line: &'a str,
+    },
+    /// A line that a running action reported.
+    ActionOutput {
         address: &'a ObjectAddress,
         line: &'a str,
     },

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-use super::checks::has_new_results;
+use super::checks::{failed_checks, has_new_results};
 use super::destination::{destinations, doubt};
 use super::ignored::{self, IgnoredEdit, IgnoredValues, carries_out};
 use super::policy::{Situation, coverage, decide};
@@ -90,6 +90,8 @@ pub struct Findings {
     pub rules: Arc<[RuleCoverage]>,
     /// The managed instances in the state.
     pub resources: usize,
+    /// The addresses of the `check` blocks that fail.
+    pub failed_checks: Vec<String>,
     /// What counts as applied of the attributes under `ignoreDrift`.
     pub ignored_values: IgnoredValues,
     /// The keys of pending changes that the record must keep, although this plan lacks them.
@@ -153,6 +155,9 @@ pub fn assess(
         now,
         grace,
         is_first_plan: circumstances.inherited && !record.is_adopted(),
+        needs_review: policy.spec.review_first_plan
+            && !policy.destroying
+            && (!record.is_adopted() || creates_into_empty_state(plan, &proposals)),
         doubt: doubt(plan, &destinations, record, &revision),
         has_unread: plan.unread().next().is_some(),
         awaits_dependency: circumstances.awaits_dependency,
@@ -181,6 +186,10 @@ pub fn assess(
         time: now,
         rules: coverage(&policy.spec.rules, plan).into(),
         resources: managed_instances(plan),
+        failed_checks: failed_checks(plan, |_| String::new())
+            .into_iter()
+            .map(|check| check.address)
+            .collect(),
         ignored_values,
         dormant,
     };
@@ -198,6 +207,10 @@ pub fn assess(
     findings.needs_state_write |=
         may_write && is_quiet && circumstances.has_lock && has_new_results(plan);
     findings
+}
+
+fn creates_into_empty_state(plan: &Plan, proposals: &[Proposal]) -> bool {
+    managed_instances(plan) == 0 && proposals.iter().any(|it| it.creates().is_some())
 }
 
 fn managed_instances(plan: &Plan) -> usize {

@@ -180,8 +180,8 @@ pub enum StateError {
     Older,
     #[error("the state is encrypted, which undrift does not support; decrypt it with OpenTofu")]
     Encrypted,
-    #[error("the state is encoded as {0}; save it as UTF-8")]
-    Encoding(&'static str),
+    #[error("the state {0}")]
+    Encoding(String),
     #[error("the state cannot be written: {0}")]
     Unwritable(String),
 }

@@ -6,7 +6,7 @@ mod http;
 mod kubernetes;
 mod local;
 mod pg;
-mod s3;
+pub(super) mod s3;
 
 use async_trait::async_trait;
 
@@ -87,6 +87,18 @@ pub async fn open(
         "http" => Box::new(http::Http::new(arguments, workspace)?),
         "gcs" => Box::new(gcs::Gcs::new(arguments, workspace)?),
         "azurerm" => Box::new(azurerm::Azurerm::new(arguments, workspace)?),
+        other => return Err(BackendError::UnknownKind(other.to_owned())),
+    })
+}
+
+pub async fn open_objects(
+    settings: &Settings,
+    around: &Surroundings,
+) -> Result<Box<dyn super::objects::ReadObjects>> {
+    let (arguments, workspace) = (Arguments::new(settings, around), super::DEFAULT_WORKSPACE);
+    Ok(match settings.kind.as_str() {
+        "s3" => Box::new(s3::S3::new(arguments, workspace).await?),
+        "gcs" => Box::new(gcs::Gcs::new(arguments, workspace)?),
         other => return Err(BackendError::UnknownKind(other.to_owned())),
     })
 }

@@ -8,7 +8,7 @@ use crate::daemon::summary;
 use crate::reconcile::{PlanView, PolicyView};
 use crate::render::{Tone, ago};
 use crate::stack::{
-    Change, ChangeDecision, Event, EventType, FailedCheck, Mode, Phase, Rule, Status,
+    Change, ChangeDecision, Event, EventType, FailedCheck, Group, Mode, Phase, Rule, Status, groups,
 };
 
 /// How much of one stack's trouble the overview shows.
@@ -18,14 +18,16 @@ type Cell = (Tone, String);
 
 /// Every stack in a table, then those that need someone, then the [`summary`].
 pub fn fleet(statuses: &[Status], now: Timestamp, colour: bool) -> String {
-    let of = |phase| statuses.iter().filter(move |status| status.phase == phase);
-    let sorted: Vec<_> = Phase::BY_URGENCY.into_iter().flat_map(of).collect();
+    let groups = groups(statuses);
+    let sorted: Vec<_> = groups.iter().flat_map(|group| &group.statuses).collect();
     let titles =
         ["STACK", "PHASE", "MODE", "RESOURCES", "DRIFTED", "WAITING", "REVISION", "CHECKED"];
     let mut rows = vec![titles.map(|title| (Tone::Strong, title.to_owned())).to_vec()];
     rows.extend(sorted.iter().map(|status| row(status, now)));
-    let mut parts: Vec<_> =
-        (!sorted.is_empty()).then(|| table(&rows, "", colour)).into_iter().collect();
+    let mut parts = Vec::new();
+    if !sorted.is_empty() {
+        parts.push(with_titles(&table(&rows, "", colour), &groups, colour));
+    }
     for status in sorted.into_iter().filter(|status| next_steps(status).is_some()) {
         let title = format!("{}: {}", status.name, status.phase);
         let title = tone(status.phase).paint(&printable(&title), colour);
@@ -33,6 +35,29 @@ pub fn fleet(statuses: &[Status], now: Timestamp, colour: bool) -> String {
     }
     parts.push(format!("{}\n", summary(statuses)));
     parts.join("\n")
+}
+
+/// Puts each group's title above its rows. `table` has a line of headings, and one for each stack.
+fn with_titles(table: &str, groups: &[Group<'_>], colour: bool) -> String {
+    let mut lines = table.split_inclusive('\n');
+    let mut text: String = lines.by_ref().take(1).collect();
+    for group in groups {
+        if let Some(title) = &group.title {
+            text += &format!("\n{}\n", Tone::Strong.paint(&printable(title), colour));
+        }
+        text.extend(lines.by_ref().take(group.statuses.len()));
+    }
+    text
+}
+
+pub fn plain_table(
+    titles: &[&str],
+    rows: impl Iterator<Item = Vec<String>>,
+    colour: bool,
+) -> String {
+    let mut cells = vec![titles.iter().map(|title| (Tone::Strong, (*title).to_owned())).collect()];
+    cells.extend(rows.map(|row| row.into_iter().map(plain).collect()));
+    table(&cells, "", colour)
 }
 
 /// All that the status of one stack says.
@@ -45,7 +70,7 @@ pub fn stack(status: &Status, now: Timestamp, colour: bool) -> String {
         ("Resources", plain(status.resources)),
         ("Revision", plain(revision(&status.revision))),
         ("Applied", plain(revision(&status.applied_revision))),
-        ("Checked", plain(ago(status.last_check, now))),
+        ("Checked", last_check(status, now)),
         ("Succeeded", plain(ago(status.last_success, now))),
     ];
     if let Some(approved) = &status.approved {
@@ -182,6 +207,13 @@ pub fn event(event: &Event, colour: bool) -> String {
     format!("{time:.0}  {what}  {}  {}\n", printable(stack), message.join("\n    "))
 }
 
+fn last_check(status: &Status, now: Timestamp) -> Cell {
+    if status.is_from_before_restart() {
+        return plain("before the restart");
+    }
+    plain(ago(status.last_check, now))
+}
+
 fn row(status: &Status, now: Timestamp) -> Vec<Cell> {
     // Without a check, what was last known is worth showing, but a zero would be a claim.
     let count = |count: usize| match count {
@@ -197,7 +229,7 @@ fn row(status: &Status, now: Timestamp) -> Vec<Cell> {
         count(status.changes.iter().filter(|change| change.drifted).count()),
         count(status.changes.len()),
         plain(format_args!("{:.8}", status.revision.as_deref().unwrap_or("-"))),
-        plain(ago(status.last_check, now)),
+        last_check(status, now),
     ]
 }
 

@@ -15,10 +15,14 @@ pub fn decode(declared: &Declared) -> Result<ResourceBlock, Diagnostic> {
         Content::exactly(&body, "action", &["count", "for_each", "provider"], &[("config", 0)])?;
     let address =
         Resource { mode: Mode::Action, type_name: declared.name(0)?, name: declared.name(1)? };
-    let config = match content.block("config")? {
-        Some(config) => config.body.clone(),
-        None => body.split(&[], &[]).0,
-    };
+    // Unlike other blocks, an override's `config` is merged argument by argument.
+    let mut config = body.split(&[], &[]).0;
+    for (position, layer) in declared.layers().enumerate() {
+        if let Some(block) = Content::partly(layer, &[], &[("config", 0)])?.0.block("config")? {
+            config =
+                if position == 0 { block.body.clone() } else { config.overridden_by(&block.body) };
+        }
+    }
     let span = &declared.block.span;
     let provider = meta::provider_of(&content, &address, span)?;
     let repetition = meta::repetition(&content, None)?;

@@ -9,7 +9,7 @@ use crate::address::Name;
 use crate::config::files::{self, Texts};
 use crate::diagnostic::{Diagnostic, Diagnostics, SourceFile, Span};
 use crate::paths;
-use crate::syntax::{Block, Body, Expr, is_identifier, parse_file};
+use crate::syntax::{Attribute, Block, Body, Expr, ExprKind, is_identifier, parse_file};
 
 const TOP_LEVEL: BlockKinds<'_> = &[
     ("terraform", 0),
@@ -45,14 +45,20 @@ pub struct Declared {
 }
 
 impl Declarations {
-    pub fn read(dir: &str, texts: &Texts, extent: Extent) -> Result<Self, Diagnostics> {
+    pub fn read(
+        dir: &str,
+        texts: &Texts,
+        names: &BTreeMap<String, String>,
+        extent: Extent,
+    ) -> Result<Self, Diagnostics> {
         let mut all = Self::default();
         let mut found = Diagnostics::new();
         for overriding in [false, true] {
             for (name, text) in
                 texts.iter().filter(|(name, _)| files::is_override(name) == overriding)
             {
-                let file = SourceFile::new(paths::join(dir, name), text.as_str());
+                let path = paths::join(dir, name);
+                let file = SourceFile::new(names.get(&path).unwrap_or(&path), text.as_str());
                 let content = parse_file(&file).and_then(|body| {
                     Content::exactly(&body, "a configuration file", &[], TOP_LEVEL)
                 });
@@ -97,7 +103,7 @@ impl Declarations {
         Ok(())
     }
 
-    fn add_named(&mut self, block: Block, overriding: bool) -> Result<(), Diagnostic> {
+    fn add_named(&mut self, mut block: Block, overriding: bool) -> Result<(), Diagnostic> {
         let alias = match &*block.name {
             "provider" => Content::partly(&block.body, &["alias"], &[])?.0.text("alias")?,
             _ => None,
@@ -111,6 +117,12 @@ impl Declarations {
                 let (barred, _) =
                     block.body.split(&["depends_on"], &["validation", "precondition"]);
                 let names = barred.names();
+                let lists_nothing = |it: &Attribute| matches!(&it.expr.kind, ExprKind::Tuple(all) if all.is_empty());
+                if let Some(empty) = barred.attribute("depends_on").filter(|it| lists_nothing(it)) {
+                    // It is allowed, and takes nothing away.
+                    block.body = block.body.split(&[&empty.name], &[]).1;
+                    return self.add_named(block, overriding);
+                }
                 let of_language = |name: &str| name == "depends_on" || block.labels.len() == 1;
                 if let Some((name, span)) = names.iter().find(|(name, _)| of_language(name)) {
                     return Err(not_overridable(name, span));
@@ -153,6 +165,11 @@ impl Declared {
         self.overrides.iter().fold(self.block.body.clone(), |body, next| body.overridden_by(next))
     }
 
+    /// The block's own body, and then its overrides'.
+    pub fn layers(&self) -> impl Iterator<Item = &Body> {
+        [&self.block.body].into_iter().chain(&self.overrides)
+    }
+
     /// The block as it is before each override, with that override.
     pub fn stages(&self) -> impl Iterator<Item = (Body, &Body)> {
         self.overrides.iter().scan(self.block.body.clone(), |body, next| {
@@ -164,7 +181,7 @@ impl Declared {
     pub fn merged(&self, arguments: &[&str], kinds: BlockKinds<'_>) -> Result<Merged, Diagnostic> {
         let mut rest = None::<Body>;
         let mut lifecycles = Vec::new();
-        for layer in [&self.block.body].into_iter().chain(&self.overrides) {
+        for layer in self.layers() {
             let (meta, own) = Content::partly(layer, arguments, kinds)?;
             let own = meta.with_escaped(own)?;
             lifecycles.extend(meta.block("lifecycle")?.map(|b| (b.body.clone(), rest.is_some())));

@@ -38,7 +38,7 @@ pub fn variable(declared: &Declared) -> Result<Variable, Diagnostic> {
         ephemeral: content.flag("ephemeral")?.unwrap_or(false),
         nullable: content.flag("nullable")?.unwrap_or(true),
         constant: content.flag("const")?.unwrap_or(false),
-        deprecated: deprecated(&content)?,
+        deprecated: content.text("deprecated")?,
         validations: meta::conditions(&content, "validation")?,
         span,
         constraint,
@@ -102,7 +102,7 @@ pub fn output(declared: &Declared) -> Result<Output, Diagnostic> {
         description: content.text("description")?,
         sensitive: content.flag("sensitive")?.unwrap_or(false),
         ephemeral: content.flag("ephemeral")?.unwrap_or(false),
-        deprecated: deprecated(&content)?,
+        deprecated: content.text("deprecated")?,
         depends_on: meta::depends_on(&content)?,
         preconditions: meta::conditions(&content, "precondition")?,
         span: declared.block.span.clone(),
@@ -111,14 +111,4 @@ pub fn output(declared: &Declared) -> Result<Output, Diagnostic> {
 
 fn type_constraint(content: &Content) -> Result<Option<TypeConstraint>, Diagnostic> {
     content.get("type").map(|ty| TypeConstraint::parse(&ty.as_code()?)).transpose()
-}
-
-fn deprecated(content: &Content) -> Result<Option<String>, Diagnostic> {
-    match content.text("deprecated")? {
-        Some(advice) if advice.trim().is_empty() => {
-            let span = &content.required("deprecated")?.expr.span;
-            Err(Diagnostic::error("\"deprecated\" must say what to use instead").at(span))
-        }
-        advice => Ok(advice),
-    }
 }

@@ -78,8 +78,8 @@ fn what_is_left_out_is_refused_by_name_and_line() {
         ("terraform { experiments = [x] }", "\"x\" in experiments is not supported"),
     ]);
     refused_in_resource(&[(
-        "provisioner \"remote-exec\" {}",
-        "main.tf:2:1: the \"remote-exec\" provisioner is not",
+        "provisioner \"chef\" {}",
+        "main.tf:2:1: the \"chef\" provisioner is not",
     )]);
 }
 

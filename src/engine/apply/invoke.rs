@@ -80,7 +80,7 @@ impl Applier<'_> {
         })?;
 
         let address = &address.current();
-        let show = |line: &str| self.run.notice(Event::Output { address, line });
+        let show = |line: &str| self.run.notice(Event::ActionOutput { address, line });
         let is_hidden = block.mark_sensitive(&config).marks_deep().any();
         let progress = |message: String| {
             let message = self.run.engine.secrets.scrub(&message);

@@ -1,10 +1,13 @@
 //! Carries out a plan in its order. It makes no decisions of its own.
 
+mod connection;
 mod hold;
 mod invoke;
+mod local_exec;
 mod operation;
 mod provision;
 mod put;
+mod remote;
 mod remove;
 
 use std::collections::{HashMap, HashSet};
@@ -85,6 +88,7 @@ impl Engine {
         check_fresh(&plan.stored, &lock.state())?;
         plan.check_order()?;
         let held = plan.spread(&hold.changes);
+        connection::refuse_winrm(plan, &held.changes)?;
         let state = plan.starting_state(&held, &hold.outputs);
         lock.begin(state.clone()).await.map_err(Diagnostic::error)?;
         let mut given = plan.variables.clone();
@@ -98,7 +102,8 @@ impl Engine {
         run.conditions_warn = plan.mode != PlanMode::Normal;
         if !plan.targets.is_empty() || !plan.excludes.is_empty() {
             let selected = selected_nodes(plan, run.graph);
-            run.excused_from_creating_first = run.graph.excused_from_creating_first(&selected);
+            run.excused_from_creating_first =
+                run.graph.excused_from_creating_first(&selected, &plan.excludes);
         }
         let applier = Applier {
             run,

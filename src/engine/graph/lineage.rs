@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::link::Explicit;
 use super::{Graph, Node};
-use crate::address::{ConfigResource, Mode};
+use crate::address::{ConfigResource, Mode, Target};
 use crate::engine::walk::reachable;
 
 impl Graph {
@@ -30,9 +30,18 @@ impl Graph {
         }
     }
 
-    /// The resources that have `create_before_destroy` only for the sake of ones not `selected`.
-    pub fn excused_from_creating_first(&self, selected: &[bool]) -> HashSet<ConfigResource> {
-        let create_first = self.spread_create_before_destroy(|node| selected[node]);
+    /// The resources that have `create_before_destroy` only for the sake of ones that are not
+    /// `selected`, or are excluded.
+    pub fn excused_from_creating_first(
+        &self,
+        selected: &[bool],
+        excludes: &[Target],
+    ) -> HashSet<ConfigResource> {
+        let is_excluded = |node| {
+            self.resource_at(node).is_some_and(|r| excludes.iter().any(|it| it.covers(&r.address)))
+        };
+        let create_first =
+            self.spread_create_before_destroy(|node| selected[node] && !is_excluded(node));
         let others = (0..self.nodes.len()).filter(|node| selected[*node] && !create_first[*node]);
         let excused = others.filter_map(|node| self.resource_at(node));
         excused.filter(|it| it.create_before_destroy).map(|it| it.address.clone()).collect()

@@ -71,7 +71,8 @@ impl<'a> Planner<'a> {
         let moves = Moves::make(&engine.config, stored)?;
         let selection = Selection::new(&run, &moves.state, options);
         if selection.is_partial() && options.mode == PlanMode::Normal {
-            run.excused_from_creating_first = graph.excused_from_creating_first(&selection.nodes);
+            run.excused_from_creating_first =
+                graph.excused_from_creating_first(&selection.nodes, &options.excludes);
         }
         let mut objects: HashMap<_, Vec<_>> = HashMap::new();
         for (address, ..) in moves.state.objects() {
@@ -108,6 +109,9 @@ impl<'a> Planner<'a> {
                 self.run.succeeded(self.remove_undeclared().await);
                 let requested = Box::pin(self.requested_invocations()).await;
                 self.run.succeeded(requested.map(|planned| invocations = planned));
+                if self.purpose == Purpose::Plan {
+                    self.check_provisioners();
+                }
             }
             let outputs = self.plan_outputs();
             // Describing opens files too, but only while there are changes.

@@ -10,6 +10,7 @@ mod expansion;
 mod functions;
 mod ignore;
 mod named;
+mod named_files;
 mod object;
 mod propose;
 mod providers;
@@ -62,6 +63,7 @@ pub struct Run<'a> {
     /// The resources that would have `create_before_destroy` if the run were not targeted.
     pub excused_from_creating_first: HashSet<ConfigResource>,
     pub files: Files,
+    whole_directories: named_files::WholeDirectories,
     pub time: jiff::Timestamp,
     used_time: AtomicBool,
     /// The root variables' values as given.
@@ -89,6 +91,7 @@ impl<'a> Run<'a> {
             conditions_warn: false,
             excused_from_creating_first: HashSet::new(),
             files: engine.files.fork(),
+            whole_directories: Mutex::default(),
             time: jiff::Timestamp::now(),
             used_time: AtomicBool::default(),
             given: engine.variables.clone(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value as Json, json};
 
 use super::{object, outputs_json, put};
-use crate::address::{InstanceAddress, InstanceKey, Mode, Name};
+use crate::address::{InstanceAddress, InstanceKey, Name};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::engine::{Action, Activity, Change, Drift, Event, Invocation, Plan, PlanMode};
 use crate::render::Tally;
@@ -74,18 +74,21 @@ pub fn progress(event: Event<'_>, text: &str) -> Option<Json> {
         Event::Finished { address, activity, id, succeeded, .. } => {
             (address, activity, id, if succeeded { "complete" } else { "errored" })
         }
-        Event::Output { address, .. } => (address, Activity::Provision, None, "progress"),
+        Event::Output { address, provisioner, .. } => {
+            (address, Activity::Provision(provisioner), None, "progress")
+        }
+        Event::ActionOutput { address, .. } => (address, Activity::Invoke, None, "progress"),
     };
-    if address.instance.resource.mode == Mode::Action {
+    if activity == Activity::Invoke {
         let mut hook = json!({"action": action_address(&address.instance)});
-        if let Event::Output { line, .. } = event {
+        if let Event::ActionOutput { line, .. } = event {
             put(&mut hook, "message", line.into());
         }
         return Some(message(&format!("action_{stage}"), text, json!({"hook": hook})));
     }
     let (kind, key, value) = match activity {
         Activity::Refresh => ("refresh", "action", ""),
-        Activity::Provision => ("provision", "provisioner", "local-exec"),
+        Activity::Provision(kind) => ("provision", "provisioner", kind.name()),
         Activity::Read => ("apply", "action", "read"),
         Activity::Create => ("apply", "action", "create"),
         Activity::Update => ("apply", "action", "update"),

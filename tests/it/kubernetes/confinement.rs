@@ -38,10 +38,30 @@ fn provisioned(command: &str) -> String {
     format!("resource \"terraform_data\" \"a\" {{\n{provisioner}\n}}\n")
 }
 
+/// As [`provisioned`], by an action.
+fn with_action(command: &str) -> String {
+    format!(
+        r#"action "local_command" "a" {{
+          config {{
+            command   = "sh"
+            arguments = ["-c", {command:?}]
+          }}
+        }}
+        resource "terraform_data" "a" {{
+          lifecycle {{
+            action_trigger {{
+              events  = [before_create]
+              actions = [action.local_command.a]
+            }}
+          }}
+        }}"#
+    )
+}
+
 #[test]
 #[ignore = "needs the lab"]
 fn a_stack_names_nothing_outside_its_source_and_its_namespace() {
-    let it = Installation::new("--set stacks.allowedProviders={hashicorp/time}");
+    let it = Installation::new("--set stacks.allowedProviders={hashicorp/time,hashicorp/local}");
     let _replica = it.replica("one");
     it.project
         .write("outside/main.tf", "# canary\n")
@@ -123,6 +143,7 @@ fn a_stack_names_nothing_outside_its_source_and_its_namespace() {
                 "may not set GIT_SSH_COMMAND",
             ),
             ("provisioner", main_tf(&provisioned("true")), "provisioners are turned off"),
+            ("action", main_tf(&with_action("true")), "actions are turned off"),
             (
                 "provider",
                 main_tf("resource \"random_id\" \"a\" { byte_length = 1 }"),
@@ -263,6 +284,10 @@ fn a_provisioner_can_write_to_its_home_and_its_temporary_directory() {
     let ended = |it: &Value| it["phase"] == "InSync" || it["phase"] == "Failed";
     let status = it.wait_for_status("a", ended);
     assert_eq!(status["phase"], "InSync", "{status}");
+
+    let outside = it.project.write("outside.txt", "canary").path("outside.txt");
+    let reading = with_action(&format!("cat {}", outside.display()));
+    assert_refused(&it, &[("action", main_tf(&reading), "Permission denied")]);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! State in an S3 object, locked by an object beside it, by an item in DynamoDB, or by both.
 
 mod bucket;
+pub mod caller;
 mod credentials;
+mod objects;
 mod service;
 mod sts;
 mod table;
