@@ -1,5 +1,8 @@
 //! undrift keeps infrastructure equal to its Terraform configuration.
 
+// A cycle's future nests from the worker down to a socket, and proving it `Send` follows all of that.
+#![recursion_limit = "256"]
+
 mod address;
 mod backend;
 pub mod cli;
