@@ -53,11 +53,11 @@ impl Version {
         let (major, minor, patch) = match numbers[..] {
             [major] => (major, 0, 0),
             [major, minor] => (major, minor, 0),
-            [major, minor, patch] => (major, minor, patch),
+            [major, minor, patch] | [major, minor, patch, 0] => (major, minor, patch),
             _ => return None,
         };
         let version = format!("{major}.{minor}.{patch}{suffix}").parse().ok()?;
-        Some((Self(version), numbers.len()))
+        Some((Self(version), numbers.len().min(3)))
     }
 }
 

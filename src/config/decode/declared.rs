@@ -9,7 +9,7 @@ use crate::address::Name;
 use crate::config::files::{self, Texts};
 use crate::diagnostic::{Diagnostic, Diagnostics, SourceFile, Span};
 use crate::paths;
-use crate::syntax::{Block, Body, Expr, is_identifier, parse_file};
+use crate::syntax::{Attribute, Block, Body, Expr, ExprKind, is_identifier, parse_file};
 
 const TOP_LEVEL: BlockKinds<'_> = &[
     ("terraform", 0),
@@ -21,6 +21,7 @@ const TOP_LEVEL: BlockKinds<'_> = &[
     ("resource", 2),
     ("data", 2),
     ("ephemeral", 2),
+    ("action", 2),
     ("check", 1),
     ("moved", 0),
     ("removed", 0),
@@ -102,7 +103,7 @@ impl Declarations {
         Ok(())
     }
 
-    fn add_named(&mut self, block: Block, overriding: bool) -> Result<(), Diagnostic> {
+    fn add_named(&mut self, mut block: Block, overriding: bool) -> Result<(), Diagnostic> {
         let alias = match &*block.name {
             "provider" => Content::partly(&block.body, &["alias"], &[])?.0.text("alias")?,
             _ => None,
@@ -116,6 +117,12 @@ impl Declarations {
                 let (barred, _) =
                     block.body.split(&["depends_on"], &["validation", "precondition"]);
                 let names = barred.names();
+                let lists_nothing = |it: &Attribute| matches!(&it.expr.kind, ExprKind::Tuple(all) if all.is_empty());
+                if let Some(empty) = barred.attribute("depends_on").filter(|it| lists_nothing(it)) {
+                    // It is allowed, and takes nothing away.
+                    block.body = block.body.split(&[&empty.name], &[]).1;
+                    return self.add_named(block, overriding);
+                }
                 let of_language = |name: &str| name == "depends_on" || block.labels.len() == 1;
                 if let Some((name, span)) = names.iter().find(|(name, _)| of_language(name)) {
                     return Err(not_overridable(name, span));
@@ -158,6 +165,11 @@ impl Declared {
         self.overrides.iter().fold(self.block.body.clone(), |body, next| body.overridden_by(next))
     }
 
+    /// The block's own body, and then its overrides'.
+    pub fn layers(&self) -> impl Iterator<Item = &Body> {
+        [&self.block.body].into_iter().chain(&self.overrides)
+    }
+
     /// The block as it is before each override, with that override.
     pub fn stages(&self) -> impl Iterator<Item = (Body, &Body)> {
         self.overrides.iter().scan(self.block.body.clone(), |body, next| {
@@ -169,7 +181,7 @@ impl Declared {
     pub fn merged(&self, arguments: &[&str], kinds: BlockKinds<'_>) -> Result<Merged, Diagnostic> {
         let mut rest = None::<Body>;
         let mut lifecycles = Vec::new();
-        for layer in [&self.block.body].into_iter().chain(&self.overrides) {
+        for layer in self.layers() {
             let (meta, own) = Content::partly(layer, arguments, kinds)?;
             let own = meta.with_escaped(own)?;
             lifecycles.extend(meta.block("lifecycle")?.map(|b| (b.body.clone(), rest.is_some())));
