@@ -213,8 +213,9 @@ impl Tree {
             };
             let name = entry.file_name().to_string_lossy();
             if entry.depth() > 0 && !entry.file_type().is_dir() {
-                let files = entry.path().parent().and_then(|dir| self.listed.get_mut(dir));
-                files.into_iter().for_each(|files| drop(files.insert(name.to_string())));
+                if let Some(files) = entry.path().parent().and_then(|it| self.listed.get_mut(it)) {
+                    files.insert(name.to_string());
+                }
             } else if entry.depth() > 0 && CACHES.contains(&&*name) {
                 entries.skip_current_dir();
                 if name != ".git" {

@@ -218,6 +218,11 @@ spec:
                 description: How many operations of this stack may run at once.
                 minimum: 1
                 type: integer
+              reviewFirstPlan:
+                description: |-
+                  The first plan that changes anything waits for approval in every mode, as does any plan
+                  while the state has no resources. Discovery sets it.
+                type: boolean
               rules:
                 description: Exceptions to the mode. The first that matches a change decides it.
                 items:
@@ -286,6 +291,26 @@ spec:
                     required:
                     - name
                     type: object
+                  flux:
+                    description: The artifact of a Flux source in the Stack's own namespace. Kubernetes only.
+                    properties:
+                      kind:
+                        description: The kind of the Flux source.
+                        enum:
+                        - GitRepository
+                        - OCIRepository
+                        - Bucket
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      path:
+                        description: The root module's directory within the artifact. By default its top.
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    type: object
                   git:
                     description: A git repository.
                     properties:
@@ -320,6 +345,9 @@ spec:
                       url:
                         description: The repository's address.
                         type: string
+                      wholeTree:
+                        description: Checks out every file, and runs at every commit, whatever the configuration names.
+                        type: boolean
                     required:
                     - url
                     type: object
@@ -335,6 +363,46 @@ spec:
                       type: string
                     description: The text of each file, by its name.
                     type: object
+                  oci:
+                    description: An artifact in an OCI registry.
+                    properties:
+                      credentialsFile:
+                        description: A Docker configuration file with the registry's login. Not in Kubernetes.
+                        type: string
+                      digest:
+                        description: 'In place of a tag: the manifest''s digest, as sha256:HEX.'
+                        type: string
+                      insecure:
+                        description: Allows a registry that does not speak TLS.
+                        type: boolean
+                      interval:
+                        description: The time between polls of the tag, such as 30s.
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                      path:
+                        description: The root module's directory within the artifact. By default its top.
+                        type: string
+                      secretRef:
+                        description: A Secret with .dockerconfigjson, or with username and password. Kubernetes only.
+                        properties:
+                          name:
+                            description: The object's name.
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      tag:
+                        description: The tag to follow. By default latest.
+                        type: string
+                      url:
+                        description: The repository, as oci://HOST/NAME.
+                        type: string
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: credentialsFile names a file of the controller's, which a Stack may not
+                      rule: '!has(self.credentialsFile)'
                   path:
                     description: A directory, relative to undrift.yaml. Not in Kubernetes.
                     type: string
@@ -342,8 +410,8 @@ spec:
                 x-kubernetes-validations:
                 - message: path names a file of the controller's, which a Stack may not
                   rule: '!has(self.path)'
-                - message: needs exactly one of git, inline, configMap
-                  rule: '(has(self.git) ? 1 : 0) + (has(self.inline) ? 1 : 0) + (has(self.configMap) ? 1 : 0) == 1'
+                - message: needs exactly one of git, inline, configMap, oci, flux
+                  rule: '(has(self.git) ? 1 : 0) + (has(self.inline) ? 1 : 0) + (has(self.configMap) ? 1 : 0) + (has(self.oci) ? 1 : 0) + (has(self.flux) ? 1 : 0) == 1'
               suspend:
                 default: false
                 description: Stops checks and changes.
@@ -675,6 +743,9 @@ spec:
               observedGeneration:
                 description: The generation of the spec that this status is about.
                 type: integer
+              path:
+                description: The root module's directory, as the source names it.
+                type: string
               pendingChanges:
                 description: How many changes remain. Only the first 100 are listed.
                 minimum: 0

@@ -9,7 +9,9 @@ const OBJECT: &str = "resource \"terraform_data\" \"a\" {}\n";
 
 fn tree(files: &[(&str, &str)]) -> Project {
     let project = Project::empty();
-    files.iter().for_each(|(path, text)| drop(project.write(path, text)));
+    for (path, text) in files {
+        project.write(path, text);
+    }
     project
 }
 

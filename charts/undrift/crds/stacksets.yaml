@@ -1,0 +1,836 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: stacksets.undrift.dev
+spec:
+  group: undrift.dev
+  names:
+    categories:
+    - undrift
+    kind: StackSet
+    plural: stacksets
+    singular: stackset
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.stacks
+      name: Stacks
+      priority: 0
+      type: integer
+    - jsonPath: .status.inSync
+      name: InSync
+      priority: 0
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    - jsonPath: .status.revision
+      name: Revision
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A tree of root modules and Terragrunt units, each of which gets a Stack.
+        properties:
+          spec:
+            description: The root modules and Terragrunt units of one source, each of which becomes a stack.
+            properties:
+              eachVarFile:
+                description: A pattern for variable files in a root module. Each gets a stack and a workspace of its name.
+                type: string
+              exclude:
+                description: Patterns for the directories to leave out.
+                items:
+                  type: string
+                type: array
+              include:
+                description: Patterns for the directories to take, from the source's top. By default all.
+                items:
+                  type: string
+                type: array
+              overrides:
+                description: Other fields for some of the stacks. Of several that fit, the later wins.
+                items:
+                  properties:
+                    match:
+                      description: A pattern for the directory.
+                      type: string
+                    stack:
+                      description: Any fields of a stack but source.
+                      properties:
+                        approvals:
+                          description: How many people must approve, for how long that lasts, and what waits together.
+                          properties:
+                            count:
+                              description: How many different people must approve.
+                              minimum: 1
+                              type: integer
+                            expiry:
+                              description: How long an approval may wait to be used.
+                              pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                              type: string
+                            scope:
+                              description: |-
+                                With commit, all changes of the cause config go or wait together. With change, only what
+                                depends on a waiting change waits.
+                              enum:
+                              - commit
+                              - change
+                              type: string
+                          type: object
+                        approve:
+                          description: Approves the waiting changes if it is the approvalId in the status.
+                          type: string
+                        approveOnly:
+                          description: If any, approve is only for the changes whose addresses fit these patterns.
+                          items:
+                            type: string
+                          type: array
+                        backendConfig:
+                          description: Settings that complete or override the backend block, as -backend-config does.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        dependsOn:
+                          description: Stacks whose configuration must have been applied before this one runs.
+                          items:
+                            type: string
+                          type: array
+                        destroyOnDelete:
+                          description: Destroys the stack's resources when the Stack is deleted. Kubernetes only.
+                          type: boolean
+                        driftGrace:
+                          description: |-
+                            How long drift is only reported before it is corrected. By default 0s, or 15m in safe mode
+                            on a backend without a lock.
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                        env:
+                          additionalProperties:
+                            type: string
+                          description: Environment variables for providers and the backend. They override envFrom.
+                          type: object
+                        envFrom:
+                          description: More environment variables. A later source overrides an earlier one.
+                          items:
+                            description: Exactly one of its fields.
+                            properties:
+                              configMapRef:
+                                description: A ConfigMap whose keys are environment variables. Kubernetes only.
+                                properties:
+                                  name:
+                                    description: The object's name.
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              file:
+                                description: A file of NAME=VALUE lines, relative to undrift.yaml. Not in Kubernetes.
+                                type: string
+                              secretRef:
+                                description: A Secret whose keys are environment variables. Kubernetes only.
+                                properties:
+                                  name:
+                                    description: The object's name.
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                            type: object
+                          type: array
+                        ignoreDrift:
+                          description: Attributes to treat as if ignore_changes listed them.
+                          items:
+                            description: Attributes to leave alone.
+                            properties:
+                              attributes:
+                                description: Paths such as desired_capacity, tags.Owner or rule[0].port.
+                                items:
+                                  type: string
+                                type: array
+                              match:
+                                description: A pattern for the address, in which only * is special.
+                                type: string
+                            required:
+                            - match
+                            - attributes
+                            type: object
+                          type: array
+                        interval:
+                          description: The time between checks, such as 30s or 5m. By default the daemon's --interval, which is 1m.
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels for the metric undrift_stack_info, to route alerts by.
+                          type: object
+                        maxChanges:
+                          description: A plan with more changes than this waits whole for approval.
+                          minimum: 0
+                          type: integer
+                        mode:
+                          description: What is applied without approval. By default the daemon's --mode, which is safe.
+                          enum:
+                          - observe
+                          - manual
+                          - safe
+                          - auto
+                          type: string
+                        outputsTo:
+                          description: Where to keep a copy of the root outputs.
+                          properties:
+                            file:
+                              description: A JSON file, relative to undrift.yaml. Not in Kubernetes.
+                              type: string
+                            secret:
+                              description: The name of a Secret, with a key for each output. Kubernetes only.
+                              type: string
+                          type: object
+                        parallelism:
+                          description: How many operations of this stack may run at once.
+                          minimum: 1
+                          type: integer
+                        reviewFirstPlan:
+                          description: |-
+                            The first plan that changes anything waits for approval in every mode, as does any plan
+                            while the state has no resources. Discovery sets it.
+                          type: boolean
+                        rules:
+                          description: Exceptions to the mode. The first that matches a change decides it.
+                          items:
+                            description: Matches a change that fits all that is given.
+                            properties:
+                              actions:
+                                description: The actions. An import or move also counts as an update, and a forget as a delete.
+                                items:
+                                  enum:
+                                  - create
+                                  - update
+                                  - replace
+                                  - delete
+                                  - import
+                                  - move
+                                  - forget
+                                  type: string
+                                type: array
+                              attributes:
+                                description: |-
+                                  Paths such as instance_type or tags.Owner, of which one must change. With then: apply,
+                                  nothing else may change.
+                                items:
+                                  type: string
+                                type: array
+                              cause:
+                                description: The cause.
+                                enum:
+                                - drift
+                                - config
+                                - data
+                                type: string
+                              match:
+                                description: A pattern for the address, in which only * is special.
+                                type: string
+                              then:
+                                description: Whether the change is applied, waits for approval, or is never applied.
+                                enum:
+                                - apply
+                                - approve
+                                - deny
+                                type: string
+                              when:
+                                description: |-
+                                  An HCL condition over address, action, cause, before and after. If it is unknown or fails,
+                                  the change waits for approval.
+                                type: string
+                            required:
+                            - then
+                            type: object
+                          type: array
+                        skipCheck:
+                          description: 'Addresses to read only in full plans: for reads that are costly or have side effects.'
+                          items:
+                            type: string
+                          type: array
+                        suspend:
+                          description: Stops checks and changes.
+                          type: boolean
+                        varFiles:
+                          description: Variable files, relative to the root module. A later one overrides an earlier one.
+                          items:
+                            type: string
+                          type: array
+                        vars:
+                          description: Values for root variables. They override varFiles and varsFrom.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        varsFrom:
+                          description: More values for root variables; those not declared are passed over. They override varFiles.
+                          items:
+                            description: Exactly one of its fields.
+                            properties:
+                              configMapRef:
+                                description: A ConfigMap whose keys are variables. Kubernetes only.
+                                properties:
+                                  name:
+                                    description: The object's name.
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              secretRef:
+                                description: A Secret whose keys are variables. Their values are sensitive. Kubernetes only.
+                                properties:
+                                  name:
+                                    description: The object's name.
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              stack:
+                                description: A stack whose outputs are variables. Implies dependsOn.
+                                type: string
+                            type: object
+                          type: array
+                        watch:
+                          description: Attributes whose change outside of undrift raises an alert, though no plan undoes it.
+                          items:
+                            description: Attributes whose change outside of undrift raises an alert, though no plan undoes it.
+                            properties:
+                              attributes:
+                                description: Top-level attributes, such as managed_policy_arns. By default all.
+                                items:
+                                  type: string
+                                type: array
+                              match:
+                                description: A pattern for the address, in which only * is special.
+                                type: string
+                            required:
+                            - match
+                            type: object
+                          type: array
+                        windows:
+                          description: If any, changes that nobody approved are made only inside these.
+                          items:
+                            description: A recurring stretch of time.
+                            properties:
+                              cron:
+                                description: 'When it opens: minute, hour, day of month, month and day of week.'
+                                type: string
+                              duration:
+                                description: How long it stays open, such as 8h.
+                                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                                type: string
+                              timeZone:
+                                description: The zone of the cron expression, such as Europe/Paris. By default UTC.
+                                type: string
+                            required:
+                            - cron
+                            - duration
+                            type: object
+                          type: array
+                        workspace:
+                          description: The backend's workspace.
+                          type: string
+                      type: object
+                  required:
+                  - match
+                  - stack
+                  type: object
+                type: array
+              prefix:
+                description: What each stack's name begins with.
+                type: string
+              source:
+                description: Where the configuration comes from.
+                properties:
+                  configMap:
+                    description: A ConfigMap whose keys are the files. Kubernetes only.
+                    properties:
+                      name:
+                        description: The object's name.
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  flux:
+                    description: The artifact of a Flux source in the Stack's own namespace. Kubernetes only.
+                    properties:
+                      kind:
+                        description: The kind of the Flux source.
+                        enum:
+                        - GitRepository
+                        - OCIRepository
+                        - Bucket
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      path:
+                        description: The root module's directory within the artifact. By default its top.
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    type: object
+                  git:
+                    description: A git repository.
+                    properties:
+                      interval:
+                        description: The time between polls of the repository, such as 30s.
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                      knownHostsFile:
+                        description: A file with the SSH host's public keys. Not in Kubernetes.
+                        type: string
+                      path:
+                        description: The root module's directory within the repository. By default its top.
+                        type: string
+                      ref:
+                        description: A branch, tag or commit. By default the repository's default branch.
+                        type: string
+                      secretRef:
+                        description: A Secret with the credentials. Kubernetes only.
+                        properties:
+                          name:
+                            description: The object's name.
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      sshKeyFile:
+                        description: A file with a private key for SSH. Not in Kubernetes.
+                        type: string
+                      tokenFile:
+                        description: A file with a token for HTTPS. Not in Kubernetes.
+                        type: string
+                      url:
+                        description: The repository's address.
+                        type: string
+                      wholeTree:
+                        description: Checks out every file, and runs at every commit, whatever the configuration names.
+                        type: boolean
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: tokenFile names a file of the controller's, which a Stack may not
+                      rule: '!has(self.tokenFile)'
+                    - message: sshKeyFile names a file of the controller's, which a Stack may not
+                      rule: '!has(self.sshKeyFile)'
+                    - message: knownHostsFile names a file of the controller's, which a Stack may not
+                      rule: '!has(self.knownHostsFile)'
+                  inline:
+                    additionalProperties:
+                      type: string
+                    description: The text of each file, by its name.
+                    type: object
+                  oci:
+                    description: An artifact in an OCI registry.
+                    properties:
+                      credentialsFile:
+                        description: A Docker configuration file with the registry's login. Not in Kubernetes.
+                        type: string
+                      digest:
+                        description: 'In place of a tag: the manifest''s digest, as sha256:HEX.'
+                        type: string
+                      insecure:
+                        description: Allows a registry that does not speak TLS.
+                        type: boolean
+                      interval:
+                        description: The time between polls of the tag, such as 30s.
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                      path:
+                        description: The root module's directory within the artifact. By default its top.
+                        type: string
+                      secretRef:
+                        description: A Secret with .dockerconfigjson, or with username and password. Kubernetes only.
+                        properties:
+                          name:
+                            description: The object's name.
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      tag:
+                        description: The tag to follow. By default latest.
+                        type: string
+                      url:
+                        description: The repository, as oci://HOST/NAME.
+                        type: string
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: credentialsFile names a file of the controller's, which a Stack may not
+                      rule: '!has(self.credentialsFile)'
+                  path:
+                    description: A directory, relative to undrift.yaml. Not in Kubernetes.
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: path names a file of the controller's, which a Stack may not
+                  rule: '!has(self.path)'
+                - message: needs exactly one of git, inline, configMap, oci, flux
+                  rule: '(has(self.git) ? 1 : 0) + (has(self.inline) ? 1 : 0) + (has(self.configMap) ? 1 : 0) + (has(self.oci) ? 1 : 0) + (has(self.flux) ? 1 : 0) == 1'
+              stack:
+                description: Any fields of a stack but source. {name} and {path} are filled in.
+                properties:
+                  approvals:
+                    description: How many people must approve, for how long that lasts, and what waits together.
+                    properties:
+                      count:
+                        description: How many different people must approve.
+                        minimum: 1
+                        type: integer
+                      expiry:
+                        description: How long an approval may wait to be used.
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                      scope:
+                        description: |-
+                          With commit, all changes of the cause config go or wait together. With change, only what
+                          depends on a waiting change waits.
+                        enum:
+                        - commit
+                        - change
+                        type: string
+                    type: object
+                  approve:
+                    description: Approves the waiting changes if it is the approvalId in the status.
+                    type: string
+                  approveOnly:
+                    description: If any, approve is only for the changes whose addresses fit these patterns.
+                    items:
+                      type: string
+                    type: array
+                  backendConfig:
+                    description: Settings that complete or override the backend block, as -backend-config does.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  dependsOn:
+                    description: Stacks whose configuration must have been applied before this one runs.
+                    items:
+                      type: string
+                    type: array
+                  destroyOnDelete:
+                    description: Destroys the stack's resources when the Stack is deleted. Kubernetes only.
+                    type: boolean
+                  driftGrace:
+                    description: |-
+                      How long drift is only reported before it is corrected. By default 0s, or 15m in safe mode
+                      on a backend without a lock.
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                  env:
+                    additionalProperties:
+                      type: string
+                    description: Environment variables for providers and the backend. They override envFrom.
+                    type: object
+                  envFrom:
+                    description: More environment variables. A later source overrides an earlier one.
+                    items:
+                      description: Exactly one of its fields.
+                      properties:
+                        configMapRef:
+                          description: A ConfigMap whose keys are environment variables. Kubernetes only.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        file:
+                          description: A file of NAME=VALUE lines, relative to undrift.yaml. Not in Kubernetes.
+                          type: string
+                        secretRef:
+                          description: A Secret whose keys are environment variables. Kubernetes only.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      type: object
+                    type: array
+                  ignoreDrift:
+                    description: Attributes to treat as if ignore_changes listed them.
+                    items:
+                      description: Attributes to leave alone.
+                      properties:
+                        attributes:
+                          description: Paths such as desired_capacity, tags.Owner or rule[0].port.
+                          items:
+                            type: string
+                          type: array
+                        match:
+                          description: A pattern for the address, in which only * is special.
+                          type: string
+                      required:
+                      - match
+                      - attributes
+                      type: object
+                    type: array
+                  interval:
+                    description: The time between checks, such as 30s or 5m. By default the daemon's --interval, which is 1m.
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the metric undrift_stack_info, to route alerts by.
+                    type: object
+                  maxChanges:
+                    description: A plan with more changes than this waits whole for approval.
+                    minimum: 0
+                    type: integer
+                  mode:
+                    description: What is applied without approval. By default the daemon's --mode, which is safe.
+                    enum:
+                    - observe
+                    - manual
+                    - safe
+                    - auto
+                    type: string
+                  outputsTo:
+                    description: Where to keep a copy of the root outputs.
+                    properties:
+                      file:
+                        description: A JSON file, relative to undrift.yaml. Not in Kubernetes.
+                        type: string
+                      secret:
+                        description: The name of a Secret, with a key for each output. Kubernetes only.
+                        type: string
+                    type: object
+                  parallelism:
+                    description: How many operations of this stack may run at once.
+                    minimum: 1
+                    type: integer
+                  reviewFirstPlan:
+                    description: |-
+                      The first plan that changes anything waits for approval in every mode, as does any plan
+                      while the state has no resources. Discovery sets it.
+                    type: boolean
+                  rules:
+                    description: Exceptions to the mode. The first that matches a change decides it.
+                    items:
+                      description: Matches a change that fits all that is given.
+                      properties:
+                        actions:
+                          description: The actions. An import or move also counts as an update, and a forget as a delete.
+                          items:
+                            enum:
+                            - create
+                            - update
+                            - replace
+                            - delete
+                            - import
+                            - move
+                            - forget
+                            type: string
+                          type: array
+                        attributes:
+                          description: |-
+                            Paths such as instance_type or tags.Owner, of which one must change. With then: apply,
+                            nothing else may change.
+                          items:
+                            type: string
+                          type: array
+                        cause:
+                          description: The cause.
+                          enum:
+                          - drift
+                          - config
+                          - data
+                          type: string
+                        match:
+                          description: A pattern for the address, in which only * is special.
+                          type: string
+                        then:
+                          description: Whether the change is applied, waits for approval, or is never applied.
+                          enum:
+                          - apply
+                          - approve
+                          - deny
+                          type: string
+                        when:
+                          description: |-
+                            An HCL condition over address, action, cause, before and after. If it is unknown or fails,
+                            the change waits for approval.
+                          type: string
+                      required:
+                      - then
+                      type: object
+                    type: array
+                  skipCheck:
+                    description: 'Addresses to read only in full plans: for reads that are costly or have side effects.'
+                    items:
+                      type: string
+                    type: array
+                  suspend:
+                    description: Stops checks and changes.
+                    type: boolean
+                  varFiles:
+                    description: Variable files, relative to the root module. A later one overrides an earlier one.
+                    items:
+                      type: string
+                    type: array
+                  vars:
+                    description: Values for root variables. They override varFiles and varsFrom.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  varsFrom:
+                    description: More values for root variables; those not declared are passed over. They override varFiles.
+                    items:
+                      description: Exactly one of its fields.
+                      properties:
+                        configMapRef:
+                          description: A ConfigMap whose keys are variables. Kubernetes only.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        secretRef:
+                          description: A Secret whose keys are variables. Their values are sensitive. Kubernetes only.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        stack:
+                          description: A stack whose outputs are variables. Implies dependsOn.
+                          type: string
+                      type: object
+                    type: array
+                  watch:
+                    description: Attributes whose change outside of undrift raises an alert, though no plan undoes it.
+                    items:
+                      description: Attributes whose change outside of undrift raises an alert, though no plan undoes it.
+                      properties:
+                        attributes:
+                          description: Top-level attributes, such as managed_policy_arns. By default all.
+                          items:
+                            type: string
+                          type: array
+                        match:
+                          description: A pattern for the address, in which only * is special.
+                          type: string
+                      required:
+                      - match
+                      type: object
+                    type: array
+                  windows:
+                    description: If any, changes that nobody approved are made only inside these.
+                    items:
+                      description: A recurring stretch of time.
+                      properties:
+                        cron:
+                          description: 'When it opens: minute, hour, day of month, month and day of week.'
+                          type: string
+                        duration:
+                          description: How long it stays open, such as 8h.
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                        timeZone:
+                          description: The zone of the cron expression, such as Europe/Paris. By default UTC.
+                          type: string
+                      required:
+                      - cron
+                      - duration
+                      type: object
+                    type: array
+                  workspace:
+                    description: The backend's workspace.
+                    type: string
+                type: object
+            required:
+            - source
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What discovery last found.
+            properties:
+              conditions:
+                description: 'Ready: the source was scanned, and every directory that was found has its Stack.'
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When its status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The same for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this condition is about.
+                      type: integer
+                    reason:
+                      description: The phase, or the reason of the event that explains it.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              inSync:
+                description: How many of them are InSync.
+                minimum: 0
+                type: integer
+              observedGeneration:
+                description: The generation of the spec that this status is about.
+                type: integer
+              problems:
+                description: What keeps the source from being read, or a directory from becoming a Stack.
+                items:
+                  type: string
+                type: array
+              revision:
+                description: The revision of the source that was last scanned.
+                type: string
+              stacks:
+                description: How many Stacks the set owns.
+                minimum: 0
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
