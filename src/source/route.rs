@@ -21,7 +21,8 @@ impl Route {
         route
     }
 
-    fn follow(&mut self, path: &Path, links: &mut usize) {
+    /// False if the links never end. The route then stops, as the kernel does.
+    fn follow(&mut self, path: &Path, links: &mut usize) -> bool {
         for component in path.components() {
             match component {
                 Component::CurDir => {}
@@ -32,13 +33,20 @@ impl Route {
                     match self.end.join(name).read_link() {
                         Ok(target) if *links > 0 => {
                             *links -= 1;
-                            self.follow(&target, links);
+                            if !self.follow(&target, links) {
+                                return false;
+                            }
                         }
-                        _ => self.end.push(name),
+                        Ok(_) => {
+                            self.end.push(name);
+                            return false;
+                        }
+                        Err(_) => self.end.push(name),
                     }
                 }
             }
         }
+        true
     }
 
     pub fn stays_in(&self, dir: &Path) -> bool {

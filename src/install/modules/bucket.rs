@@ -174,9 +174,12 @@ impl Installer {
             settings.into_iter().map(|(name, text)| (name.into(), Value::string(text))).collect();
         let is_for_state =
             |name: &str| name.starts_with("GOOGLE_BACKEND_") || name.ends_with("ENCRYPTION_KEY");
+        // The author of a confined stack cannot set this variable.
+        let mut readable = self.options.modules.readable.clone();
+        readable.extend(env.get("SSL_CERT_FILE").map(PathBuf::from));
         let env = env.iter().filter(|(name, _)| !is_for_state(name)).collect();
         let around = Surroundings {
-            confined_to: self.confined.then(|| self.options.modules.readable.clone()),
+            confined_to: self.confined.then_some(readable),
             ..Surroundings::new(self.options.root.clone(), env, PathBuf::new())
         };
         let settings = Settings { kind: path.kind.into(), values };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Mutex, OnceCell, OwnedMutexGuard, watch};
 use tokio::time::Instant;
@@ -21,6 +22,10 @@ const REFSPECS: [&str; 3] = [
     "+refs/tags/*:refs/tags/*",
     "+HEAD*:refs/default/HEAD*",
 ];
+
+/// After a checkout that took longer, the pause before a retry is this many times the excess.
+const QUICK_CHECKOUT: Duration = Duration::from_secs(10);
+const PAUSE_FACTOR: u32 = 10;
 
 /// Commits by the name of their ref in the clone.
 pub type Refs = BTreeMap<String, String>;
@@ -47,7 +52,8 @@ pub struct Repository {
 /// What the clone's files are.
 struct CheckedOut {
     commit: String,
-    started: Instant,
+    /// A fetch after this has what is missing tried again.
+    retry_after: Instant,
     working_tree: Arc<WorkingTree>,
 }
 
@@ -163,7 +169,7 @@ impl Repository {
         let is_current = |it: &CheckedOut| {
             it.commit == commit
                 && dir.join(".git/index").exists()
-                && (it.working_tree.unfetched().is_empty() || Some(it.started) >= last_fetch)
+                && (it.working_tree.unfetched().is_empty() || Some(it.retry_after) >= last_fetch)
         };
         let checked_out = match held.take().filter(is_current) {
             Some(current) => current,
@@ -180,7 +186,13 @@ impl Repository {
         git.run(clone, &["checkout", "--quiet", "--force", "--detach"], &[commit]).await?;
         git.run(clone, &["clean", "-ffdxq"], &[]).await?;
         let working_tree = Arc::new(WorkingTree::complete(git, clone, None).await?);
-        Ok(CheckedOut { commit: commit.to_owned(), started, working_tree })
+        // A host that is slow to fail must not keep the clone from its other work.
+        let pause = started.elapsed().saturating_sub(QUICK_CHECKOUT) * PAUSE_FACTOR;
+        Ok(CheckedOut {
+            commit: commit.to_owned(),
+            retry_after: Instant::now() + pause,
+            working_tree,
+        })
     }
 
     fn scratch(&self) -> PathBuf {

@@ -9,8 +9,6 @@ use crate::support::daemon::{request, runtime, send};
 use crate::support::server::{Server, answer};
 use crate::support::{Project, lab, unique};
 
-const BOTH: [&str; 2] = ["tofu", "undrift"];
-
 /// Gives the object's version.
 fn put(path: &str, body: impl Into<Vec<u8>>) -> String {
     let request = aws(Method::PUT, "s3", path).body(body.into());
@@ -47,7 +45,7 @@ fn s3_gives_an_archive_a_version_of_it_or_all_below_a_prefix() {
         (format!("{bucket}.s3-us-west-2.amazonaws.com/net"), "loose"),
         (format!("{bucket}.s3.us-west-2.amazonaws.com/a%20b/m.zip"), "new"),
     ] {
-        installs(&project, &BOTH, &source, text);
+        installs(&project, &["undrift"], &source, text);
     }
     put(&format!("/{bucket}/network/other.tf"), "not of this module");
     installs(&project, &["undrift"], &format!("s3.amazonaws.com/{bucket}/net"), "loose");

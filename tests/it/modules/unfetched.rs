@@ -126,7 +126,7 @@ fn a_submodule_that_cannot_be_fetched_fails_only_the_stacks_that_use_it() {
     }
     let commit = forge.git("infra", "rev-parse HEAD");
     std::fs::rename(forge.dir("library"), forge.dir("away")).unwrap();
-    let git = |path| (path, json!({"url": forge.dir("infra"), "path": path, "interval": "500ms"}));
+    let git = |path| (path, json!({"url": forge.dir("infra"), "path": path, "interval": "1s"}));
     let daemon = forge.daemon(&["plain", "calls", "lists", "tries", "packs"].map(git), "");
     forge.applied(&daemon, "plain", &commit, "1");
     for (name, ..) in &users {

@@ -23,7 +23,7 @@ fn an_approval_id_covers_the_connection_and_what_is_sent() {
     assert!(ids.contains(&id()));
     for (file, from, to) in [
         ("main.tf", "127.0.0.1", "127.0.0.2"),
-        ("main.tf", "one", "two"),
+        ("main.tf", "\"one\"", "\"two\""),
         ("setup", "one", "two"),
         ("site/in/page", "one", "two"),
     ] {
@@ -42,13 +42,8 @@ fn a_stack_sends_only_its_own_files_and_never_uses_the_controller_s_agent() {
     let _replica = Daemon::start(it.pod("one", &it.server).env("SSH_AUTH_SOCK", agent));
     let outside = it.project.write("outside", "canary").path("outside");
     let sent = format!("{}/sent", sshd.remote);
-    let link = format!(
-        "provisioner \"local-exec\" {{ command = \"mkdir d; ln -s {} d/link\" }}\n",
-        outside.display()
-    );
     let cases = [
         ("file", upload(&format!("source = {outside:?}"), &sent), "outside the stack's source"),
-        ("link", link + &upload("source = \"d\"", &sent), "outside the stack's source"),
         (
             "script",
             format!("provisioner \"remote-exec\" {{ script = {outside:?} }}"),

@@ -3,7 +3,6 @@
 pub mod daemon;
 mod process;
 mod project;
-#[expect(dead_code, reason = "the installer's own tests use the rest")]
 #[path = "../../../src/install/tests/registry.rs"]
 pub mod registry;
 pub mod server;
