@@ -60,7 +60,7 @@ pub fn outline(host: &dyn Host, inputs: &Inputs, workspace: &str) -> Result<Outl
 
 fn read(host: &dyn Host, dir: &str) -> Result<Decoded, Diagnostics> {
     let texts = files::read_module(host, dir)?;
-    decode::module(dir, &texts, Extent::Whole, &mut Diagnostics::new())
+    decode::module(dir, &texts, &BTreeMap::new(), Extent::Whole, &mut Diagnostics::new())
 }
 
 struct ModuleScope<'a> {

@@ -181,7 +181,7 @@ fn add_dependencies(stacks: &mut [Settled]) {
         places.insert((&stack.scope, &stack.path), index);
     }
     // An edge is true if the configuration states it, and false if it follows from a state.
-    let mut graph = DiGraphMap::new();
+    let mut graph = DiGraphMap::<usize, bool>::new();
     for (index, Settled { stack, .. }) in stacks.iter().enumerate() {
         for owners in stack.reads.iter().filter_map(|address| owners.get(address.as_str())) {
             if let [owner] = owners[..] {
