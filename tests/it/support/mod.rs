@@ -4,7 +4,6 @@ pub mod cloud_server;
 pub mod daemon;
 mod process;
 mod project;
-#[expect(dead_code, reason = "the installer's own tests use the rest")]
 #[path = "../../../src/install/tests/registry.rs"]
 pub mod registry;
 pub mod server;
