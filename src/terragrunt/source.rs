@@ -56,7 +56,7 @@ impl Source {
     fn parse(text: &str, dir: &Path, setting: &Setting) -> Result<Self> {
         let (place, query) = text.split_once('?').unwrap_or((text, ""));
         let (place, subdir) = split_subdir(place);
-        let (package, inner) = match spell_out(place) {
+        let (package, inner) = match spell_out(place, dir) {
             Some((url, inner)) => (Package::Remote { url, query: query.to_owned() }, inner),
             None => (Package::Local(absolute(dir, place.trim_start_matches("file://"))), ""),
         };
@@ -114,7 +114,7 @@ fn split_subdir(place: &str) -> (&str, &str) {
 }
 
 /// The URL that a remote source stands for, and a directory that it names. None for a local one.
-fn spell_out(place: &str) -> Option<(String, &str)> {
+fn spell_out<'a>(place: &'a str, dir: &Path) -> Option<(String, &'a str)> {
     let forced = place.split_once("::").filter(|(name, _)| name.chars().all(char::is_alphanumeric));
     let (getter, rest) = forced.map_or((None, place), |(name, rest)| (Some(name), rest));
     let bare = rest.strip_prefix("https://").or(rest.strip_prefix("http://"));
@@ -137,7 +137,9 @@ fn spell_out(place: &str) -> Option<(String, &str)> {
     let is_bucket = [".amazonaws.com", ".googleapis.com"].iter().any(|end| host.ends_with(end));
     match getter {
         None if is_bucket => Some((place.to_owned(), "")),
-        Some(getter) if rest.starts_with('/') => Some((format!("{getter}::file://{rest}"), "")),
+        Some(getter) if rest.starts_with(['/', '.']) => {
+            Some((format!("{getter}::{}", Package::Local(absolute(dir, rest)).url()), ""))
+        }
         None if !rest.contains("://") || rest.starts_with("file://") => None,
         _ => Some((place.to_owned(), "")),
     }
