@@ -1,5 +1,8 @@
 //! undrift keeps infrastructure equal to its Terraform configuration.
 
+// A cycle's future nests from the worker down to a socket, and proving it `Send` follows all of that.
+#![recursion_limit = "256"]
+
 mod address;
 mod backend;
 pub mod cli;
@@ -12,9 +15,11 @@ mod disk;
 mod engine;
 mod environment;
 mod eval;
+mod files;
 #[cfg(test)]
 mod fuzz;
 mod git;
+mod init_data;
 mod install;
 mod limits;
 mod net;

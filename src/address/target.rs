@@ -32,6 +32,13 @@ impl Target {
         }
     }
 
+    /// Whether every instance of the block is contained, whichever there are.
+    pub fn covers(&self, block: &ConfigResource) -> bool {
+        let has_key = matches!(self, Self::Instance(_))
+            || self.module().steps().iter().any(|step| step.key != InstanceKey::None);
+        !has_key && self.touches(block)
+    }
+
     /// Whether some instance of the block may be contained.
     pub fn touches(&self, block: &ConfigResource) -> bool {
         match self {

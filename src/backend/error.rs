@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::LockInfo;
 use crate::state::StateError;
+use crate::state::encryption::EncryptionError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum BackendError {
@@ -13,6 +14,11 @@ pub enum BackendError {
     Settings { kind: String, problem: String },
     #[error("workspace {name:?} {problem}")]
     Workspace { name: String, problem: &'static str },
+    #[error(
+        "the workspace {0} runs remotely, so undrift can read and plan it, but not apply, lock it \
+         or edit its state; use a run on its server, or set its execution mode to local"
+    )]
+    RunsRemotely(String),
 
     #[error("the state is locked by {}", locked_by(.0.as_deref()))]
     Locked(Option<Box<LockInfo>>),
@@ -31,7 +37,10 @@ pub enum BackendError {
     LockLost,
 
     #[error(transparent)]
-    State(#[from] StateError),
+    State(StateError),
+    /// Unlike a fault in the state, it may end with another key or once a service is back.
+    #[error(transparent)]
+    Encryption(#[from] EncryptionError),
     /// A write in several steps was seen half done.
     #[error("the state is incomplete: {0}")]
     Incomplete(String),
@@ -67,7 +76,21 @@ pub enum BackendError {
     Diverged { journal: PathBuf, recovered: PathBuf, addresses: Vec<String> },
 }
 
+impl From<StateError> for BackendError {
+    fn from(error: StateError) -> Self {
+        match error {
+            StateError::Encryption(error) => Self::Encryption(error),
+            other => Self::State(other),
+        }
+    }
+}
+
 impl BackendError {
+    /// Whether another `encryption` block could have avoided it.
+    pub fn is_about_encryption(&self) -> bool {
+        matches!(self, Self::Encryption(_) | Self::State(StateError::Encrypted))
+    }
+
     pub(super) fn unavailable(action: impl Into<String>, problem: impl ToString) -> Self {
         Self::Unavailable { action: action.into(), problem: problem.to_string() }
     }
@@ -88,6 +111,7 @@ fn locked_by(holder: Option<&LockInfo>) -> String {
             "{holder}; wait for that run or, if it is dead, use `undrift force-unlock {}`",
             shell_words::quote(&printable(&holder.id))
         ),
+        Some(holder) if !holder.who.is_empty() => format!("{holder}; wait for it to end"),
         _ => "another run; wait for it to end".to_owned(),
     }
 }

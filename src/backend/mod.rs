@@ -7,8 +7,11 @@ mod arguments;
 mod batch;
 mod error;
 mod file;
+mod files_read;
+mod hosted;
 mod identity;
 mod journal;
+mod keys;
 mod kinds;
 mod lock;
 mod locked;
@@ -16,11 +19,18 @@ mod objects;
 mod retry;
 mod run;
 mod settings;
+mod signer;
 mod store;
+mod verbatim;
 mod web;
 
 pub use error::BackendError;
+pub use hosted::{
+    HostReader, HostSettings, HostedVariable, HostedWorkspace, ReadHostSettings, VariableForm,
+    WorkspaceChoice,
+};
 pub use journal::{Intent, Operation};
+pub use keys::{ProgramPolicy, StackKeySources};
 #[cfg(test)]
 pub use kinds::Backend;
 pub use kinds::s3::caller::{AwsIdentity, AwsRole, assume_aws_role, aws_identity};

@@ -2,20 +2,22 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
+use super::files_read::FilesRead;
 use super::journal::Journal;
 use super::kinds::{self, Backend};
 use super::run::Run;
 use super::{
-    BackendError, DEFAULT_WORKSPACE, Holder, LockInfo, LockRequest, Locked, Result, Settings,
-    Surroundings, blocking, file,
+    BackendError, DEFAULT_WORKSPACE, Holder, HostedWorkspace, LockInfo, LockRequest, Locked,
+    Result, Settings, Surroundings, file,
 };
 use crate::address::ObjectAddress;
 use crate::environment::Environment;
+use crate::state::encryption::Cipher;
 use crate::state::{State, StateError};
 
 /// The operation of a lock that is taken only to see whether it is free.
@@ -23,7 +25,7 @@ const PROBE: &str = "undrift-probe";
 
 /// The state of one workspace in one backend. Cheap to clone; kept between cycles.
 #[derive(Clone)]
-pub struct Store(pub(super) Arc<Shared>);
+pub struct Store(pub(super) Arc<Shared>, Cipher);
 
 pub(super) struct Shared {
     pub backend: Box<dyn Backend>,
@@ -35,6 +37,10 @@ pub(super) struct Shared {
     pub stranded: Mutex<Option<Arc<Journal>>>,
     /// Whether the last run in this process has failed to store something, or was dropped.
     pub troubled: AtomicBool,
+    /// Whether only a fallback could read the state when it was last seen.
+    pub needs_fallback: AtomicBool,
+    opened_from: OnceLock<(FilesRead, Surroundings)>,
+    was_refused: AtomicBool,
 }
 
 impl Store {
@@ -49,17 +55,26 @@ impl Store {
             let problem = "is not a valid name; use letters, digits, dashes and underscores";
             return Err(BackendError::Workspace { name: workspace.to_owned(), problem });
         }
-        Ok(Self::over(
-            kinds::open(settings, workspace, surroundings).await?,
-            workspace,
-            surroundings,
-        ))
+        let files = FilesRead::default();
+        let backend = kinds::open(settings, workspace, surroundings, &files).await?;
+        let store = Self::over(backend, workspace, surroundings);
+        store.0.opened_from.get_or_init(|| (files, surroundings.clone()));
+        Ok(store)
+    }
+
+    /// Whether opening it again would give fresher credentials, and lose nothing: a file that it
+    /// was opened from has changed, or the backend has refused a call.
+    pub fn is_outdated(&self) -> bool {
+        let Some((files, around)) = self.0.opened_from.get() else { return false };
+        let has_changed = |path: &String| files.has_changed(path, around.read(path).ok().as_ref());
+        let is_stale = self.0.was_refused.load(SeqCst) || files.paths().iter().any(has_changed);
+        is_stale && crate::sync::lock(&self.0.stranded).is_none()
     }
 
     pub fn over(backend: Box<dyn Backend>, workspace: &str, around: &Surroundings) -> Self {
         let identity = backend.identity();
         let name = format!("{:.32}.journal", hex::encode(Sha256::digest(&identity)));
-        Self(Arc::new(Shared {
+        let shared = Shared {
             backend,
             env: around.env.clone(),
             workspace: workspace.to_owned(),
@@ -67,7 +82,32 @@ impl Store {
             journal_path: around.root.join(&around.journal_dir).join(name),
             stranded: Mutex::default(),
             troubled: AtomicBool::default(),
-        }))
+            opened_from: OnceLock::new(),
+            was_refused: AtomicBool::default(),
+            needs_fallback: AtomicBool::default(),
+        };
+        Self(Arc::new(shared), Cipher::default())
+    }
+
+    /// The same state, read and written through `cipher`.
+    pub fn encrypted_by(self, cipher: Cipher) -> Self {
+        Self(self.0, cipher)
+    }
+
+    pub fn cipher(&self) -> &Cipher {
+        &self.1
+    }
+
+    /// Whether the state, as it was last read or written, is yet to get the first encryption method.
+    pub fn needs_reencryption(&self) -> bool {
+        self.0.needs_fallback.load(SeqCst)
+    }
+
+    /// The state in what the backend holds.
+    pub(super) async fn decode(&self, bytes: Arc<Vec<u8>>) -> Result<State, StateError> {
+        let stored = self.cipher().read_stored(bytes).await?;
+        self.0.needs_fallback.store(stored.needs_fallback, SeqCst);
+        Ok(stored.state)
     }
 
     /// Equal for two stores that name the same state. Holds no secret.
@@ -83,7 +123,11 @@ impl Store {
         &'a self,
         call: impl Fn(&'a dyn Backend) -> F,
     ) -> Result<T> {
-        self.0.backend.retry().run(|| call(&*self.0.backend)).await
+        let outcome = self.0.backend.retry().run(|| call(&*self.0.backend)).await;
+        if let Err(BackendError::Failed { .. }) = outcome {
+            self.0.was_refused.store(true, SeqCst);
+        }
+        outcome
     }
 
     /// What is stored. Blank counts as nothing, since taking a lock may leave that.
@@ -93,12 +137,16 @@ impl Store {
 
     /// The stored state, if there is one. Takes no lock and writes nothing, anywhere.
     pub async fn read(&self) -> Result<Option<State>> {
-        let read = || {
-            self.call(|backend| async {
+        let read = || async {
+            let bytes = self.call(|backend| async {
                 let bytes = self.bytes().await?;
-                backend.vouch_for(bytes.as_deref()).await?;
-                blocking(move || Ok(bytes.as_deref().map(State::parse).transpose()?)).await
-            })
+                backend.vouch_for(bytes.as_deref()).await.map(|()| bytes)
+            });
+            let Some(bytes) = bytes.await? else {
+                self.0.needs_fallback.store(false, SeqCst);
+                return Ok(None);
+            };
+            Ok(Some(self.decode(Arc::new(bytes)).await?))
         };
         match read().await {
             // Someone may be in the middle of a write.
@@ -120,7 +168,7 @@ impl Store {
         let path = self.journal_path();
         let live = || file::is_locked(path).map_err(BackendError::io("read", path));
         if !live()? {
-            let ledger = Journal::peek(path).await?;
+            let ledger = Journal::peek(path, self.cipher()).await?;
             if !live()? {
                 return Ok(ledger.based || !ledger.locks.is_empty());
             }
@@ -172,18 +220,23 @@ impl Store {
 
     /// The state that a run which has ended left in the journal, stored or not.
     pub async fn journalled_state(&self) -> Result<Option<State>> {
-        let ledger = Journal::peek(self.journal_path()).await?;
+        let ledger = Journal::peek(self.journal_path(), self.cipher()).await?;
         Ok(ledger.based.then_some(ledger.state))
     }
 
     /// Takes the lock, reclaiming one that a dead run of ours left, and replays the journal.
     pub async fn lock(&self, request: &LockRequest) -> Result<Locked> {
+        self.check_writable().await?;
+        if !request.lock && self.0.backend.writes_only_under_lock() {
+            let problem = "this backend takes a state only under its lock; leave out -lock=false";
+            return Err(BackendError::failed("go without the lock", problem));
+        }
         Ok(Locked::new(Run::start(self, request).await?))
     }
 
     /// Ends the lock with this id, whoever holds it.
     pub async fn force_unlock(&self, id: &str) -> Result<()> {
-        if self.call(|backend| backend.unlock(id)).await? {
+        if self.call(|backend| backend.force_unlock(id)).await? {
             return Ok(());
         }
         Err(match self.holder().await? {
@@ -196,25 +249,51 @@ impl Store {
     /// The creates that were begun and whose result was never recorded. They stay until the state
     /// has a new object for the instance, or its create is begun again.
     pub async fn unknown_outcomes(&self) -> Result<Vec<ObjectAddress>> {
-        let ledger = Journal::peek(self.journal_path()).await?;
+        let ledger = Journal::peek(self.journal_path(), self.cipher()).await?;
         if ledger.creates.is_empty() || ledger.based {
             return Ok(ledger.unknown_outcomes(&ledger.state));
         }
         Ok(ledger.unknown_outcomes(&self.read().await?.unwrap_or_default()))
     }
 
-    /// All of the backend's workspaces, `default` first.
+    /// All of the backend's workspaces, `default` first if it has one.
     pub async fn workspaces(&self) -> Result<Vec<String>> {
         let mut names = self.call(|backend| backend.workspaces()).await?;
         names.retain(|name| name != DEFAULT_WORKSPACE && !name.is_empty());
         names.sort();
         names.dedup();
-        names.insert(0, DEFAULT_WORKSPACE.to_owned());
+        if self.0.backend.has_default_workspace() {
+            names.insert(0, DEFAULT_WORKSPACE.to_owned());
+        }
         Ok(names)
+    }
+
+    /// Creates the workspace on its server if it is not there. Other backends need no such step.
+    pub async fn register_workspace(&self) -> Result<()> {
+        self.call(|backend| backend.register_workspace()).await
+    }
+
+    /// What the server adds to a configuration, if the workspace lives on one.
+    pub async fn hosted_workspace(&self) -> Result<Option<HostedWorkspace>> {
+        self.call(|backend| backend.hosted_workspace()).await
+    }
+
+    /// Fails with [`BackendError::RunsRemotely`] if only the server's own runs may change it.
+    pub async fn check_writable(&self) -> Result<()> {
+        self.call(|backend| backend.check_writable()).await
+    }
+
+    /// Whether the state can be read, but neither locked nor written.
+    pub async fn runs_remotely(&self) -> Result<bool> {
+        match self.check_writable().await {
+            Err(BackendError::RunsRemotely(_)) => Ok(true),
+            checked => checked.map(|()| false),
+        }
     }
 
     /// Makes this store's workspace exist, with an empty state unless it has one.
     pub async fn create_workspace(&self) -> Result<()> {
+        self.register_workspace().await?;
         let locked = self.lock(&LockRequest::new("workspace-new")).await?;
         let written = locked.write(locked.state()).await;
         locked.unlock().await.and(written)

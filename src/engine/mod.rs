@@ -1,9 +1,11 @@
 //! Validates, plans and applies one configuration. The one-shot verbs and the daemon share it.
 
 mod apply;
+mod encryption;
 mod files;
 mod form;
 mod graph;
+mod hosted;
 mod inspect;
 mod observer;
 mod plan;
@@ -25,13 +27,14 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 pub use apply::{Hold, Outcome};
+pub use encryption::{Programs, encryption_settings};
 pub use files::Files;
 pub use graph::Node;
 pub use inspect::{Console, Decoded, ProviderSchemas, Schemas};
 pub use observer::{Activity, Event, Observer};
 pub use plan::{
     Action, ByInstance, Change, ChangeDetails, Drift, ExplainOptions, IgnoredValue, Impurity,
-    Influences, Memo, OutputChange, Plan, PlanMode, PlanOptions, Reason, Step, Task,
+    Influences, Invocation, Memo, OutputChange, Plan, PlanMode, PlanOptions, Reason, Step, Task,
 };
 pub use project::{Project, ProjectOptions};
 pub use run::{Destination, SCRIPT_EXTENSIONS};
@@ -70,6 +73,8 @@ pub struct Engine {
     allow_provisioners: bool,
     /// Whether a variable has a sensitive mark that Terragrunt would not have passed on.
     has_inherited_marks: bool,
+    /// For the states that `terraform_remote_state` reads.
+    encryption: crate::state::encryption::Encryption,
     secrets: Secrets,
     /// For each root output that has been evaluated, whether it held a sensitive value.
     output_sensitivity: Mutex<HashMap<Name, bool>>,

@@ -18,6 +18,8 @@ pub enum Activity {
     Update,
     Delete,
     Provision(ProvisionerKind),
+    /// Of an action.
+    Invoke,
 }
 
 /// Holds nothing sensitive. `id` is the object's `id` attribute, where it has one to show.
@@ -39,6 +41,11 @@ pub enum Event<'a> {
     Output {
         address: &'a ObjectAddress,
         provisioner: ProvisionerKind,
+        line: &'a str,
+    },
+    /// A line that a running action reported.
+    ActionOutput {
+        address: &'a ObjectAddress,
         line: &'a str,
     },
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use tokio::sync::OnceCell;
 
 use super::{Engine, Files, Secrets};
-use crate::address::{ProviderAddress, ProviderConfigAddress};
+use crate::address::{InstanceAddress, ProviderAddress, ProviderConfigAddress};
 use crate::config::{BackendSettings, Config, Inputs, Loader, Snapshot, VariableArgument};
 use crate::diagnostic::Diagnostics;
 use crate::environment::Environment;
-use crate::install::{InstallOptions, Installer};
+use crate::install::{HOST_READER, InstallOptions, Installer};
 use crate::provider::{Launch, Providers};
-use crate::state::{ResourceState, State};
+use crate::state::State;
 use crate::value::{Entries, Marks};
 
 #[derive(Clone)]
@@ -40,8 +40,10 @@ pub struct Project {
     pub warnings: Diagnostics,
     /// Knows what was read in loading.
     pub files: Files,
+    /// None at first, since some commands need no key. Whoever opens the state sets it.
+    pub encryption: crate::state::encryption::Encryption,
     installer: Installer,
-    options: ProjectOptions,
+    pub(super) options: ProjectOptions,
 }
 
 /// What loading starts from.
@@ -83,7 +85,8 @@ impl Sources {
         options.overlay.iter().for_each(|overlay| overlay.mark(&mut variables));
         warnings.extend(config.warnings.clone());
         let Self { files, installer, .. } = self;
-        Ok(Project { config, variables, warnings, files, installer, options })
+        let encryption = Default::default();
+        Ok(Project { config, variables, warnings, files, encryption, installer, options })
     }
 }
 
@@ -130,7 +133,7 @@ impl Project {
         }
         let plugins = self.installer.providers(&wanted).await?;
         let InstallOptions { root, env, .. } = &self.options.install;
-        Ok(Launch { root: root.clone(), env: env.clone(), plugins })
+        Ok(Launch { root: root.clone(), env: env.clone(), plugins, host_reader: HOST_READER })
     }
 
     /// `providers` must have been started with the `launch` that [`Project::providers`] gave.
@@ -154,6 +157,7 @@ impl Project {
             cwd: self.options.cwd,
             allow_provisioners: self.options.allow_provisioners,
             has_inherited_marks: self.options.overlay.is_some_and(|it| !it.sensitive.is_empty()),
+            encryption: self.encryption,
             secrets,
             output_sensitivity: Default::default(),
             graph: OnceCell::new(),
@@ -175,11 +179,13 @@ impl Engine {
         })
     }
 
-    pub(super) fn provider_of(&self, stored: &ResourceState) -> ProviderConfigAddress {
-        ProviderConfigAddress {
-            provider: self.with_host(&stored.provider.provider),
-            ..stored.provider.clone()
-        }
+    pub(super) fn provider_of(
+        &self,
+        state: &State,
+        address: &InstanceAddress,
+    ) -> Option<ProviderConfigAddress> {
+        let stored = state.provider_of(address)?;
+        Some(ProviderConfigAddress { provider: self.with_host(&stored.provider), ..stored })
     }
 
     /// Very old states name a provider without its host.

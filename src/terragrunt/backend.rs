@@ -127,7 +127,7 @@ pub fn settings(document: &Document, reads_modules: bool) -> Result<Option<Setti
     let remote_state = RemoteState::of(document)?;
     let mut found = match remote_state {
         Some(remote_state) => Some(remote_state.settings),
-        None => block_in(&module_files(document, reads_modules)?),
+        None => block_in(&module_files(document, reads_modules, "backend")?),
     };
     if let Some(settings) = &mut found {
         let layout = Layout::of(document);
@@ -140,8 +140,12 @@ pub fn settings(document: &Document, reads_modules: bool) -> Result<Option<Setti
     Ok(found)
 }
 
-/// The root module's files that may have a backend block, the weakest first.
-fn module_files(document: &Document, reads_modules: bool) -> Result<Vec<Arc<SourceFile>>> {
+/// The root module's files that may have a block of this name, the weakest first.
+pub fn module_files(
+    document: &Document,
+    reads_modules: bool,
+    block_name: &str,
+) -> Result<Vec<Arc<SourceFile>>> {
     let session = document.session;
     let mut files = std::collections::BTreeMap::new();
     let mut dirs = Vec::new();
@@ -161,8 +165,8 @@ fn module_files(document: &Document, reads_modules: bool) -> Result<Vec<Arc<Sour
         }
     }
     for block in document.merged().generates()? {
-        // Only a block that mentions a backend is worth reading other units' states for.
-        if !block.may_mention("contents", "backend") {
+        // Only a block that mentions it is worth reading other units' states for.
+        if !block.may_mention("contents", block_name) {
             continue;
         }
         let file = GeneratedFile::of(&block)?;

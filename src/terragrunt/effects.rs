@@ -17,7 +17,7 @@ use super::prepare::Purpose;
 use super::programs::{Finished, Programs};
 use super::session::{Mocks, Session};
 use super::source::{Layout, Source};
-use super::{Result, UnitError, backend, prepare, stacks};
+use super::{Result, UnitError, backend, encryption, prepare, stacks};
 use crate::address::ModulePath;
 use crate::backend::{AwsIdentity, BackendError, DEFAULT_WORKSPACE, Settings, Store, Surroundings};
 use crate::config::{ModuleLocator, ModuleRequest};
@@ -214,15 +214,20 @@ impl<'a> Effects<'a> {
             self.assume_role(&document, &mut env)?;
         }
         let surroundings = Surroundings { root, env, ..self.request.surroundings.clone() };
-        let read = async {
-            let workspace = workspace.as_deref().unwrap_or(DEFAULT_WORKSPACE);
-            let store = Store::open(&settings, workspace, &surroundings).await?;
-            Ok::<_, BackendError>((read_outputs(&store).await?, store))
-        };
+        let workspace = workspace.as_deref().unwrap_or(DEFAULT_WORKSPACE);
         let failed = |cause| {
             Diagnostic::error(format!("cannot read the state of {unit}")).with_detail(cause)
         };
-        let (outputs, store) = self.wait(read)?.map_err(failed)?;
+        let mut store =
+            self.wait(Store::open(&settings, workspace, &surroundings))?.map_err(failed)?;
+        let mut read = self.wait(read_outputs(&store))?;
+        if read.as_ref().is_err_and(BackendError::is_about_encryption) {
+            let cipher =
+                encryption::state_cipher(self.request, &document, surroundings, workspace)?;
+            store = store.encrypted_by(cipher);
+            read = self.wait(read_outputs(&store))?;
+        }
+        let outputs = read.map_err(failed)?;
         self.states.borrow_mut().push((store, outputs.clone()));
         Ok(outputs)
     }

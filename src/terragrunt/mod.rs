@@ -9,6 +9,7 @@ mod copy;
 mod dependency;
 mod document;
 mod effects;
+mod encryption;
 mod expose;
 mod functions;
 mod generate;

@@ -390,7 +390,10 @@ fn mark_changed(package_dir: &Path, root: &Path) -> std::io::Result<()> {
 }
 
 /// Sets a `TF_VAR_` variable for each input that has none, and gives their sensitive parts.
-fn pass_inputs(inputs: &Entries, env: &mut Environment) -> BTreeMap<Name, BTreeSet<value::Path>> {
+pub(super) fn pass_inputs(
+    inputs: &Entries,
+    env: &mut Environment,
+) -> BTreeMap<Name, BTreeSet<value::Path>> {
     let mut sensitive = BTreeMap::new();
     for (name, value) in inputs.iter().filter(|(_, value)| !value.is_null()) {
         let variable = format!("TF_VAR_{name}");

@@ -20,7 +20,7 @@ use crate::syntax::{decode_text, parse_file};
 #[derive(clap::Args)]
 pub struct Apply {
     /// A plan from `undrift plan -out`, which is applied without asking
-    #[arg(conflicts_with_all = ["destroy", "refresh_only", "replace", "target", "exclude"])]
+    #[arg(conflicts_with_all = ["destroy", "refresh_only", "replace", "invoke", "target", "exclude", "target_file", "exclude_file"])]
     plan: Option<PathBuf>,
     #[command(flatten)]
     approval: Approval,
@@ -66,7 +66,7 @@ pub(super) struct Run {
 impl Apply {
     pub async fn run(self, context: &Context) -> Fallible {
         match &self.plan {
-            Some(_) if self.aim.options(&self.run.scope)?.skip_refresh => {
+            Some(_) if self.aim.options(&self.run.scope, &context.root)?.skip_refresh => {
                 refuse("-refresh=false cannot change a saved plan", "Give it to `undrift plan`.")
             }
             Some(path) => self.run.saved(context, path).await,
@@ -90,8 +90,8 @@ impl Refresh {
 
 impl Run {
     async fn afresh(&self, context: &Context, aim: &Aim, approved: bool) -> Fallible {
-        let options = aim.options(&self.scope)?;
-        let (mut project, _, store) = context.load(&self.access.state).await?;
+        let options = aim.options(&self.scope, &context.root)?;
+        let (mut project, _, store) = context.load_to_change(&self.access.state).await?;
         context.ask_variables(&mut project, |variable| variable.default.is_none()).await?;
         let control = context.watched(&self.pace);
         let work = async |lock: &Locked| {
@@ -118,7 +118,7 @@ impl Run {
     }
 
     async fn saved(&self, context: &Context, path: &Path) -> Fallible {
-        let saved = plan::read_saved(context, path)?;
+        let saved = plan::read_saved(context, path).await?;
         // The files may have changed since, so the block that they hold now does not matter.
         let recorded = Record::read(&context.data)?.map(|record| record.settings());
         let settings = recorded.transpose()?.unwrap_or_else(default_settings);
@@ -129,9 +129,10 @@ impl Run {
         context
             .ask_variables(&mut project, |v| saved.plan.ephemeral_variables.contains(&v.name))
             .await?;
+        let store = context.open(&settings, &context.workspace).await?;
+        context.use_workspace(&mut project, &store).await?;
         let (engine, launch) = context.engine(project, &saved.plan.stored).await?;
         saved.check_providers(&launch)?;
-        let store = context.open(&settings, &context.workspace).await?;
         context.terminal.send(stream::plan(&saved.plan));
         let work = async |lock: &Locked| {
             let doubtful = plan::doubtful(&store, &saved.plan).await?;
@@ -146,6 +147,7 @@ impl Run {
 
 fn question(context: &Context, plan: &Plan) -> String {
     let what = match plan.mode {
+        _ if !plan.invocations.is_empty() => "invoke these actions",
         PlanMode::Normal => "perform these actions",
         PlanMode::Destroy => "destroy these objects for good",
         PlanMode::RefreshOnly => "record these changes",
@@ -172,19 +174,22 @@ async fn carry_out(
     control: &Control,
 ) -> Fallible<Report> {
     if plan.has_changes() {
-        context.back_up_for_apply(&lock.state())?;
+        context.back_up_for_apply(lock).await?;
     }
     let outcome = engine.apply(plan, &Hold::default(), lock, control).await;
     if outcome.diagnostics.has_errors() {
         return Err(outcome.diagnostics);
     }
+    lock.reencrypt().await?;
     context.terminal.report(outcome.diagnostics.iter());
     let tally = Tally::of(outcome.completed.iter().filter_map(|address| plan.change(address)));
+    let tally = Tally { invoke: outcome.invoked, ..tally };
     let (operation, summary) = if plan.mode == PlanMode::Destroy {
         ("destroy", format!("Destroy complete! Resources: {} destroyed.", tally.destroy))
     } else {
         let words = ["imported", "added", "changed", "destroyed", "forgotten"];
-        ("apply", format!("Apply complete! Resources: {}.", tally.worded(words)))
+        let actions = tally.actions_worded("invoked");
+        ("apply", format!("Apply complete! Resources: {}.{actions}", tally.worded(words)))
     };
     Ok(Report { operation, tally, summary, outputs: lock.state().outputs })
 }

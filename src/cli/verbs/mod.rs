@@ -2,9 +2,11 @@
 
 mod apply;
 mod console;
+mod generate;
 mod graph;
 mod import;
 mod init;
+mod init_workspace;
 mod migrate;
 mod output;
 mod plan;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::refuse;
+use super::{generate, refuse};
 use crate::address::ObjectAddress;
 use crate::backend::{Locked, Store};
 use crate::cli::context::Context;
@@ -23,6 +23,9 @@ pub struct PlanVerb {
     /// Exit with 2 if there are changes
     #[arg(long)]
     detailed_exitcode: bool,
+    /// Write a resource block to this new file for each import block that lacks one
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["destroy", "refresh_only", "invoke"])]
+    generate_config_out: Option<PathBuf>,
     #[command(flatten)]
     aim: Aim,
     #[command(flatten)]
@@ -39,18 +42,28 @@ pub struct PlanVerb {
 
 impl PlanVerb {
     pub async fn run(self, context: &Context) -> Fallible<ExitCode> {
-        let options = self.aim.options(&self.scope)?;
+        let options = self.aim.options(&self.scope, &context.root)?;
         let (mut project, backend, store) = context.load(&self.state).await?;
         context.ask_variables(&mut project, |variable| variable.default.is_none()).await?;
         let make = async |state: State| {
-            let (engine, launch) = context.engine(project, &state).await?;
+            let (mut engine, mut launch) = context.engine(project, &state).await?;
+            if let Some(path) = &self.generate_config_out
+                && let Some(project) =
+                    generate::write(context, &engine, &state, &options, path).await?
+            {
+                (engine, launch) = context.engine(project, &state).await?;
+            }
             let plan = engine.plan(&state, &options, &context.watched(&self.pace)).await?;
             let doubtful = doubtful(&store, &plan).await?;
             Fallible::Ok((engine, launch, plan, doubtful))
         };
+        let runs_remotely = store.runs_remotely().await?;
+        if runs_remotely {
+            self.note_remote_runs(context)?;
+        }
         // Even without the backend's lock, two runs in one directory cannot share the journal.
         let (engine, launch, plan, doubtful) =
-            if self.locking.lock || store.needs_recovery().await? {
+            if (self.locking.lock && !runs_remotely) || store.needs_recovery().await? {
                 let locked = async |lock: &Locked| make(lock.state()).await;
                 context.locked(&store, &self.locking, "OperationTypePlan", locked).await?
             } else {
@@ -65,7 +78,7 @@ impl PlanVerb {
                 (engine.config().snapshot.clone(), context.workspace.clone());
             let providers = SavedPlan::versions(&launch);
             let saved = SavedPlan { plan, snapshot, workspace, backend, providers, doubtful };
-            files::write(&context.root.join(out), &saved.to_bytes()?)?;
+            files::write(&context.root.join(out), &context.encode_plan(&saved).await?)?;
             let name = out.to_string_lossy();
             let name = shell_words::quote(&name);
             context
@@ -73,6 +86,22 @@ impl PlanVerb {
                 .say(format_args!("\nSaved the plan. To apply it: undrift apply {name}"));
         }
         Ok(ExitCode::from(status))
+    }
+
+    fn note_remote_runs(&self, context: &Context) -> Fallible {
+        if self.out.is_some() {
+            return refuse(
+                "this workspace runs remotely, so a saved plan could not be applied",
+                "Leave out -out, or set the workspace's execution mode to local.",
+            );
+        }
+        let warning = Diagnostic::warning("this workspace runs remotely, so undrift cannot apply")
+            .with_detail(
+                "The plan is made here, without the lock, from the server's state and input \
+                 variables. Providers use the credentials of this machine.",
+            );
+        context.terminal.report([&warning]);
+        Ok(())
     }
 }
 
@@ -105,6 +134,10 @@ fn revealed(mut plan: Plan) -> Plan {
     let changes = plan.changes.iter_mut().flat_map(|one| [&mut one.before, &mut one.after]);
     let drift = plan.drift.iter_mut().flat_map(|one| [&mut one.before, &mut one.after]);
     changes.chain(drift).for_each(|value| *value = value.unmarked_deep());
+    let triggered = plan.changes.iter_mut().flat_map(|change| &mut change.invocations);
+    for invocation in triggered.chain(&mut plan.invocations) {
+        invocation.config = invocation.config.unmarked_deep();
+    }
     plan.outputs.values_mut().for_each(|output| output.sensitive = false);
     plan
 }
@@ -127,12 +160,12 @@ pub fn doubt(address: &ObjectAddress) -> Diagnostic {
         )
 }
 
-pub fn read_saved(context: &Context, path: &Path) -> Fallible<SavedPlan> {
+pub async fn read_saved(context: &Context, path: &Path) -> Fallible<SavedPlan> {
     let path = context.root.join(path);
     if path.is_dir() {
         return refuse("a directory was given in place of a plan", "Use `undrift -chdir=DIR`.");
     }
-    match SavedPlan::parse(&files::read(&path)?)? {
+    match context.decode_plan(&files::read(&path)?).await? {
         Some(saved) => Ok(saved),
         None => refuse(
             format!("{} is not a plan", path.display()),

@@ -1,8 +1,10 @@
 //! The files of one directory in, one module out.
 
+mod action;
 mod call;
 mod content;
 mod declared;
+mod encryption;
 mod meta;
 mod provisioner;
 mod refactoring;
@@ -18,8 +20,9 @@ use super::{Check, Module, Requirement, ResourceBlock};
 use crate::address::{Mode, Name, ProviderAddress};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::syntax::Block;
-use content::Content;
+pub use content::Content;
 use declared::{Declarations, Declared};
+pub use encryption::{EncryptionBlock, EncryptionTarget, TargetBlock};
 
 pub struct Decoded {
     pub module: Arc<Module>,
@@ -76,6 +79,7 @@ fn add(
         "resource" => add_resource(module, resource::decode(declared, Mode::Managed, found)?)?,
         "data" => add_resource(module, resource::decode(declared, Mode::Data, found)?)?,
         "ephemeral" => add_resource(module, resource::decode(declared, Mode::Ephemeral, found)?)?,
+        "action" => add_resource(module, action::decode(declared)?)?,
         "check" => add_check(declared, module, found)?,
         "provider" => settings::add_provider(declared, module)?,
         "moved" => module.moved.push(refactoring::moved(block)?),
@@ -125,6 +129,11 @@ fn imply_requirements(module: &mut Module) {
     let used = module.resources.values().map(|block| &block.provider);
     for reference in used.chain(passed.map(|(_, outer)| outer)) {
         requirement(&mut module.requirements, &reference.local_name);
+    }
+    for import in module.imports.iter().filter(|import| import.resource.module.is_root()) {
+        if !module.resources.contains_key(&import.resource.resource) {
+            requirement(&mut module.requirements, &import.provider_ref().local_name);
+        }
     }
 }
 

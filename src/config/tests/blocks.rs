@@ -73,15 +73,13 @@ fn unknown_and_repeated_names_are_errors() {
 #[test]
 fn what_is_left_out_is_refused_by_name_and_line() {
     refused(&[
-        ("terraform {\ncloud {}\n}", "main.tf:2:1: the \"cloud\" block is not supported"),
-        ("terraform {\nencryption {}\n}", "main.tf:2:1: the \"encryption\" block is not"),
+        ("terraform {\nencryption {}\nencryption {}\n}", "main.tf:3:1: the encryption block is"),
         ("terraform { experiments = [x] }", "\"x\" in experiments is not supported"),
-        ("provider \"a\" { for_each = {} }", "provider for_each is not supported"),
     ]);
-    refused_in_resource(&[
-        ("provisioner \"chef\" {}", "main.tf:2:1: the \"chef\" provisioner is not"),
-        ("provider = a.b[each.key]", "provider for_each is not supported"),
-    ]);
+    refused_in_resource(&[(
+        "provisioner \"chef\" {}",
+        "main.tf:2:1: the \"chef\" provisioner is not",
+    )]);
 }
 
 #[test]

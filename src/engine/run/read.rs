@@ -1,7 +1,7 @@
 //! Reads one data source, when planning or applying.
 
 use super::{Run, Subject, with_marks};
-use crate::address::{Mode, ObjectAddress};
+use crate::address::{Mode, ObjectAddress, ProviderConfigAddress};
 use crate::diagnostic::Diagnostics;
 use crate::engine::Activity;
 use crate::engine::graph::BoundResource;
@@ -11,10 +11,11 @@ impl Run<'_> {
     pub async fn validate_data(
         &self,
         resource: &BoundResource,
+        provider: &ProviderConfigAddress,
         address: &ObjectAddress,
         config: &Value,
     ) -> Result<(), Diagnostics> {
-        let provider = self.lease(&resource.provider).await?;
+        let provider = self.lease(provider).await?;
         let reply = provider.validate(Mode::Data, &resource.schema, config).await;
         self.answer(reply, Subject { address, form: Some(&resource.form) })
     }
@@ -23,14 +24,17 @@ impl Run<'_> {
     pub async fn read_data(
         &self,
         resource: &BoundResource,
+        provider: &ProviderConfigAddress,
         address: &ObjectAddress,
         config: &Value,
         meta: Option<&Value>,
     ) -> Result<Value, Diagnostics> {
         let subject = Subject { address, form: Some(&resource.form) };
-        let provider = self.lease(&resource.provider).await?;
+        let provider = self.lease(provider).await?;
         let finished = self.announce(address, Activity::Read, None);
-        let answer = self.answer(provider.read_data(&resource.schema, config, meta).await, subject);
+        let cipher = self.engine.encryption.remote_state(&address.instance);
+        let reply = provider.read_encrypted_data(&resource.schema, config, meta, cipher).await;
+        let answer = self.answer(reply, subject);
         let value = answer.and_then(|value| match value {
             value if value.is_null() => Err(subject.error("the provider's answer is null")),
             value if !value.is_wholly_known() => {

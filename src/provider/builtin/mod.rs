@@ -9,22 +9,25 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
+pub use tfvars::expression_text;
 
 use super::{
     Applied, ApplyRequest, Attribute, Block, Confinement, Launch, Opened, PlanRequest, Planned,
     Provider, ProviderSchema, Remark, Remote, Reply, Schema, Stored,
 };
 use crate::address::{Mode, ProviderAddress};
-use crate::backend::Surroundings;
+use crate::backend::{HostReader, Surroundings};
 use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 use crate::state::Attributes;
+use crate::state::encryption::Cipher;
 use crate::value::{Path, PathStep, Type, Value, json};
 
 /// Serves both built-in providers, whose type names do not overlap.
 pub struct Builtin {
     root: PathBuf,
     env: Environment,
+    host_reader: HostReader,
     confinement: Option<Arc<Confinement>>,
 }
 
@@ -56,7 +59,12 @@ pub fn schema(provider: &ProviderAddress) -> Result<Arc<ProviderSchema>, Diagnos
 
 impl Builtin {
     pub fn new(launch: &Launch, confinement: Option<Arc<Confinement>>) -> Self {
-        Self { root: launch.root.clone(), env: launch.env.clone(), confinement }
+        Self {
+            root: launch.root.clone(),
+            env: launch.env.clone(),
+            host_reader: launch.host_reader,
+            confinement,
+        }
     }
 
     /// For reading another state, which happens in this process and so needs bounds of its own.
@@ -65,6 +73,8 @@ impl Builtin {
         Surroundings {
             cluster: bounds.and_then(|it| it.cluster.clone()),
             confined_to: bounds.map(|it| [&it.writable[..], &it.readable].concat()),
+            shared_env: bounds.map(|it| it.shared_env.clone()).unwrap_or_default(),
+            host_reader: self.host_reader,
             // Reading keeps no journal, so that directory is never touched.
             ..Surroundings::new(self.root.clone(), self.env.clone(), self.root.clone())
         }
@@ -166,8 +176,18 @@ impl Provider for Builtin {
         }
     }
 
-    async fn read_data(&self, _: &Schema, config: &Value, _: Option<&Value>) -> Reply<Value> {
-        quietly(remote_state::read(&self.surroundings(), &config.unmarked_deep()).await?)
+    async fn read_data(&self, schema: &Schema, config: &Value, _: Option<&Value>) -> Reply<Value> {
+        self.read_encrypted_data(schema, config, None, Cipher::default()).await
+    }
+
+    async fn read_encrypted_data(
+        &self,
+        _: &Schema,
+        config: &Value,
+        _: Option<&Value>,
+        cipher: Cipher,
+    ) -> Reply<Value> {
+        quietly(remote_state::read(&self.surroundings(), &config.unmarked_deep(), cipher).await?)
     }
 
     async fn open_ephemeral(&self, schema: &Schema, _: &Value) -> Reply<Opened> {

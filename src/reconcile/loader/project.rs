@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{LoadedEngine, ReadFiles, SourceLoader, UsedRevision, pins};
+use crate::backend::HostedWorkspace;
 use crate::config::VariableArgument;
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Engine, Project, ProjectOptions};
@@ -22,6 +23,7 @@ impl SourceLoader<'_> {
             pins::restore(self.record, &self.home()).await?;
         }
         self.prepare_unit().await?;
+        self.read_workspace_of_unit()?;
         let mut options = self.project_options(self.files()?)?;
         if let Some(unit) = self.current_unit() {
             unit.adapt(&mut options);
@@ -39,6 +41,9 @@ impl SourceLoader<'_> {
             },
             _ => self.unless_stopped(Box::pin(Project::load(options))).await?,
         };
+        // Before the files that were opened are noted, since a passphrase may come from one.
+        let encryption =
+            loaded.as_ref().map_or_else(|_| Ok(Default::default()), Project::encryption_settings);
         match &loaded {
             // The files to follow are those whose mending would make the newest revision work.
             _ if !self.uses_newest() => {}
@@ -52,6 +57,7 @@ impl SourceLoader<'_> {
         }
         self.track().await?;
         let mut project = loaded.map_err(CycleError::Configuration)?;
+        project.encryption = self.ciphers_for(encryption.map_err(CycleError::Configuration)?)?;
         project.warnings.extend(self.current_unit().into_iter().flat_map(|it| it.warnings.clone()));
         let secret_env = self.files()?.inputs.secret_env.iter();
         for name in secret_env.filter_map(|name| name.strip_prefix("TF_VAR_")) {
@@ -89,7 +95,7 @@ impl SourceLoader<'_> {
         }
         Ok(ProjectOptions {
             install,
-            workspace: self.stack.spec.workspace.clone(),
+            workspace: self.workspace().to_owned(),
             variables,
             cwd: snapshot.root.clone(),
             confined_to: confinement.map(|_| snapshot.checkout.clone()).into_iter().collect(),
@@ -110,6 +116,7 @@ impl SourceLoader<'_> {
             pin_file: (!resolved.platform.has_lasting_disk())
                 .then(|| pins::module_file(&self.home())),
             readable: shared.chain([checkout.to_owned()]).collect(),
+            shared_env: self.shared.options.env.clone(),
         }
     }
 
@@ -130,8 +137,12 @@ impl SourceLoader<'_> {
     pub(super) async fn start_engine(
         &mut self,
         mut project: Project,
+        hosted: Option<HostedWorkspace>,
         state: &State,
     ) -> Result<Arc<Engine>, CycleError> {
+        if let Some(workspace) = &hosted {
+            project.use_workspace(workspace).map_err(CycleError::Configuration)?;
+        }
         let launch = self.unless_stopped(Box::pin(project.providers(state))).await?;
         let launch = launch.map_err(CycleError::Configuration)?;
         if !self.stack.resolved.platform.has_lasting_disk() {
@@ -157,6 +168,8 @@ impl SourceLoader<'_> {
             digest,
             unit: self.unit.clone(),
             is_newest: self.uses_newest(),
+            workspace: self.workspace().to_owned(),
+            hosted,
             module_pins: pins::read(&pins::module_file(&self.home()))?,
         });
         Ok(engine)
@@ -178,6 +191,7 @@ impl SourceLoader<'_> {
                     readable: wanted.readable.clone(),
                     providers: wanted.allowed_providers.clone(),
                     cluster: self.stack.cluster.clone(),
+                    shared_env: self.shared.options.env.clone(),
                 };
                 self.shared.pool.confined_stack(launch.clone(), bounds)
             }

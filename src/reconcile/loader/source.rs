@@ -60,6 +60,7 @@ impl SourceLoader<'_> {
             home: self.home(),
             env: inputs.environment(&self.shared.options.env),
             confined: self.stack.resolved.confinement.is_some(),
+            extent: inputs::extent(&self.stack, inputs),
         };
         if let Some((open, source)) = &self.cache.source
             && *open == options
@@ -127,7 +128,8 @@ impl SourceLoader<'_> {
             first_seen: files.first_seen,
             error: snapshot.stale.clone(),
             has_other_workspace: spec.source.path.is_some()
-                && selected_workspace().is_ok_and(|name| name.trim() != spec.workspace),
+                && selected_workspace()
+                    .is_ok_and(|name| name.trim() != spec.workspace_or_default()),
         }
     }
 }

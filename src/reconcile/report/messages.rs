@@ -15,6 +15,8 @@ pub const DESTROYED: &str = "all of its resources are destroyed";
 pub const INTERRUPTED: &str = "its apply was interrupted; all that was done is saved";
 pub const SUSPENDING: &str = "suspending: what is running may finish, and nothing more starts";
 pub const VERIFYING: &str = "its apply has ended; the next cycle checks the result";
+pub const RUNS_REMOTELY: &str = "the workspace runs remotely, so it is only observed; to let \
+                                 undrift apply, set its execution mode to local";
 pub const NO_LOCK: &str =
     "the backend has no lock, so someone else's apply cannot be told from drift while it runs";
 
@@ -71,6 +73,12 @@ pub fn approval(stack: &Definition, mode: Mode, findings: &Findings) -> Option<(
     let why = match reason {
         ApprovalReason::OutcomeUnknown => {
             format!("{subject} may exist already, as the outcome of its create is unknown")
+        }
+        ApprovalReason::RepeatedAction => format!(
+            "the replacement of {subject} was interrupted, and finishing it would invoke its before_create actions again"
+        ),
+        ApprovalReason::InvokesAction => {
+            format!("safe mode does not invoke the actions of {subject} unasked")
         }
         ApprovalReason::ManyGone => doubt(Doubt::ManyGone).to_owned(),
         ApprovalReason::NewDestination => doubt(Doubt::NewDestination).to_owned(),
@@ -151,6 +159,27 @@ pub fn loss(loss: Continuity, last: &SeenState, now: &SeenState, how: &str) -> S
              push`. To start from nothing, which creates everything again, {how}"
         ),
     }
+}
+
+/// For a stack that follows what was chosen in `dir`, where anyone may have run a command.
+pub fn left_behind_by_init(
+    last: &SeenState,
+    now: &SeenState,
+    dir: &std::path::Path,
+    how: &str,
+) -> String {
+    format!(
+        "the backend or workspace has changed from {} to {}, and the state (lineage {}, serial {}) has \
+         not come along. The stack follows what `init` and `workspace select` have chosen in {}, \
+         unless its fields workspace and backendConfig say otherwise. Change it back, set those \
+         fields, or move the state with `undrift init -migrate-state`. To leave it behind, as \
+         `-reconfigure` does, {how}",
+        last.identity,
+        now.identity,
+        last.lineage,
+        last.serial,
+        dir.display()
+    )
 }
 
 /// For a backend that changed before the daemon started, so that it cannot reach the earlier one.

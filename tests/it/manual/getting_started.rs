@@ -40,6 +40,10 @@ fn from_observe_to_safe_and_back_to_terraform() {
     let before = [motd, state, lock].map(|path| project.read(path));
 
     assert!(step().starts_with("cargo install"));
+    let discovery = step();
+    let (listing, first_run) = discovery.split_once("\nundrift run ").unwrap();
+    follow(listing.into()).says("infra");
+    project.daemon(first_run.trim()).wait_for_phase("infra", "InSync");
     follow(step()).says("No changes");
     project.write("undrift.yaml", &yaml[0]);
     let daemon = project.daemon(step().trim().strip_prefix("undrift run ").unwrap());
@@ -71,7 +75,10 @@ fn a_directory_in_another_workspace_is_not_created_again_unasked() {
     let project = Project::new("resource \"terraform_data\" \"a\" {}");
     project.undrift("workspace new prod").ok();
     project.undrift("apply -auto-approve").ok();
-    project.undrift("run . --once").exits(2).says("the wrong workspace");
+    project.undrift("run . --once").ok().says("InSync");
+    project.write("undrift.yaml", "defaults: {workspace: default}");
+    let elsewhere = project.undrift("run . --once --config undrift.yaml --data-dir ../other");
+    elsewhere.exits(2).says("the wrong workspace");
     assert!(!project.exists("terraform.tfstate"));
     project.write("undrift.yaml", "defaults: {workspace: prod}");
     project.undrift("run . --once --config undrift.yaml").ok();

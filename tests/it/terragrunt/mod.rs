@@ -3,6 +3,7 @@
 mod aws;
 mod commands;
 mod daemon;
+mod encryption;
 mod recorded;
 
 use serde_json::Value;

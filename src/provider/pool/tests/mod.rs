@@ -75,12 +75,18 @@ impl Stack {
         let root = tempfile::tempdir().unwrap();
         let provider = ProviderAddress::new("registry.opentofu.org", "hashicorp", name);
         let plugins = [(provider.clone(), Plugin { version: "1".into(), executable })].into();
-        let providers = pool.stack(Launch { root: root.path().to_owned(), env, plugins });
+        let providers = pool.stack(Launch {
+            root: root.path().to_owned(),
+            env,
+            plugins,
+            host_reader: Default::default(),
+        });
         Self { root, provider, providers }
     }
 
     fn address(&self, alias: &str) -> ProviderConfigAddress {
         let default = ProviderConfigAddress {
+            key: Default::default(),
             module: crate::address::ModulePath::root(),
             provider: self.provider.clone(),
             alias: None,

@@ -263,7 +263,12 @@ impl CommitLoader {
         };
         let mut project = Project::restore(options, snapshot).unwrap();
         project.config.fill_hosts(&|provider| provider.with_host("example.org"));
-        let launch = Launch { root, env: Environment::default(), plugins: Default::default() };
+        let launch = Launch {
+            root,
+            env: Environment::default(),
+            plugins: Default::default(),
+            host_reader: Default::default(),
+        };
         project.into_engine(&launch, Arc::new(self.world.clone()))
     }
 }
@@ -280,7 +285,7 @@ impl Loader for CommitLoader {
         let engines = &mut self.world.get().engines;
         let engine = engines.entry(text).or_insert_with_key(|text| Arc::new(self.new_engine(text)));
         self.engine = Some(engine.clone());
-        Ok(OpenState { store: self.store.clone(), directory: None, origin: None })
+        Ok(OpenState { store: self.store.clone(), directory: None, origin: None, init_dir: None })
     }
 
     async fn start(&mut self, _: &State) -> Result<StartedEngine, CycleError> {
