@@ -12,7 +12,9 @@ fn providers(config: &Config) -> Vec<String> {
         config.modules.iter().flat_map(|(path, m)| m.resources.values().map(move |r| (path, r)));
     let resolved =
         blocks.map(|(path, block)| config.resolve_provider(path, &block.provider).unwrap());
-    resolved.map(|(address, _)| address.to_string().replace("provider[\"hashicorp/a\"]", "a")).collect()
+    resolved
+        .map(|(address, _)| address.to_string().replace("provider[\"hashicorp/a\"]", "a"))
+        .collect()
 }
 
 #[test]
