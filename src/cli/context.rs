@@ -16,7 +16,7 @@ use crate::config::{BackendSettings, Snapshot, VariableArgument};
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Control, Engine, Project, ProjectOptions};
 use crate::environment::Environment;
-use crate::install::{InstallOptions, LockFileMode};
+use crate::install::{HOST_READER, InstallOptions, LockFileMode};
 use crate::provider::{Launch, Pool, PoolOptions};
 use crate::state::State;
 use crate::value::Value;
@@ -34,6 +34,8 @@ pub struct Context {
     /// Without an observer, for the verbs whose output is data.
     pub control: Control,
     pub pool: Pool,
+    /// Loaded when a state or a plan is first opened.
+    pub encryption: tokio::sync::OnceCell<super::encryption::LoadedEncryption>,
     /// Set in the directory of a Terragrunt unit.
     pub unit: Option<std::sync::Arc<crate::terragrunt::Unit>>,
     cwd: PathBuf,
@@ -58,6 +60,7 @@ impl Context {
                 && !terminal.streaming
                 && !matches!(env.get("TF_INPUT"), Some("0" | "false")),
             control: Control::default(),
+            encryption: Default::default(),
             pool: Pool::new(PoolOptions { cache_dir: cache.clone(), ..PoolOptions::default() }),
             unit: None,
             root,
@@ -124,6 +127,20 @@ impl Context {
 
     /// The configuration, and the store that it names.
     pub async fn load(&self, state: &StateFile) -> Fallible<(Project, Settings, Store)> {
+        let (mut project, settings, store) = self.load_files(state).await?;
+        self.use_workspace(&mut project, &store).await?;
+        Ok((project, settings, store))
+    }
+
+    /// As [`Context::load`], but a workspace that runs remotely is refused before anything is asked.
+    pub async fn load_to_change(&self, state: &StateFile) -> Fallible<(Project, Settings, Store)> {
+        let (mut project, settings, store) = self.load_files(state).await?;
+        self.unless_stopped(store.check_writable()).await??;
+        self.use_workspace(&mut project, &store).await?;
+        Ok((project, settings, store))
+    }
+
+    async fn load_files(&self, state: &StateFile) -> Fallible<(Project, Settings, Store)> {
         let project = Project::load(self.project_options()?).await?;
         self.terminal.report(project.warnings.iter());
         let settings =
@@ -132,10 +149,22 @@ impl Context {
         Ok((project, settings, store))
     }
 
+    /// Gives the project what its workspace has on the server, if it lives on one.
+    pub async fn use_workspace(&self, project: &mut Project, store: &Store) -> Fallible {
+        match self.unless_stopped(store.hosted_workspace()).await?? {
+            Some(workspace) => project.use_workspace(&workspace),
+            None => Ok(()),
+        }
+    }
+
     pub async fn engine(&self, mut project: Project, state: &State) -> Fallible<(Engine, Launch)> {
         self.refuse_mocks(state)?;
         let launch = project.providers(state).await?;
         let providers = self.pool.stack(launch.clone());
+        if let Some(loaded) = self.encryption.get() {
+            project.encryption = loaded.ciphers.clone();
+            project.variables.extend(loaded.answers.clone());
+        }
         Ok((project.into_engine(&launch, providers), launch))
     }
 
@@ -193,8 +222,10 @@ impl Context {
         let placed = placed.transpose()?;
         let settings = placed.as_ref().unwrap_or(settings);
         let (root, env) = (self.module_dir().clone(), self.env.clone());
-        let surroundings = Surroundings::new(root, env, self.data.ours("journal"));
-        Ok(Store::open(settings, workspace, &surroundings).await?)
+        let mut surroundings = Surroundings::new(root, env, self.data.ours("journal"));
+        surroundings.host_reader = HOST_READER;
+        let store = Store::open(settings, workspace, &surroundings).await?;
+        Ok(store.encrypted_by(self.encryption().await?.state()))
     }
 
     /// For a verb that changes no object, so that a file will do whatever the backend.
@@ -249,7 +280,7 @@ impl Context {
         let work = async |lock: &Locked| {
             // To Terraform a dash means no backup.
             if let Some(path) = access.backup.as_ref().filter(|path| path.as_os_str() != "-") {
-                super::backup::write(&self.root.join(path), &lock.state())?;
+                super::backup::write(&self.root.join(path), lock).await?;
             }
             work(lock).await
         };

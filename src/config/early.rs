@@ -13,8 +13,9 @@ use crate::syntax::{Block, Body, Expr, Traversal};
 use crate::value::convert::convert;
 use crate::value::{Entries, Type, Value};
 
-const ONLY: &str = "A backend, and a module's source and version, are settled before any plan. They \
-                    may use only variables, locals, path.*, the workspace and built-in functions.";
+const ONLY: &str = "A backend, encryption, and a module's source and version are settled before any \
+                    plan. They may use only variables, locals, path.*, the workspace and built-in \
+                    functions.";
 
 pub struct Early<'a> {
     loader: &'a Loader<'a>,
@@ -46,15 +47,23 @@ impl<'a> Early<'a> {
     }
 
     pub fn backend(&self, block: &Block) -> Result<BackendSettings, Diagnostic> {
-        let Some(kind) = block.labels.first() else {
-            return Err(Diagnostic::error("the \"cloud\" block is not supported")
-                .at(&block.span)
-                .with_detail(
-                    "Keep the state in a backend, which an override file can also name.",
-                ));
+        // A `cloud` block has no label, and is recorded as a backend of that name.
+        let kind = match block.labels.first() {
+            Some(label) if &*label.text == "cloud" => {
+                return Err(Diagnostic::error("there is no backend \"cloud\"")
+                    .at(&label.span)
+                    .with_detail("Write a `cloud` block in place of the `backend` block."));
+            }
+            Some(label) => label.text.to_string(),
+            None => "cloud".to_owned(),
         };
         let values = self.entries(&block.body)?;
-        Ok(BackendSettings { kind: kind.text.to_string(), values, span: block.span.clone() })
+        Ok(BackendSettings { kind, values, span: block.span.clone() })
+    }
+
+    /// The names of the root module, for the `encryption` block.
+    pub fn root_scope<'b>(&'b self, root: &'b ModulePath) -> Result<impl Scope + 'b, Diagnostic> {
+        Ok(InModule { early: self, path: root, module: self.module(root)? })
     }
 
     fn entries(&self, body: &Body) -> Result<Entries, Diagnostic> {

@@ -6,6 +6,7 @@ mod checks;
 mod constant;
 mod decode;
 mod early;
+pub mod encryption;
 mod files;
 mod load;
 mod module;

@@ -136,7 +136,7 @@ fn candidate(
     let (mut spec, mut given) = set.stack(&name, &path)?;
     let mut fingerprint = root.fingerprint.clone();
     if let Some(file) = var_file {
-        spec.workspace = workspace_of(file).to_owned();
+        spec.workspace = Some(workspace_of(file).to_owned());
         spec.var_files.push(file.into());
         given.extend(["workspace".into(), "varFiles".into()]);
         fingerprint = fingerprint.of_part(file);
@@ -189,7 +189,11 @@ fn read_outline(
 ) -> Option<Outline> {
     if root.kind == Kind::Terragrunt {
         let (kind, settings) = root.unit.as_ref()?.backend.clone()?;
-        let backend = StateReference { kind, settings, workspace: Value::string(&spec.workspace) };
+        let backend = StateReference {
+            kind,
+            settings,
+            workspace: Value::string(spec.workspace_or_default()),
+        };
         return Some(Outline { backend: Some(backend), remote_states: Vec::new() });
     }
     let mut env = options.env.clone();
@@ -203,14 +207,14 @@ fn read_outline(
     });
     let host = options.files(dir);
     let inputs = Inputs::collect(&host, &env, &files.chain(values).collect::<Vec<_>>()).ok()?;
-    outline(&host, &inputs, &spec.workspace).ok()
+    outline(&host, &inputs, spec.workspace_or_default()).ok()
 }
 
 fn own_state(outline: &Outline, spec: &StackSpec) -> StateReference {
     let mut state = outline.backend.clone().unwrap_or(StateReference {
         kind: "local".into(),
         settings: Entries::new(),
-        workspace: Value::string(&spec.workspace),
+        workspace: Value::string(spec.workspace_or_default()),
     });
     for (name, json) in &spec.backend_config {
         state.settings.insert(name.as_str().into(), decode_plain(json).unwrap_or(Value::dynamic()));

@@ -11,7 +11,7 @@ use crate::address::{InstanceAddress, ProviderAddress, ProviderConfigAddress};
 use crate::config::{BackendSettings, Config, Inputs, Loader, Snapshot, VariableArgument};
 use crate::diagnostic::Diagnostics;
 use crate::environment::Environment;
-use crate::install::{InstallOptions, Installer};
+use crate::install::{HOST_READER, InstallOptions, Installer};
 use crate::provider::{Launch, Providers};
 use crate::state::State;
 use crate::value::{Entries, Marks};
@@ -40,8 +40,10 @@ pub struct Project {
     pub warnings: Diagnostics,
     /// Knows what was read in loading.
     pub files: Files,
+    /// None at first, since some commands need no key. Whoever opens the state sets it.
+    pub encryption: crate::state::encryption::Encryption,
     installer: Installer,
-    options: ProjectOptions,
+    pub(super) options: ProjectOptions,
 }
 
 /// What loading starts from.
@@ -83,7 +85,8 @@ impl Sources {
         options.overlay.iter().for_each(|overlay| overlay.mark(&mut variables));
         warnings.extend(config.warnings.clone());
         let Self { files, installer, .. } = self;
-        Ok(Project { config, variables, warnings, files, installer, options })
+        let encryption = Default::default();
+        Ok(Project { config, variables, warnings, files, encryption, installer, options })
     }
 }
 
@@ -130,7 +133,7 @@ impl Project {
         }
         let plugins = self.installer.providers(&wanted).await?;
         let InstallOptions { root, env, .. } = &self.options.install;
-        Ok(Launch { root: root.clone(), env: env.clone(), plugins })
+        Ok(Launch { root: root.clone(), env: env.clone(), plugins, host_reader: HOST_READER })
     }
 
     /// `providers` must have been started with the `launch` that [`Project::providers`] gave.
@@ -153,6 +156,8 @@ impl Project {
             workspace: self.options.workspace,
             cwd: self.options.cwd,
             allow_provisioners: self.options.allow_provisioners,
+            has_inherited_marks: self.options.overlay.is_some_and(|it| !it.sensitive.is_empty()),
+            encryption: self.encryption,
             secrets,
             output_sensitivity: Default::default(),
             graph: OnceCell::new(),

@@ -1,9 +1,11 @@
 //! Providers and modules from mirrors, registries and git, laid out as Terraform lays them out.
 
 mod archive;
+pub mod artifact;
 mod cli_config;
 mod credentials_helper;
 mod files;
+mod host_settings;
 mod hosts;
 mod http;
 mod literal;
@@ -20,6 +22,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use host_settings::HOST_READER;
 use hosts::DEFAULT_REGISTRY;
 pub use modules::ModuleOptions;
 pub use progress::{Download, Progress};

@@ -176,6 +176,17 @@ pub trait Provider: Send + Sync {
         meta: Option<&Value>,
     ) -> Reply<Value>;
 
+    /// As [`Provider::read_data`]. Only `terraform_remote_state` has a use for `cipher`.
+    async fn read_encrypted_data(
+        &self,
+        schema: &Schema,
+        config: &Value,
+        meta: Option<&Value>,
+        _cipher: crate::state::encryption::Cipher,
+    ) -> Reply<Value> {
+        self.read_data(schema, config, meta).await
+    }
+
     async fn open_ephemeral(&self, schema: &Schema, config: &Value) -> Reply<Opened>;
 
     /// Gives the new private data and the next time to renew.
@@ -244,4 +255,6 @@ pub struct Launch {
     pub root: PathBuf,
     pub env: Environment,
     pub plugins: BTreeMap<ProviderAddress, Plugin>,
+    /// For `terraform_remote_state`.
+    pub host_reader: crate::backend::HostReader,
 }

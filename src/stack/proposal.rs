@@ -225,7 +225,8 @@ impl Reader<'_> {
         let object = (before.get("id"), previous_address, importing, &provider);
         proposal.fingerprint = record.digest(&(address, change.action, object, edits));
         let effects = (details.effects_of_put, details.effects_of_delete);
-        proposal.covers = record.digest(&(&proposal.fingerprint, effects, destination));
+        proposal.covers =
+            self.with_hooks(record.digest(&(&proposal.fingerprint, effects, destination)));
         if !change.invocations.is_empty() {
             proposal.invokes_actions = true;
             proposal.covers =
@@ -258,6 +259,14 @@ impl Reader<'_> {
         proposal
     }
 
+    /// Hooks run whichever change is applied, so the approval of each covers them.
+    fn with_hooks(&self, covers: String) -> String {
+        match &self.revision.hooks {
+            Some(hooks) => self.record.digest(&(covers, hooks)),
+            None => covers,
+        }
+    }
+
     /// Of which actions a change invokes, when, with what and where.
     fn actions_digest(&self, change: &engine::Change, details: &ChangeDetails) -> String {
         let destination = |invocation: &Invocation| {
@@ -274,7 +283,7 @@ impl Reader<'_> {
             self.record.digest(&(name, output.action, &output.after, output.sensitive));
         Proposal {
             only_drift: output.caused_by_drift,
-            covers: fingerprint.clone(),
+            covers: self.with_hooks(fingerprint.clone()),
             fingerprint,
             ..Proposal::new(subject, action_of(output.action), self.record)
         }

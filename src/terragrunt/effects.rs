@@ -17,7 +17,7 @@ use super::prepare::Purpose;
 use super::programs::{Finished, Programs};
 use super::session::{Mocks, Session};
 use super::source::{Layout, Source};
-use super::{Result, UnitError, backend, prepare, stacks};
+use super::{Result, UnitError, backend, encryption, prepare, stacks};
 use crate::address::ModulePath;
 use crate::backend::{AwsIdentity, BackendError, DEFAULT_WORKSPACE, Settings, Store, Surroundings};
 use crate::config::{ModuleLocator, ModuleRequest};
@@ -44,6 +44,8 @@ pub struct Request {
     pub also_plans: bool,
     /// For installing remote sources. It also gives the environment.
     pub install: InstallOptions,
+    /// The daemon's own directory, which is never copied along with a source.
+    pub data_dir: Option<PathBuf>,
     /// Where remote sources are kept.
     pub packages_dir: PathBuf,
     /// Stands in for Terragrunt's working directory, unless that exists already.
@@ -212,15 +214,20 @@ impl<'a> Effects<'a> {
             self.assume_role(&document, &mut env)?;
         }
         let surroundings = Surroundings { root, env, ..self.request.surroundings.clone() };
-        let read = async {
-            let workspace = workspace.as_deref().unwrap_or(DEFAULT_WORKSPACE);
-            let store = Store::open(&settings, workspace, &surroundings).await?;
-            Ok::<_, BackendError>((read_outputs(&store).await?, store))
-        };
+        let workspace = workspace.as_deref().unwrap_or(DEFAULT_WORKSPACE);
         let failed = |cause| {
             Diagnostic::error(format!("cannot read the state of {unit}")).with_detail(cause)
         };
-        let (outputs, store) = self.wait(read)?.map_err(failed)?;
+        let mut store =
+            self.wait(Store::open(&settings, workspace, &surroundings))?.map_err(failed)?;
+        let mut read = self.wait(read_outputs(&store))?;
+        if read.as_ref().is_err_and(BackendError::is_about_encryption) {
+            let cipher =
+                encryption::state_cipher(self.request, &document, surroundings, workspace)?;
+            store = store.encrypted_by(cipher);
+            read = self.wait(read_outputs(&store))?;
+        }
+        let outputs = read.map_err(failed)?;
         self.states.borrow_mut().push((store, outputs.clone()));
         Ok(outputs)
     }
@@ -257,7 +264,12 @@ impl<'a> Effects<'a> {
     }
 
     pub fn aws_identity(&self, document: &Document, with_alias: bool) -> Result<AwsIdentity> {
-        let role = self.role(document)?.map(|(role, _)| role);
+        // Terragrunt answers for keys in the environment, whatever role they would assume. The
+        // answer may name the state, so it has to be the same.
+        let has_keys = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+            .iter()
+            .all(|it| document.session.env.get(it).is_some());
+        let role = if has_keys { None } else { self.role(document)?.map(|(role, _)| role) };
         let key = (role.as_ref().map(|role| role.arn.clone()), with_alias);
         if let Some(known) = self.identities.borrow().get(&key) {
             return Ok(known.clone());
@@ -277,7 +289,7 @@ impl<'a> Effects<'a> {
         }
     }
 
-    pub fn role(&self, document: &Document) -> Result<Option<(crate::backend::AwsRole, Span)>> {
+    fn role(&self, document: &Document) -> Result<Option<(crate::backend::AwsRole, Span)>> {
         if self.is_finding_role.replace(true) {
             return Ok(None);
         }

@@ -23,7 +23,7 @@ use crate::diagnostic::{Diagnostic, Diagnostics, Span};
 use crate::disk::if_present;
 use crate::environment::Environment;
 use crate::value::json::encode_plain;
-use crate::value::{Entries, Value};
+use crate::value::{self, Entries, Value};
 
 /// Is in a working directory once the hooks that follow a change of its files have succeeded.
 const READY_FILE: &str = ".undrift-ready";
@@ -222,9 +222,6 @@ fn prepare(
     for hook in &hooks {
         effects.request.programs.permit(&hook.name()).map_err(|error| error.at(hook.span()))?;
     }
-    let role = effects.role(&document)?.map(|(role, _)| role.arn);
-    let hook_identities: Vec<_> = hooks.iter().map(Hook::identity).collect();
-    unit.identity = format!("{:?}", (hook_identities, &extra.env, role));
     unit.hooks = hooks;
     unit.flags = extra.flags;
     unit.warnings = warnings(&document)?;
@@ -235,6 +232,7 @@ fn prepare(
     if !runs_in_place(&document, &unit.layout)? {
         overlay.names = fill_working_directory(&document, effects, &generated, &mut unit)?;
     }
+    unit.hooks_digest = unit.digest_hooks(session, &extra.env);
     let now = jiff::Timestamp::now();
     let expires = effects.assume_role(&document, &mut unit.env)?;
     unit.renew_at = expires.and_then(|end| now.checked_add(end.duration_since(now) / 3).ok());
@@ -336,7 +334,8 @@ fn fill_working_directory(
         &terraform.patterns("include_in_copy")?,
         &terraform.patterns("exclude_from_copy")?,
     )?;
-    filter.skipped = Some(layout.download_dir.clone());
+    filter.skipped.push(layout.download_dir.clone());
+    filter.skipped.extend(effects.request.data_dir.clone());
     let mut tree = Tree::default();
     let (package, package_filter) = match &source.package {
         Package::Local(dir) => (dir.clone(), &filter),
@@ -390,9 +389,12 @@ fn mark_changed(package_dir: &Path, root: &Path) -> std::io::Result<()> {
     replace(&root.join(INIT_REQUIRED_FILE), 0o644, |_| Ok(()))
 }
 
-/// Sets a `TF_VAR_` variable for each input that has none, and names those that are sensitive.
-fn pass_inputs(inputs: &Entries, env: &mut Environment) -> BTreeSet<Name> {
-    let mut sensitive = BTreeSet::new();
+/// Sets a `TF_VAR_` variable for each input that has none, and gives their sensitive parts.
+pub(super) fn pass_inputs(
+    inputs: &Entries,
+    env: &mut Environment,
+) -> BTreeMap<Name, BTreeSet<value::Path>> {
+    let mut sensitive = BTreeMap::new();
     for (name, value) in inputs.iter().filter(|(_, value)| !value.is_null()) {
         let variable = format!("TF_VAR_{name}");
         if env.iter().any(|(set, _)| set == variable) {
@@ -401,7 +403,8 @@ fn pass_inputs(inputs: &Entries, env: &mut Environment) -> BTreeSet<Name> {
         // Anything but a string is read back as an expression, in which `${` would be a template.
         let escaped = || encode_plain(value).to_string().replace("$${", "${").replace("${", "$${");
         env.set(variable, value.as_str().map_or_else(escaped, str::to_owned));
-        sensitive.extend(value.marks_deep().sensitive.then(|| name.clone()));
+        sensitive
+            .extend(value.marks_deep().sensitive.then(|| (name.clone(), value.sensitive_paths())));
     }
     sensitive
 }

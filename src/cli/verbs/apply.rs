@@ -91,7 +91,7 @@ impl Refresh {
 impl Run {
     async fn afresh(&self, context: &Context, aim: &Aim, approved: bool) -> Fallible {
         let options = aim.options(&self.scope, &context.root)?;
-        let (mut project, _, store) = context.load(&self.access.state).await?;
+        let (mut project, _, store) = context.load_to_change(&self.access.state).await?;
         context.ask_variables(&mut project, |variable| variable.default.is_none()).await?;
         let control = context.watched(&self.pace);
         let work = async |lock: &Locked| {
@@ -118,7 +118,7 @@ impl Run {
     }
 
     async fn saved(&self, context: &Context, path: &Path) -> Fallible {
-        let saved = plan::read_saved(context, path)?;
+        let saved = plan::read_saved(context, path).await?;
         // The files may have changed since, so the block that they hold now does not matter.
         let recorded = Record::read(&context.data)?.map(|record| record.settings());
         let settings = recorded.transpose()?.unwrap_or_else(default_settings);
@@ -129,9 +129,10 @@ impl Run {
         context
             .ask_variables(&mut project, |v| saved.plan.ephemeral_variables.contains(&v.name))
             .await?;
+        let store = context.open(&settings, &context.workspace).await?;
+        context.use_workspace(&mut project, &store).await?;
         let (engine, launch) = context.engine(project, &saved.plan.stored).await?;
         saved.check_providers(&launch)?;
-        let store = context.open(&settings, &context.workspace).await?;
         context.terminal.send(stream::plan(&saved.plan));
         let work = async |lock: &Locked| {
             let doubtful = plan::doubtful(&store, &saved.plan).await?;
@@ -173,12 +174,13 @@ async fn carry_out(
     control: &Control,
 ) -> Fallible<Report> {
     if plan.has_changes() {
-        context.back_up_for_apply(&lock.state())?;
+        context.back_up_for_apply(lock).await?;
     }
     let outcome = engine.apply(plan, &Hold::default(), lock, control).await;
     if outcome.diagnostics.has_errors() {
         return Err(outcome.diagnostics);
     }
+    lock.reencrypt().await?;
     context.terminal.report(outcome.diagnostics.iter());
     let tally = Tally::of(outcome.completed.iter().filter_map(|address| plan.change(address)));
     let tally = Tally { invoke: outcome.invoked, ..tally };

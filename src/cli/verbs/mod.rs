@@ -6,6 +6,7 @@ mod generate;
 mod graph;
 mod import;
 mod init;
+mod init_workspace;
 mod migrate;
 mod output;
 mod plan;

@@ -57,9 +57,13 @@ impl PlanVerb {
             let doubtful = doubtful(&store, &plan).await?;
             Fallible::Ok((engine, launch, plan, doubtful))
         };
+        let runs_remotely = store.runs_remotely().await?;
+        if runs_remotely {
+            self.note_remote_runs(context)?;
+        }
         // Even without the backend's lock, two runs in one directory cannot share the journal.
         let (engine, launch, plan, doubtful) =
-            if self.locking.lock || store.needs_recovery().await? {
+            if (self.locking.lock && !runs_remotely) || store.needs_recovery().await? {
                 let locked = async |lock: &Locked| make(lock.state()).await;
                 context.locked(&store, &self.locking, "OperationTypePlan", locked).await?
             } else {
@@ -74,7 +78,7 @@ impl PlanVerb {
                 (engine.config().snapshot.clone(), context.workspace.clone());
             let providers = SavedPlan::versions(&launch);
             let saved = SavedPlan { plan, snapshot, workspace, backend, providers, doubtful };
-            files::write(&context.root.join(out), &saved.to_bytes()?)?;
+            files::write(&context.root.join(out), &context.encode_plan(&saved).await?)?;
             let name = out.to_string_lossy();
             let name = shell_words::quote(&name);
             context
@@ -82,6 +86,22 @@ impl PlanVerb {
                 .say(format_args!("\nSaved the plan. To apply it: undrift apply {name}"));
         }
         Ok(ExitCode::from(status))
+    }
+
+    fn note_remote_runs(&self, context: &Context) -> Fallible {
+        if self.out.is_some() {
+            return refuse(
+                "this workspace runs remotely, so a saved plan could not be applied",
+                "Leave out -out, or set the workspace's execution mode to local.",
+            );
+        }
+        let warning = Diagnostic::warning("this workspace runs remotely, so undrift cannot apply")
+            .with_detail(
+                "The plan is made here, without the lock, from the server's state and input \
+                 variables. Providers use the credentials of this machine.",
+            );
+        context.terminal.report([&warning]);
+        Ok(())
     }
 }
 
@@ -140,12 +160,12 @@ pub fn doubt(address: &ObjectAddress) -> Diagnostic {
         )
 }
 
-pub fn read_saved(context: &Context, path: &Path) -> Fallible<SavedPlan> {
+pub async fn read_saved(context: &Context, path: &Path) -> Fallible<SavedPlan> {
     let path = context.root.join(path);
     if path.is_dir() {
         return refuse("a directory was given in place of a plan", "Use `undrift -chdir=DIR`.");
     }
-    match SavedPlan::parse(&files::read(&path)?)? {
+    match context.decode_plan(&files::read(&path)?).await? {
         Some(saved) => Ok(saved),
         None => refuse(
             format!("{} is not a plan", path.display()),

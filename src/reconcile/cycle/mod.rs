@@ -20,6 +20,7 @@ mod outputs;
 mod outside;
 mod plan;
 mod recover;
+mod reencrypt;
 mod state;
 
 use std::sync::Arc;
@@ -94,6 +95,8 @@ async fn attempt(
     let (source, upstreams) = load::read_source(context, loader).await?;
     report.upstreams = upstreams.summary.clone();
     let opened = load::open(context, loader, &upstreams, memory).await?;
+    report.runs_remotely = context.unless_stopped(opened.store.runs_remotely()).await??;
+    let context = &context.only_observing_if(report.runs_remotely);
 
     report.unknown_outcomes.extend(recover::recover(context, &opened, memory).await?);
     let (state, news) = state::read(context, &opened, memory).await?;
@@ -121,6 +124,10 @@ async fn attempt(
             planned = plan::verify(context, loader, &stack, &new_state, apply, memory).await?;
             outside::note(context, &stack, &planned.plan, Some(apply), memory).await?;
         }
+    }
+    if report.apply.is_none() && reencrypt::is_due(context, &stack, &planned.findings) {
+        let new_state = reencrypt::reencrypt(context, loader, &stack, &state, memory).await?;
+        report.state = Some(adopt_state(context, loader, &new_state, memory).await?);
     }
 
     conclude(context, loader, &stack, planned, memory, report).await

@@ -10,7 +10,7 @@ use crate::diagnostic::Diagnostic;
 use crate::provider;
 use crate::reconcile::Definition;
 use crate::reconcile::cycle::CycleError;
-use crate::source::{Origin, Snapshot};
+use crate::source::{ArtifactOrigin, GitOrigin, Origin, Snapshot};
 use crate::stack::Mode;
 use crate::terragrunt::{self, Exclusion, Outputs, Programs, Purpose, Request, Unit, UnitError};
 use crate::value::{Marks, Value};
@@ -49,14 +49,14 @@ pub(super) fn split_origin(mut origin: Origin) -> (Origin, PathBuf) {
                 *dir = stack.to_owned();
             }
         }
-        Origin::Git(git) => {
-            let parts: Vec<_> = crate::paths::parts(&git.path).collect();
+        Origin::Git(GitOrigin { path, .. }) | Origin::Artifact(ArtifactOrigin { path, .. }) => {
+            let parts: Vec<_> = crate::paths::parts(path).collect();
             let at = parts.iter().position(|part| *part == ".terragrunt-stack");
             if let Some((stack, rest)) =
                 at.filter(|_| !parts.contains(&"..")).map(|at| parts.split_at(at))
             {
                 below = rest.iter().collect();
-                git.path = stack.join("/");
+                *path = stack.join("/");
             }
         }
         Origin::Inline(_) => {}
@@ -81,7 +81,7 @@ impl SourceLoader<'_> {
         Ok(*tree == self.files()?.snapshot.tree && self.unless_stopped(unit.is_current()).await?)
     }
 
-    fn unit_dir(&self) -> Result<PathBuf, CycleError> {
+    pub(super) fn unit_dir(&self) -> Result<PathBuf, CycleError> {
         let dir = match super::inputs::origin(&self.stack) {
             Origin::Directory(dir) => dir,
             origin => self.files()?.snapshot.root.join(split_origin(origin).1),
@@ -169,12 +169,15 @@ impl SourceLoader<'_> {
             arguments: Vec::new(),
             purpose: Purpose::Change,
             also_plans: true,
+            data_dir: Some(crate::paths::shortest(&self.shared.options.data_dir)),
             packages_dir: self.home().join("terragrunt/sources"),
             spare_dir: is_left_alone.then(|| self.home().join("terragrunt/work")),
             surroundings: Surroundings {
                 cluster: self.stack.cluster.clone(),
                 confined_to: confinement
                     .map(|it| [std::slice::from_ref(&checkout), &it.readable].concat()),
+                shared_env: self.shared.options.env.clone(),
+                host_reader: crate::install::HOST_READER,
                 ..Surroundings::new(dir.clone(), install.env.clone(), journals)
             },
             kept_outputs: (!is_directory).then(|| self.outputs_by_directory(&checkout)),
@@ -198,10 +201,8 @@ impl SourceLoader<'_> {
     fn outputs_by_directory(&self, checkout: &Path) -> BTreeMap<PathBuf, Outputs> {
         let upstream = self.files.iter().flat_map(|files| &files.inputs.upstream);
         let directory = |other: &Definition| {
-            let (own, other) =
-                (self.stack.spec.source.git.as_ref()?, other.spec.source.git.as_ref()?);
-            let path = other.path.clone().unwrap_or_default();
-            (own.url == other.url && own.reference == other.reference)
+            let path = other.spec.source.directory().unwrap_or_default();
+            (self.stack.spec.source.follows_the_same_as(&other.spec.source))
                 .then(|| crate::paths::shortest(&checkout.join(path)))
         };
         let mut all = BTreeMap::new();
@@ -242,9 +243,7 @@ impl SourceLoader<'_> {
             return Ok(settings);
         };
         if self.stack.spec.source.path.is_some() {
-            return unit
-                .place_state(&settings, &self.stack.spec.workspace)
-                .map_err(|it| it.to_string());
+            return unit.place_state(&settings, self.workspace()).map_err(|it| it.to_string());
         }
         for value in settings.values.values_mut() {
             let path = crate::paths::shortest(value.as_str().unwrap_or_default().as_ref());

@@ -4,14 +4,18 @@ mod chart;
 mod confinement;
 mod dashboard;
 mod deletion;
+mod encryption;
 mod failover;
 mod gate;
 mod inputs;
 pub mod installation;
+mod large_records;
 mod lifecycle;
 mod repairs;
+mod sets;
 mod shards;
 mod terragrunt;
+mod workload_identity;
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -24,7 +28,7 @@ const AWS: &str = "provider \"aws\" { region = \"us-west-2\" }\n";
 const LAB_AWS: &str = "--set 'stacks.passEnv={AWS_*,HTTP_PROXY,NO_PROXY}'";
 
 /// A spec with this `main.tf`, and more fields as YAML.
-fn inline(main: &str, fields: &str) -> Value {
+pub fn inline(main: &str, fields: &str) -> Value {
     let mut spec: Value = serde_yaml::from_str(&format!("{{{fields}}}")).unwrap();
     spec["source"] = json!({"inline": {"main.tf": main}});
     spec
@@ -41,7 +45,7 @@ output "word" {
 "#;
 
 /// A request to the lab's AWS, which checks no signature.
-fn aws(method: Method, service: &str, path: &str) -> reqwest::RequestBuilder {
+pub fn aws(method: Method, service: &str, path: &str) -> reqwest::RequestBuilder {
     let scope = format!("test/20260101/us-west-2/{service}/aws4_request");
     let proof = format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0");
     request(method, &format!("{}{path}", lab("AWS_ENDPOINT_URL"))).header("authorization", proof)

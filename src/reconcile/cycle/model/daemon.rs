@@ -263,7 +263,12 @@ impl CommitLoader {
         };
         let mut project = Project::restore(options, snapshot).unwrap();
         project.config.fill_hosts(&|provider| provider.with_host("example.org"));
-        let launch = Launch { root, env: Environment::default(), plugins: Default::default() };
+        let launch = Launch {
+            root,
+            env: Environment::default(),
+            plugins: Default::default(),
+            host_reader: Default::default(),
+        };
         project.into_engine(&launch, Arc::new(self.world.clone()))
     }
 }
@@ -280,7 +285,7 @@ impl Loader for CommitLoader {
         let engines = &mut self.world.get().engines;
         let engine = engines.entry(text).or_insert_with_key(|text| Arc::new(self.new_engine(text)));
         self.engine = Some(engine.clone());
-        Ok(OpenState { store: self.store.clone(), directory: None, origin: None })
+        Ok(OpenState { store: self.store.clone(), directory: None, origin: None, init_dir: None })
     }
 
     async fn start(&mut self, _: &State) -> Result<StartedEngine, CycleError> {
@@ -292,7 +297,14 @@ impl Loader for CommitLoader {
         let name = self.commit.id.to_string();
         let inputs = format!("{:?}", Commit { id: 0, code: 0, ..self.commit.clone() });
         let fallback = self.newest.as_ref().map(|_| Fallback::Corrects);
-        Ok(Revision { tree: Some(name.clone()), name, files: inputs.clone(), inputs, fallback })
+        Ok(Revision {
+            tree: Some(name.clone()),
+            name,
+            files: inputs.clone(),
+            inputs,
+            hooks: None,
+            fallback,
+        })
     }
 
     async fn wait_until_files_settle(&self, _: Stake) -> Result<(), CycleError> {
