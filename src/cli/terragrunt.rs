@@ -168,6 +168,8 @@ fn request(invocation: &Invocation, context: &Context) -> Fallible<Request> {
             ..Surroundings::new(dir.clone(), env, own_dir.join("journal"))
         },
         kept_outputs: None,
+        stack_outputs: Default::default(),
+        workspace: None,
         programs: Programs {
             are_allowed: true,
             confinement: None,

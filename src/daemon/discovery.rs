@@ -19,10 +19,13 @@ use crate::stack::{StackSpec, origin_digest};
 const VERSION: u32 = 1;
 
 /// `discovered.json` in the data directory, by which a move is noticed across a restart.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Index {
     version: u32,
     stacks: Vec<Known>,
+    /// The directories that are or have been child modules.
+    child_modules: BTreeSet<String>,
 }
 
 pub struct Discovery {
@@ -32,7 +35,7 @@ pub struct Discovery {
     listed: Vec<Definition>,
     scanners: Vec<Scanner>,
     news: Arc<Notify>,
-    known: Vec<Known>,
+    index: Index,
     /// The discovered stacks as they were last put into force, by scope.
     running: BTreeMap<String, Vec<Definition>>,
     problems: Vec<String>,
@@ -42,9 +45,9 @@ impl Discovery {
     pub fn new(reconciler: &Reconciler) -> Result<Self, Diagnostic> {
         let path = index_path(reconciler);
         let bytes = if_present(std::fs::read(&path)).map_err(|e| file_error("read", &path, e))?;
-        let known = match bytes.map(|bytes| serde_json::from_slice(&bytes)) {
-            None => Vec::new(),
-            Some(Ok(Index { version: VERSION, stacks })) => stacks,
+        let index = match bytes.map(|bytes| serde_json::from_slice(&bytes)) {
+            None => Index { version: VERSION, stacks: Vec::new(), child_modules: BTreeSet::new() },
+            Some(Ok(index @ Index { version: VERSION, .. })) => index,
             Some(_) => {
                 let problem = "it is damaged, or from a newer undrift; remove it";
                 return Err(file_error("read", &path, problem));
@@ -56,7 +59,7 @@ impl Discovery {
             listed: Vec::new(),
             scanners: Vec::new(),
             news: Arc::default(),
-            known,
+            index,
             running: BTreeMap::new(),
             problems: Vec::new(),
         })
@@ -99,34 +102,32 @@ impl Discovery {
         let mut candidates = Vec::new();
         // Until a set has been scanned, the stacks that it had stay as they are.
         let mut unscanned = BTreeSet::new();
+        let mut child_modules = self.index.child_modules.clone();
         for (index, scanner) in self.scanners.iter().enumerate() {
             let outcome = scanner.outcome();
             let of_scan = outcome.scan.iter().flat_map(|(scan, _)| &scan.problems);
             let all = outcome.error.iter().chain(of_scan);
             problems.extend(all.map(|problem| format!("discover[{index}]: {problem}")));
             match outcome.scan {
-                Some((scan, _)) => candidates.extend(scan.candidates.iter().cloned()),
+                Some((scan, _)) => {
+                    candidates.extend(scan.candidates.iter().cloned());
+                    child_modules.extend(scan.child_modules.iter().cloned());
+                }
                 None => drop(unscanned.insert(scanner.set.scope())),
             }
         }
         candidates.retain(|it| !unscanned.contains(&it.scope));
         let candidates = self.unlisted(candidates.into_iter(), &mut problems);
         let (mut known, compared): (Vec<_>, Vec<_>) =
-            self.known.iter().cloned().partition(|it| unscanned.contains(&it.scope));
-        let (settled, nameless) = settle(candidates, &compared);
+            self.index.stacks.iter().cloned().partition(|it| unscanned.contains(&it.scope));
+        let (settled, nameless) = settle(candidates, &compared, &child_modules);
         problems.extend(nameless);
 
         self.running.retain(|scope, _| unscanned.contains(scope));
         let mut errors = problems.len();
-        for Settled { stack, moved_from, mut conflict, known: mut remembered } in settled {
-            if let Some(old) = moved_from {
-                tracing::info!(stack = stack.name, "its directory has moved; it was {old}");
-                if let Err(problem) = self.reconciler.rename(&old, &stack.name).await {
-                    // The move is tried again after the next scan.
-                    remembered = compared.iter().find(|it| it.name == old).cloned();
-                    conflict = Some(problem);
-                }
-            }
+        for mut settled in settled {
+            self.take_over_data(&mut settled, &compared).await;
+            let Settled { stack, conflict, known: remembered, .. } = settled;
             known.extend(remembered);
             errors += usize::from(conflict.is_some());
             let scope = stack.scope;
@@ -134,7 +135,8 @@ impl Discovery {
             definition.resolved.problem = conflict.map(Problem::Failed);
             self.running.entry(scope).or_default().push(definition);
         }
-        if let Err(error) = self.remember(known) {
+        if let Err(error) = self.remember(Index { version: VERSION, stacks: known, child_modules })
+        {
             problems.push(error.to_string());
         }
 
@@ -145,6 +147,30 @@ impl Discovery {
             tracing::warn!("{problem}");
         }
         self.problems = problems;
+    }
+
+    /// Gives a stack what is kept under its former name, or has it review what is kept under its own.
+    async fn take_over_data(&self, settled: &mut Settled, known: &[Known]) {
+        let name = settled.stack.name.clone();
+        let old = match &settled.moved_from {
+            Some(old) => {
+                tracing::info!(stack = name, "it goes on from the stack {old}");
+                old.clone()
+            }
+            None if settled.is_new
+                && settled.conflict.is_none()
+                && self.reconciler.has_record(&name) =>
+            {
+                settled.require_review();
+                name.clone()
+            }
+            None => return,
+        };
+        if let Err(problem) = self.reconciler.take_over(&old, &name).await {
+            // It is tried again after the next scan.
+            settled.known = known.iter().find(|it| it.name == old).cloned();
+            settled.conflict = Some(problem);
+        }
     }
 
     /// A stack that is listed takes the place of the one that would be discovered in its directory.
@@ -172,13 +198,13 @@ impl Discovery {
         unlisted
     }
 
-    fn remember(&mut self, known: Vec<Known>) -> Result<(), Diagnostic> {
-        if known == self.known {
+    fn remember(&mut self, index: Index) -> Result<(), Diagnostic> {
+        if index == self.index {
             return Ok(());
         }
-        self.known.clone_from(&known);
+        self.index = index;
         let path = index_path(&self.reconciler);
-        let bytes = serde_json::to_vec(&Index { version: VERSION, stacks: known });
+        let bytes = serde_json::to_vec(&self.index);
         let written = bytes.map_err(Into::into).and_then(|bytes| write_private(&path, &bytes));
         written.map_err(|error| file_error("write", &path, error))
     }

@@ -38,6 +38,10 @@ pub struct Scan {
     pub candidates: Vec<Candidate>,
     /// By path from the top.
     pub left_out: BTreeMap<String, LeftOut>,
+    /// The child modules among those, each as [`place`] names it.
+    pub child_modules: BTreeSet<String>,
+    /// The paths of the directories in which it cannot be told what stacks there are.
+    pub(super) unreadable: Vec<String>,
     /// What kept a part of the tree from being read.
     pub problems: Vec<String>,
     /// The directories whose configuration files were read.
@@ -69,6 +73,22 @@ pub struct Candidate {
     pub(super) reads: BTreeSet<String>,
     /// The paths of the units that it needs.
     pub(super) needs: BTreeSet<String>,
+    /// Whether its files cannot be read, so that `reads` and `needs` may lack something.
+    pub(super) is_broken: bool,
+    /// Whether it counts only if it is a stack already.
+    pub(super) is_doubtful: bool,
+}
+
+/// Names a directory among those of all sets.
+pub fn place(scope: &str, path: &str) -> String {
+    format!("{scope:.8} {path}")
+}
+
+impl Scan {
+    /// Whether a stack at this path may exist, although it is no candidate.
+    pub fn may_have_missed(&self, path: &str) -> bool {
+        self.unreadable.iter().any(|dir| dir == "." || Path::new(path).starts_with(dir))
+    }
 }
 
 /// Reads files, and starts no program.
@@ -80,7 +100,10 @@ pub fn scan(set: &StackSet, options: &ScanOptions<'_>) -> Result<Scan, String> {
         scan.others.extend(var_files.iter().flatten().map(|file| dir.join(file)));
         for var_file in var_files {
             match candidate(set, options, dir, root, var_file.as_deref()) {
-                Ok(candidate) => scan.candidates.push(candidate),
+                Ok(candidate) => {
+                    let is_doubtful = tree.doubtful.contains(dir);
+                    scan.candidates.push(Candidate { is_doubtful, ..candidate });
+                }
                 Err(problem) => {
                     scan.problems.push(format!("{}: {problem}", relative(options.top, dir)))
                 }
@@ -91,6 +114,10 @@ pub fn scan(set: &StackSet, options: &ScanOptions<'_>) -> Result<Scan, String> {
     scan.modules = with_configuration.filter(|it| tree.listed.contains_key(*it)).cloned().collect();
     scan.left_out =
         tree.left_out.into_iter().map(|(dir, why)| (relative(options.top, &dir), why)).collect();
+    let is_child = |why: &LeftOut| matches!(why, LeftOut::CalledBy(_) | LeftOut::LinkedFrom(_));
+    let children = scan.left_out.iter().filter(|(_, why)| is_child(why));
+    scan.child_modules = children.map(|(path, _)| place(&set.scope(), path)).collect();
+    scan.unreadable = tree.unreadable.iter().map(|dir| relative(options.top, dir)).collect();
     scan.others.extend(tree.listed.into_keys().chain(tree.read));
     Ok(scan)
 }
@@ -151,6 +178,8 @@ fn candidate(
     };
     Ok(Candidate {
         kind: root.kind,
+        is_broken: root.is_broken || (root.kind == Kind::Terraform && outline.is_none()),
+        is_doubtful: false,
         has_backend: fingerprint.has_backend
             || outline.as_ref().map_or(root.kind == Kind::Terragrunt, |it| it.backend.is_some()),
         scope: set.scope(),

@@ -24,6 +24,7 @@ static LOCAL_SOURCE: Pattern =
 static DECLARATION: Pattern =
     LazyLock::new(|| Regex::new(r#"(?m)^\s*(?:resource|module)\s+([^{\n]+?)\s*\{"#).ok());
 static COMMENT_LINE: Pattern = LazyLock::new(|| Regex::new(r"(?m)^\s*(?:#|//).*$").ok());
+static VALUES: Pattern = LazyLock::new(|| Regex::new(r#"[^\w./"]values\."#).ok());
 static CLIMB: Pattern = LazyLock::new(|| Regex::new(r"(?:\.\.?/)+|\s+").ok());
 
 #[derive(Clone, Default)]
@@ -68,7 +69,7 @@ impl Fingerprint {
             content += &without(&CLIMB, &text);
             let sources = captures(&LOCAL_SOURCE, &text);
             if is_terragrunt {
-                found.takes_values |= text.contains("values.");
+                found.takes_values |= VALUES.iter().any(|pattern| pattern.is_match(&text));
                 declared.extend(sources.iter().map(|source| without(&CLIMB, source)));
             } else if is_module_file(name) {
                 found.has_backend |= BACKEND.iter().any(|pattern| pattern.is_match(&text));

@@ -77,7 +77,13 @@ async fn follow(
     let mut last: Option<Arc<Scan>> = None;
     loop {
         let pause = match scan_source(&set, &source, &options).await {
-            Ok((scan, revision, stale)) => {
+            Ok((mut scan, revision, stale)) => {
+                let earlier = last.iter().flat_map(|last| &last.candidates);
+                let is_found = |name: &String| scan.candidates.iter().any(|it| it.name == *name);
+                let missed =
+                    earlier.filter(|it| scan.may_have_missed(&it.path) && !is_found(&it.name));
+                let missed: Vec<_> = missed.cloned().collect();
+                scan.candidates.extend(missed);
                 let scan = Arc::new(scan);
                 // What was written in a directory before it was watched has raised no notice.
                 let is_watched = last.as_ref().is_some_and(|last| {

@@ -8,6 +8,7 @@ use petgraph::graphmap::DiGraphMap;
 use serde::{Deserialize, Serialize};
 
 use super::Candidate;
+use super::candidates::place;
 
 /// What must be remembered of a discovered stack, to know it again after a move.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +24,9 @@ pub struct Known {
     /// It has moved, or may have, so its first plan is reviewed in every mode.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     needs_review: bool,
+    /// For while its files are broken.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    depends_on: Vec<String>,
 }
 
 pub struct Settled {
@@ -34,15 +38,40 @@ pub struct Settled {
     pub conflict: Option<String>,
     /// Nothing is remembered of a stack that has never been allowed to run.
     pub known: Option<Known>,
+    /// Whether no stack of this name was known in this directory. Whatever is kept under the name
+    /// is then another directory's, unless it has moved here.
+    pub is_new: bool,
+}
+
+impl Settled {
+    pub fn require_review(&mut self) {
+        self.stack.spec.review_first_plan = true;
+        if let Some(known) = &mut self.known {
+            known.needs_review = true;
+        }
+    }
 }
 
 /// Gives one for each name, in their order, and the conflicts of those that get no name at all.
 /// Every stack of `known` that has no candidate counts as gone.
-pub fn settle(candidates: Vec<Candidate>, known: &[Known]) -> (Vec<Settled>, Vec<String>) {
+/// `child_modules` are the directories that are or have been child modules.
+pub fn settle(
+    mut candidates: Vec<Candidate>,
+    known: &[Known],
+    child_modules: &BTreeSet<String>,
+) -> (Vec<Settled>, Vec<String>) {
     let known: BTreeMap<&str, &Known> = known.iter().map(|it| (it.name.as_str(), it)).collect();
+    let is_known = |it: &Candidate| known.get(&*it.name).is_some_and(|known| known.path == it.path);
+    candidates.retain(|it| !it.is_doubtful || is_known(it));
     let (mut stacks, problems) = one_for_each_name(candidates, &known);
+    review_heirs(&mut stacks, &known, child_modules);
     follow_moves(&mut stacks, &known);
     refuse_shared_states(&mut stacks, &known);
+    let names: BTreeSet<String> = stacks.iter().map(|it| it.stack.name.clone()).collect();
+    for Settled { stack, .. } in stacks.iter_mut().filter(|it| it.stack.is_broken) {
+        let earlier = known.get(stack.name.as_str()).into_iter().flat_map(|it| &it.depends_on);
+        stack.spec.depends_on.extend(earlier.filter(|name| names.contains(*name)).cloned());
+    }
     add_dependencies(&mut stacks);
     for Settled { stack, conflict, known: remembered, .. } in &mut stacks {
         let before = known.get(stack.name.as_str());
@@ -50,6 +79,7 @@ pub fn settle(candidates: Vec<Candidate>, known: &[Known]) -> (Vec<Settled>, Vec
             *remembered = before.copied().cloned();
         } else if let Some(now) = remembered {
             stack.spec.review_first_plan |= now.needs_review;
+            now.depends_on.clone_from(&stack.spec.depends_on);
             // A broken file hides where the state is, and does not move it.
             if stack.address.is_none() && now.state.is_none() {
                 now.state = before.and_then(|it| it.state.clone());
@@ -86,8 +116,7 @@ fn one_for_each_name(
             }
         }
         let stack = rivals.swap_remove(holder.unwrap_or_default());
-        // Another directory under a known name inherits that name's state.
-        let needs_review = before.is_some_and(|it| it.needs_review || holder.is_none());
+        let needs_review = before.is_some_and(|it| it.needs_review);
         let now = Known {
             name,
             scope: stack.scope.clone(),
@@ -96,20 +125,51 @@ fn one_for_each_name(
             shape: stack.fingerprint.shape.clone(),
             state: stack.state.clone(),
             needs_review,
+            depends_on: Vec::new(),
         };
-        stacks.push(Settled { stack, moved_from: None, conflict, known: Some(now) });
+        stacks.push(Settled {
+            stack,
+            moved_from: None,
+            conflict,
+            known: Some(now),
+            is_new: holder.is_none(),
+        });
     }
     (stacks, problems)
+}
+
+/// Calls for a review of each new stack whose objects another stack may have made: it has been a
+/// child module, a stack has just become one, or it has the text that another has just lost.
+fn review_heirs(
+    stacks: &mut [Settled],
+    known: &BTreeMap<&str, &Known>,
+    child_modules: &BTreeSet<String>,
+) {
+    let contents: BTreeMap<String, String> = stacks
+        .iter()
+        .map(|it| (it.stack.name.clone(), it.stack.fingerprint.content.clone()))
+        .collect();
+    let is_child = |scope: &str, path: &str| child_modules.contains(&place(scope, path));
+    let mut gone = known.values().filter(|it| !contents.contains_key(&it.name));
+    let has_new_child = gone.any(|it| is_child(&it.scope, &it.path));
+    let changed = known.values().filter(|it| contents.get(&it.name) != Some(&it.content));
+    let lost: BTreeSet<&String> = changed.map(|it| &it.content).collect();
+    for settled in stacks.iter_mut().filter(|it| it.is_new) {
+        let Candidate { scope, path, fingerprint, .. } = &settled.stack;
+        if has_new_child || is_child(scope, path) || lost.contains(&fingerprint.content) {
+            settled.require_review();
+        }
+    }
 }
 
 /// How sure it is that `new` is `gone` in another place; higher is surer. None if there is no sign.
 fn likeness(gone: &Known, new: &Known) -> Option<(u8, usize)> {
     let names = |known: &Known| known.path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
     let same_names = names(gone).into_iter().zip(names(new)).take_while(|(a, b)| a == b).count();
-    let evidence = if gone.scope != new.scope {
-        return None;
-    } else if gone.state.is_some() && gone.state == new.state {
+    let evidence = if gone.state.is_some() && gone.state == new.state {
         3
+    } else if gone.scope != new.scope {
+        return None;
     } else if gone.content == new.content {
         2
     } else if gone.shape == new.shape {

@@ -103,6 +103,8 @@ pub struct Root {
     pub unit: Option<terragrunt::Outline>,
     /// The units that it needs.
     pub needs: Vec<PathBuf>,
+    /// Whether it is a unit whose files cannot be read.
+    pub is_broken: bool,
 }
 
 /// Directories are absolute.
@@ -114,14 +116,18 @@ pub struct Tree {
     pub listed: BTreeMap<PathBuf, BTreeSet<String>>,
     /// The Terragrunt files that were read.
     pub read: BTreeSet<PathBuf>,
+    /// Those of `left_out` that only their own examples or tests call, which may be root modules.
+    pub doubtful: BTreeSet<PathBuf>,
+    /// The directories in which it cannot be told what stacks there are.
+    pub unreadable: BTreeSet<PathBuf>,
     pub problems: Vec<String>,
 }
 
 /// What the directories say of each other.
 #[derive(Default)]
 struct Uses {
-    /// By module, one of those that call it.
-    callers: BTreeMap<PathBuf, PathBuf>,
+    /// By module, those that call it.
+    callers: BTreeMap<PathBuf, Vec<PathBuf>>,
     /// By directory, one of those that link to a file of it.
     linkers: BTreeMap<PathBuf, PathBuf>,
 }
@@ -155,7 +161,14 @@ pub fn read(set: &StackSet, options: &ScanOptions<'_>) -> Result<Tree, String> {
     let left_out =
         found.iter().filter_map(|(dir, root)| Some((dir.clone(), judge.why_not(dir, root)?)));
     let left_out: BTreeMap<_, _> = left_out.collect();
-    found.retain(|dir, _| !left_out.contains_key(dir));
+    let is_trial =
+        |dir: &PathBuf| matches!(left_out.get(dir), Some(LeftOut::Example | LeftOut::Fixture));
+    for (dir, callers) in &uses.callers {
+        if matches!(left_out.get(dir), Some(LeftOut::CalledBy(_))) && callers.iter().all(is_trial) {
+            tree.doubtful.insert(dir.clone());
+        }
+    }
+    found.retain(|dir, _| !left_out.contains_key(dir) || tree.doubtful.contains(dir));
     tree.left_out.extend(left_out);
     tree.roots = found;
     Ok(tree)
@@ -173,7 +186,7 @@ fn survey(
     if fingerprint.may_call_modules {
         // A broken file must not turn the modules that it calls into stacks.
         for source in local_sources(&host).unwrap_or_else(|_| fingerprint.likely_sources.clone()) {
-            uses.callers.entry(shortest(&dir.join(source))).or_insert(dir.to_owned());
+            uses.callers.entry(shortest(&dir.join(source))).or_default().push(dir.to_owned());
         }
     }
     for target in module_files.iter().filter_map(|name| dir.join(name).read_link().ok()) {
@@ -182,7 +195,13 @@ fn survey(
         }
     }
     if !terragrunt::is_unit(dir) {
-        return Root { kind: Kind::Terraform, fingerprint, unit: None, needs: Vec::new() };
+        return Root {
+            kind: Kind::Terraform,
+            fingerprint,
+            unit: None,
+            needs: Vec::new(),
+            is_broken: false,
+        };
     }
     let unit = terragrunt::outline(dir, options.checkout, options.env, options.is_confined).ok();
     let sources: Vec<PathBuf> = match &unit {
@@ -190,10 +209,10 @@ fn survey(
         None => fingerprint.likely_sources.iter().map(|it| shortest(&dir.join(it))).collect(),
     };
     for source in sources.into_iter().filter(|source| source != dir) {
-        uses.callers.entry(source).or_insert(dir.to_owned());
+        uses.callers.entry(source).or_default().push(dir.to_owned());
     }
     let needs = unit.as_ref().map(|unit| unit.dependencies.clone()).unwrap_or_default();
-    Root { kind: Kind::Terragrunt, fingerprint, unit, needs }
+    Root { kind: Kind::Terragrunt, is_broken: unit.is_none(), fingerprint, unit, needs }
 }
 
 impl Tree {
@@ -207,6 +226,7 @@ impl Tree {
                 // Something that vanishes while the tree is listed is simply not there.
                 Err(error) if error.path().is_some_and(|path| !path.exists()) => continue,
                 Err(error) => {
+                    self.unreadable.extend(error.path().map(Path::to_owned));
                     self.problems.push(error.to_string());
                     continue;
                 }
@@ -249,13 +269,16 @@ impl Tree {
                 // One that takes `values` is part of another, which generates it.
                 Err(_) if Fingerprint::of(&options.files(dir), names).takes_values => continue,
                 Err(errors) => {
+                    self.unreadable.insert(dir.clone());
                     let first = errors.iter().next().map(ToString::to_string).unwrap_or_default();
                     self.problems.push(format!("{}: {first}", relative(options.top, dir)));
                     continue;
                 }
             };
             for unit in units {
-                uses.callers.extend(unit.template.map(|template| (template, dir.clone())));
+                if let Some(template) = unit.template {
+                    uses.callers.entry(template).or_default().push(dir.clone());
+                }
                 let fingerprint = Fingerprint::of(&options.files(dir), names);
                 let fingerprint = fingerprint.of_part(&relative(dir, &unit.dir));
                 let root = Root {
@@ -263,6 +286,7 @@ impl Tree {
                     fingerprint,
                     unit: None,
                     needs: unit.dependencies,
+                    is_broken: false,
                 };
                 found.insert(unit.dir, root);
             }
@@ -306,7 +330,7 @@ impl Judge<'_> {
                 return Some(LeftOut::AmongModules);
             }
         }
-        if let Some(caller) = self.uses.callers.get(dir) {
+        if let Some(caller) = self.uses.callers.get(dir).and_then(|all| all.first()) {
             let is_for_units = self.found.get(caller).is_none_or(|it| it.kind == Kind::Terragrunt);
             // A module for Terragrunt often has an empty backend block, for `remote_state` to fill.
             if is_for_units || !has_own_state {

@@ -45,9 +45,13 @@ impl Reconciler {
         self.0.options.data_dir.clone()
     }
 
-    /// Ends the stack `old`, and gives its record and the state in its data directory to `new`,
-    /// which must not have started. Harmless to repeat.
-    pub async fn rename(&self, old: &str, new: &str) -> Result<(), String> {
+    pub fn has_record(&self, stack: &str) -> bool {
+        home(&self.0.options.data_dir, stack).join("record.json").exists()
+    }
+
+    /// Ends the stack `old`, and gives its record and the state in its data directory to the next
+    /// stack named `new`, whose next plan is a first plan. Harmless to repeat.
+    pub async fn take_over(&self, old: &str, new: &str) -> Result<(), String> {
         self.remove(old).await;
         self.remove(new).await;
         let data_dir = &self.0.options.data_dir;
@@ -55,7 +59,7 @@ impl Reconciler {
         if !from.exists() {
             return Ok(());
         }
-        if ["record.json", "state"].iter().any(|kept| to.join(kept).exists()) {
+        if from != to && ["record.json", "state"].iter().any(|kept| to.join(kept).exists()) {
             return Err(format!(
                 "its directory has moved from that of the stack {old}, but an earlier stack {new} \
                  has left its data in {}; move that away to go on with the state of {old}, or \
@@ -66,6 +70,9 @@ impl Reconciler {
         }
         let record = RecordCell::new(old, self.0.records.clone());
         record.advance(Transition::Moved).await.map_err(|error| error.to_string())?;
+        if from == to {
+            return Ok(());
+        }
         let moved = crate::disk::if_present(std::fs::remove_dir_all(&to))
             .and_then(|_| std::fs::rename(&from, &to));
         moved.map_err(|error| format!("cannot move {}: {error}", from.display()))

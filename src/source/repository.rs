@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
@@ -16,6 +17,10 @@ use crate::sync::lock;
 
 /// The ref of what a source without `ref` follows.
 pub const DEFAULT_REF: &str = "refs/default/HEAD";
+
+/// After a checkout that took longer, the pause before a retry is this many times the excess.
+const QUICK_CHECKOUT: Duration = Duration::from_secs(10);
+const PAUSE_FACTOR: u32 = 10;
 
 /// Commits by the name of their ref in the clone.
 pub type Refs = BTreeMap<String, String>;
@@ -86,7 +91,8 @@ struct Diff {
 
 struct CheckedOut {
     commit: String,
-    started: Instant,
+    /// A fetch after this has what is missing tried again.
+    retry_after: Instant,
     dir: PathBuf,
     working_tree: Arc<WorkingTree>,
 }
@@ -177,16 +183,18 @@ impl Repository {
         let is_current = |it: &CheckedOut| {
             it.commit == commit
                 && self.remote.is_in_place(&it.dir)
-                && (it.working_tree.unfetched().is_empty() || Some(it.started) >= last_fetch)
+                && (it.working_tree.unfetched().is_empty() || Some(it.retry_after) >= last_fetch)
         };
         let checked_out = match held.take().filter(is_current) {
             Some(current) => current,
             None => {
                 let started = Instant::now();
                 let (dir, working_tree) = self.remote.check_out(commit).await?;
+                // A host that is slow to fail must not keep the repository from its other work.
+                let pause = started.elapsed().saturating_sub(QUICK_CHECKOUT) * PAUSE_FACTOR;
                 CheckedOut {
                     commit: commit.into(),
-                    started,
+                    retry_after: Instant::now() + pause,
                     dir,
                     working_tree: working_tree.into(),
                 }

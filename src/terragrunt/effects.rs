@@ -55,6 +55,11 @@ pub struct Request {
     /// Set for a checkout, whose units' local states are not in it. Has the outputs of those that
     /// are known, by directory.
     pub kept_outputs: Option<BTreeMap<PathBuf, Outputs>>,
+    /// By directory, the outputs of the dependencies whose stacks have their own workspace or
+    /// backend settings, so that their units' files do not say where their states are.
+    pub stack_outputs: BTreeMap<PathBuf, Outputs>,
+    /// The one that the stack names. As with `TF_WORKSPACE`, its dependencies are read in it too.
+    pub workspace: Option<String>,
     pub programs: Programs,
     /// Learns the sensitive values that are met.
     pub secrets: Arc<Secrets>,
@@ -167,6 +172,9 @@ impl<'a> Effects<'a> {
     }
 
     fn read_state(&self, session: &Session, dir: &Path) -> Result<Outputs> {
+        if let Some(outputs) = self.request.stack_outputs.get(dir) {
+            return Ok(outputs.clone());
+        }
         stacks::assume_generated(session, dir)?;
         let document = Document::unit(session, dir)?;
         let local = || Settings { kind: "local".into(), values: Entries::new() };
@@ -185,7 +193,8 @@ impl<'a> Effects<'a> {
         let mut env = session.env.clone();
         ExtraArguments::of(&document, "output")?.env.into_iter().for_each(|(k, v)| env.set(k, v));
         let mut root = dir.to_owned();
-        let mut workspace = env.get("TF_WORKSPACE").map(str::to_owned);
+        let from_env = env.get("TF_WORKSPACE").map(str::to_owned);
+        let mut workspace = self.request.workspace.clone().or(from_env);
         // A remote state can be read even if the unit's source cannot be told.
         let layout = match Layout::of(&document) {
             Err(_) if settings.kind != "local" => None,

@@ -15,7 +15,6 @@ mod functions;
 mod generate;
 mod hooks;
 mod merge;
-#[allow(dead_code, reason = "discovery is its only caller")]
 mod outline;
 mod prepare;
 mod programs;
@@ -28,12 +27,12 @@ mod stacks;
 #[cfg(test)]
 mod tests;
 mod unit;
+mod written;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 pub use effects::{Outputs, Request};
-#[allow(unused_imports, reason = "discovery is their only caller")]
 pub use outline::{Outline, StackUnit, outline, stack_units};
 pub use prepare::{Exclusion, Purpose, generate_stack};
 pub use programs::Programs;

@@ -148,6 +148,9 @@ impl Unit {
         {
             unit = Err(error.into());
         }
+        if let Ok(Some(prepared)) = &mut unit {
+            prepared.written.settle();
+        }
         let scrub = |error: Diagnostic| {
             let scrubbed = request.secrets.scrub_all(error.clone().into());
             scrubbed.into_iter().next().unwrap_or(error)
@@ -369,6 +372,9 @@ fn fill_working_directory(
             .map_err(|cause| cannot("write in", &unit.root, cause))?;
     }
     unit.package_dir = Some(package_dir.clone());
+    for (path, content) in &tree.files {
+        unit.written.add(package_dir.join(path), matches!(content, Content::Generated { .. }));
+    }
 
     let name = |content: &Content| match (content, &source.package) {
         (Content::Generated { name, .. }, _) => name.clone(),

@@ -50,6 +50,7 @@ pub struct Unit {
     pub(super) states: Vec<(Store, Outputs)>,
     /// When a role's credentials are too old to start an apply with.
     pub(super) renew_at: Option<jiff::Timestamp>,
+    pub(super) written: super::written::Written,
 }
 
 impl Unit {
@@ -76,6 +77,7 @@ impl Unit {
             copies_lock_file: true,
             states: Vec::new(),
             renew_at: None,
+            written: Default::default(),
         }
     }
 
@@ -131,7 +133,13 @@ impl Unit {
                 return false;
             }
         }
-        self.renew_at.is_none_or(|time| jiff::Timestamp::now() < time)
+        self.written.is_untouched()
+            && self.renew_at.is_none_or(|time| jiff::Timestamp::now() < time)
+    }
+
+    /// Whether someone has deleted its working directory, or generated other files there.
+    pub fn is_damaged(&self) -> bool {
+        self.written.is_damaged()
     }
 
     /// The user's files that a path in the working directory may be a copy of.

@@ -58,7 +58,8 @@ impl Discover {
         let set = StackSet::new(spec, Default::default(), Platform::Host, Mode::default());
         let options = ScanOptions { top: &top, checkout: &top, env, is_confined: false };
         let mut scan = set.and_then(|set| scan(&set, &options)).map_err(Diagnostic::error)?;
-        let (stacks, mut problems) = settle(std::mem::take(&mut scan.candidates), &[]);
+        let (stacks, mut problems) =
+            settle(std::mem::take(&mut scan.candidates), &[], &scan.child_modules);
         if self.json {
             terminal.json(&as_json(&stacks, self.explain.then_some(&scan)));
         } else {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use super::object::{SET_KIND, SetObject};
 use crate::controller::calls::{Fault, Outcome, call};
 use crate::controller::object::{GROUP, KIND, Object, VERSION};
 use crate::controller::{Shared, names};
-use crate::discover::{Candidate, Known, Settled, settle};
+use crate::discover::{Candidate, Known, Scan, Settled, settle};
 
 /// A label: the uid of the set.
 const OWNER: &str = "undrift.dev/stackset";
@@ -61,10 +62,15 @@ impl<'a> Children<'a> {
     }
 
     /// Gives the reasons why some candidates have no Stack, or an outdated one.
-    pub async fn make_equal_to(&mut self, candidates: Vec<Candidate>) -> Outcome<Vec<String>> {
+    pub async fn make_equal_to(
+        &mut self,
+        scan: &Scan,
+        child_modules: &BTreeSet<String>,
+    ) -> Outcome<Vec<String>> {
         let known: Vec<Known> = self.stacks.values().map(|stack| note(stack).known).collect();
-        let (settled, mut problems) = settle(candidates, &known);
-        let mut wanted = BTreeSet::new();
+        let (settled, mut problems) = settle(scan.candidates.clone(), &known, child_modules);
+        let missed = known.iter().filter(|it| scan.may_have_missed(&it.path));
+        let mut wanted: BTreeSet<String> = missed.map(|it| it.name.clone()).collect();
         for stack in settled {
             wanted.insert(stack.stack.name.clone());
             let moved_from = stack.moved_from.clone();
@@ -89,7 +95,16 @@ impl<'a> Children<'a> {
         Ok(problems)
     }
 
-    async fn put(&mut self, settled: Settled) -> Outcome {
+    async fn put(&mut self, mut settled: Settled) -> Outcome {
+        let name = settled.stack.name.clone();
+        let state_suffix = self.state_suffix(&name, settled.moved_from.as_ref());
+        if settled.is_new && settled.moved_from.is_none() {
+            // The Stack of another directory takes its record with it, and leaves its state.
+            if self.stacks.contains_key(&name) || self.has_state(&state_suffix).await? {
+                settled.require_review();
+            }
+            self.delete(&name).await?;
+        }
         let Settled { stack, moved_from, known, .. } = settled;
         let name = &stack.name;
         if !self.stacks.contains_key(name)
@@ -100,7 +115,6 @@ impl<'a> Children<'a> {
                 stack.path
             )));
         }
-        let state_suffix = self.state_suffix(name, moved_from.as_ref());
         let spec = fields(&stack, &state_suffix);
         let mut labels = self.set.labels().clone();
         // These would make GitOps tools take the Stack for one of their own, and prune it.
@@ -145,6 +159,12 @@ impl<'a> Children<'a> {
             Some(old) => self.delete(&old).await,
             None => Ok(()),
         }
+    }
+
+    async fn has_state(&self, suffix: &str) -> Outcome<bool> {
+        let secrets = Api::<Secret>::namespaced(self.shared.client.clone(), self.set.namespace());
+        let labelled = ListParams::default().labels(&format!("tfstateSecretSuffix={suffix}"));
+        Ok(!call("list the states", secrets.list_metadata(&labelled)).await?.items.is_empty())
     }
 
     /// The set's labels that the controller's selector names, without which it would not see a Stack.

@@ -1,6 +1,7 @@
 //! A `StackSet` as the API server has it, and its status.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
@@ -19,6 +20,7 @@ use crate::yaml;
 pub const SET_KIND: &str = "StackSet";
 pub const SET_PLURAL: &str = "stacksets";
 const MOST_PROBLEMS: usize = 50;
+const MOST_MODULES: usize = 2000;
 const PROBLEM_BYTES: usize = 1024;
 
 /// Untyped inside, since one object that does not parse would otherwise stop the watch of all.
@@ -46,6 +48,8 @@ pub struct SetStatus {
     in_sync: usize,
     /// What keeps the source from being read, or a directory from becoming a Stack.
     problems: Vec<String>,
+    /// The directories that are or have been child modules. One that becomes a Stack is reviewed.
+    pub child_modules: Vec<String>,
     /// Ready: the source was scanned, and every directory that was found has its Stack.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     conditions: Vec<Condition>,
@@ -58,6 +62,7 @@ pub struct Findings {
     /// The names of its Stacks.
     pub stacks: Vec<String>,
     pub problems: Vec<String>,
+    pub child_modules: BTreeSet<String>,
 }
 
 impl SetObject {
@@ -114,6 +119,7 @@ impl SetStatus {
             stacks: findings.stacks.len(),
             in_sync,
             problems,
+            child_modules: findings.child_modules.iter().take(MOST_MODULES).cloned().collect(),
             conditions: vec![ready.following(&self.conditions)],
         }
     }

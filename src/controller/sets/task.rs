@@ -1,5 +1,6 @@
 //! The task that looks after one `StackSet`, on the replica whose shard its name falls in.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -87,7 +88,12 @@ impl SetTask {
             let findings = match self.pass(set).await {
                 Err(Fault::Refused(problem)) => {
                     let stacks = Children::list(&self.shared, set).await?.names();
-                    Some(Findings { stacks, problems: vec![problem], revision: None })
+                    Some(Findings {
+                        stacks,
+                        problems: vec![problem],
+                        revision: None,
+                        child_modules: self.child_modules(set),
+                    })
                 }
                 other => other?,
             };
@@ -100,6 +106,11 @@ impl SetTask {
                 self.last_pass + if has_problem || follows_flux { RETRY } else { RESYNC };
         }
         self.report(set).await
+    }
+
+    fn child_modules(&self, set: &SetObject) -> BTreeSet<String> {
+        let known = self.findings.iter().flat_map(|(_, findings)| findings.child_modules.clone());
+        known.chain(set.status().child_modules).collect()
     }
 
     /// Its Stacks as the watch has them.
@@ -116,8 +127,14 @@ impl SetTask {
         };
         let mut children = Children::list(&self.shared, set).await?;
         let mut problems: Vec<_> = outcome.error.into_iter().chain(scan.problems.clone()).collect();
-        problems.extend(children.make_equal_to(scan.candidates.clone()).await?);
-        Ok(Some(Findings { revision: Some(revision), stacks: children.names(), problems }))
+        let child_modules = &self.child_modules(set) | &scan.child_modules;
+        problems.extend(children.make_equal_to(&scan, &child_modules).await?);
+        Ok(Some(Findings {
+            revision: Some(revision),
+            stacks: children.names(),
+            problems,
+            child_modules,
+        }))
     }
 
     async fn scanner_for(&mut self, object: &SetObject) -> Outcome<&Scanner> {

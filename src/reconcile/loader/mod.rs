@@ -276,6 +276,9 @@ impl Loader for SourceLoader<'_> {
                 ..Revision::default()
             });
         }
+        if self.current_unit().is_some_and(|unit| unit.is_damaged()) {
+            return Err(CycleError::FilesUnsettled(crate::source::Unsettled::Changed));
+        }
         self.cache.evaluated = self.originals(files_read.clone());
         self.track().await?;
         let snapshot = &self.files.as_ref().ok_or(CycleError::Internal)?.snapshot;

@@ -11,7 +11,7 @@ use crate::provider;
 use crate::reconcile::Definition;
 use crate::reconcile::cycle::CycleError;
 use crate::source::{ArtifactOrigin, GitOrigin, Origin, Snapshot};
-use crate::stack::Mode;
+use crate::stack::{Mode, StackSpec};
 use crate::terragrunt::{self, Exclusion, Outputs, Programs, Purpose, Request, Unit, UnitError};
 use crate::value::{Marks, Value};
 
@@ -180,7 +180,13 @@ impl SourceLoader<'_> {
                 host_reader: crate::install::HOST_READER,
                 ..Surroundings::new(dir.clone(), install.env.clone(), journals)
             },
-            kept_outputs: (!is_directory).then(|| self.outputs_by_directory(&checkout)),
+            kept_outputs: (!is_directory).then(|| self.outputs_by_directory(&checkout, |_| true)),
+            stack_outputs: self.outputs_by_directory(&checkout, |other| {
+                self.stack.spec.workspace.is_some()
+                    || other.workspace.is_some()
+                    || !other.backend_config.is_empty()
+            }),
+            workspace: self.stack.spec.workspace.clone(),
             programs: Programs {
                 are_allowed: confinement.is_none_or(|it| it.allow_provisioners),
                 confinement: confinement.map(|it| provider::Confinement {
@@ -197,10 +203,20 @@ impl SourceLoader<'_> {
         })
     }
 
-    /// Those of the stacks that this one depends on, and that are in the same repository.
-    fn outputs_by_directory(&self, checkout: &Path) -> BTreeMap<PathBuf, Outputs> {
+    /// Those of the stacks that this one depends on, that are in the same tree, and that `counts`.
+    fn outputs_by_directory(
+        &self,
+        checkout: &Path,
+        counts: impl Fn(&StackSpec) -> bool,
+    ) -> BTreeMap<PathBuf, Outputs> {
         let upstream = self.files.iter().flat_map(|files| &files.inputs.upstream);
         let directory = |other: &Definition| {
+            if !counts(&other.spec) {
+                return None;
+            }
+            if let (Some(_), Some(path)) = (&self.stack.spec.source.path, &other.spec.source.path) {
+                return Some(crate::paths::shortest(&other.base.join(path)));
+            }
             let path = other.spec.source.directory().unwrap_or_default();
             (self.stack.spec.source.follows_the_same_as(&other.spec.source))
                 .then(|| crate::paths::shortest(&checkout.join(path)))

@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use super::keeping;
 use crate::daemon::git::Forge;
+use crate::dashboard::visitor::Visitor;
 use crate::support::daemon::Daemon;
-use crate::support::{Project, wait_until};
+use crate::support::{Project, Ran, unique, wait_until};
 
 fn approve(daemon: &Daemon, stack: &str) {
     let status = daemon.wait_for_phase(stack, "AwaitingApproval");
@@ -168,8 +169,109 @@ fn many_stacks_are_shown_by_directory_with_trouble_first() {
     let places = ["infra/prod/ (needs attention)\nprod-s1 ", "infra/dev/\n", "infra/prod/\n"]
         .map(|it| text.find(it));
     assert!(places.is_sorted() && places[0].is_some(), "{text}");
-    let page = daemon.get("/").text;
+    let page = Visitor::signed_in(&daemon).get("/").text;
     let places =
         ["infra/prod/ (needs attention)<", "infra/dev/<", "infra/prod/<"].map(|it| page.find(it));
     assert!(places.is_sorted() && places[0].is_some(), "{page}");
+}
+
+/// Commits these files, of which an empty text removes a directory, and runs one cycle in `auto`.
+fn run_after(forge: &Forge, files: &[(&str, &str)], entry: &str) -> Ran {
+    for (path, text) in files {
+        match *text {
+            "" => forge.0.remove(forge.dir("infra").join(path)),
+            _ => forge.0.write(forge.dir("infra").join(path), text),
+        };
+    }
+    forge.commit("infra", "README.md", &unique("commit"));
+    let source = json!({"git": {"url": forge.dir("infra")}});
+    forge.0.write("undrift.yaml", format!("discover: [{{source: {source}, {entry}}}]"));
+    forge.0.undrift("run --once --config undrift.yaml --mode auto")
+}
+
+#[test]
+fn another_directory_under_a_used_name_does_not_destroy_what_the_first_made() {
+    for is_one_commit in [true, false] {
+        let forge = Forge::new();
+        let [old, new] = ["old", "new"].map(|name| keeping(&forge.0.root(), name, "1"));
+        run_after(&forge, &[("prod/db/main.tf", &old)], "").ok();
+        if is_one_commit {
+            forge.0.remove(forge.dir("infra").join("prod"));
+        } else {
+            run_after(&forge, &[("prod", "")], "").ok();
+        }
+        run_after(&forge, &[("prod-db/main.tf", &new)], "").exits(2).says("new or has moved");
+        assert!(forge.0.exists("old") && !forge.0.exists("new"));
+    }
+}
+
+#[test]
+fn what_has_been_a_child_module_or_has_made_one_of_a_stack_is_reviewed() {
+    let forge = Forge::new();
+    let object = "resource \"terraform_data\" \"a\" {}";
+    let calling = |path: &str| format!("module \"m\" {{ source = \"{path}\" }}");
+    let first =
+        [("lib/main.tf", object), ("a/main.tf", &*calling("../lib")), ("b/main.tf", object)];
+    run_after(&forge, &first, "").ok();
+    run_after(&forge, &[("b/tests/basic/main.tf", &calling("../.."))], "").ok().says("2 stacks");
+    run_after(&forge, &[("a/main.tf", "# empty")], "").exits(2).says("lib: AwaitingApproval");
+    run_after(&forge, &[("c/main.tf", &calling("../b"))], "").exits(2).says("c: AwaitingApproval");
+}
+
+#[test]
+fn another_prefix_does_not_lift_a_suspension() {
+    let project = Project::empty();
+    project.write("infra/a/main.tf", keeping(&project.root(), "a", "1"));
+    let describe = |prefix: &str| {
+        project.write(
+            "undrift.yaml",
+            format!("discover: [{{source: {{path: infra}}, prefix: {prefix}}}]"),
+        )
+    };
+    let daemon = describe("x-").daemon("--config undrift.yaml --mode auto --interval 1h");
+    daemon.wait_for_phase("x-a", "InSync");
+    project.undrift("suspend x-a").ok();
+    describe("y-");
+    daemon.wait_for_phase("y-a", "Suspended");
+}
+
+const USER: &str = "dependency \"net\" { config_path = \"../net\" }\ninputs = { id = dependency.net.outputs.id }\n";
+
+#[test]
+fn a_unit_gets_the_outputs_of_its_dependency_s_workspace_also_while_its_files_are_broken() {
+    let forge = Forge::new();
+    let files = [
+        ("net/terragrunt.hcl", "# empty"),
+        ("net/main.tf", "output \"id\" { value = terraform.workspace }"),
+        ("app/terragrunt.hcl", USER),
+        ("app/main.tf", &*(keeping(&forge.0.root(), "app", "${var.id}") + "variable \"id\" {}")),
+    ];
+    let entry = "stack: {workspace: staging, driftGrace: 0s}";
+    run_after(&forge, &files, entry).ok();
+    assert_eq!(forge.0.read("app"), "staging");
+    std::fs::write(forge.0.path("app"), "tampered").unwrap();
+    run_after(&forge, &[("app/terragrunt.hcl", &format!("{USER}x = {{"))], entry).exits(1);
+    assert_eq!(forge.0.read("app"), "staging");
+}
+
+#[test]
+fn what_others_do_to_a_unit_s_cache_is_not_taken_for_an_edit() {
+    let project = Project::empty();
+    let generate = "generate \"id\" {\npath = \"id.txt\"\nif_exists = \"overwrite\"\ndisable_signature = true\ncontents = \"real\"\n}\n";
+    let content = "${file(\"id.txt\")} ${length(fileset(path.module, \"users/*\"))}";
+    project.write("infra/app/terragrunt.hcl", generate).write("infra/app/users/one", "");
+    project.write("infra/app/main.tf", keeping(&project.root(), "app", content));
+    let backend =
+        format!("terraform {{\nbackend \"local\" {{ path = {:?} }}\n}}", project.path("state"));
+    project.write("infra/app/backend.tf", backend);
+    let daemon = project.daemon("--discover infra --mode auto --interval 1s");
+    daemon.wait_for_phase("app", "InSync");
+    let cache = project.path("infra/app/.terragrunt-cache");
+    let mut files = walkdir::WalkDir::new(&cache).into_iter().flatten();
+    project.write(files.find(|it| it.file_name() == "id.txt").unwrap().path(), "mock");
+    wait_until("a clean check", || daemon.reconcile("app")["phase"] == "InSync");
+    std::fs::rename(cache, project.path("deleted")).unwrap();
+    wait_until("a clean check", || daemon.reconcile("app")["phase"] == "InSync");
+    assert_eq!(project.read("app"), "real 1");
+    assert_eq!(daemon.metric("undrift_changes_applied_total", &[]), Some(1.0));
 }
