@@ -58,6 +58,8 @@ pub struct Circumstances<'a> {
     pub inherited: bool,
     /// Whether the backend keeps others out during an apply.
     pub has_lock: bool,
+    /// The next write of the state gives it another encryption method.
+    pub changes_encryption: bool,
     /// A stack that this one depends on has to go first.
     pub awaits_dependency: bool,
     /// The creates that the journal has no result for.
@@ -163,6 +165,7 @@ pub fn assess(
         doubt: doubt(plan, &destinations, record, &revision),
         has_unread: plan.unread().next().is_some(),
         awaits_dependency: circumstances.awaits_dependency,
+        changes_encryption: circumstances.changes_encryption,
         unknown: proposals
             .iter()
             .filter_map(Proposal::creates)
@@ -196,6 +199,7 @@ pub fn assess(
         dormant,
     };
     let may_write = policy.mode != Mode::Observe
+        && !circumstances.changes_encryption
         && policy.is_open(now)
         && findings.doubt.is_none()
         && !circumstances.awaits_dependency;

@@ -45,6 +45,7 @@ pub struct Proposal {
     /// Whether it carries out an edit of an attribute under `ignoreDrift`.
     pub edits_ignored: bool,
     pub invokes_actions: bool,
+    pub runs_provisioners: bool,
     /// An apply that stopped halfway may have invoked one of its actions already.
     pub may_repeat_action: bool,
     /// What will call for it again in every plan, if anything.
@@ -116,6 +117,7 @@ impl Proposal {
             drifted_attributes: Vec::new(),
             edits_ignored: false,
             invokes_actions: false,
+            runs_provisioners: false,
             may_repeat_action: false,
             impurity: None,
             fingerprint: String::new(),
@@ -207,6 +209,7 @@ impl Reader<'_> {
         proposal.moved_from.clone_from(previous_address);
         proposal.only_drift = change.caused_by_drift;
         proposal.drifted = change.drifted;
+        proposal.runs_provisioners = change.provisions;
         if !before.is_null() && !after.is_null() {
             proposal.attributes = change.attributes().iter().map(ToString::to_string).collect();
         }

@@ -33,7 +33,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 pub use effects::{Outputs, Request};
-pub use outline::{Outline, StackUnit, outline, stack_units};
+pub use outline::{Outline, outline, stack_units};
 pub use prepare::{Exclusion, Purpose, generate_stack};
 pub use programs::Programs;
 pub use stacks::{is_stack, stack_directory};

@@ -768,6 +768,11 @@ spec:
               observedGeneration: -1
             description: What discovery last found.
             properties:
+              childModules:
+                description: The directories that are or have been child modules. One that becomes a Stack is reviewed.
+                items:
+                  type: string
+                type: array
               conditions:
                 description: 'Ready: the source was scanned, and every directory that was found has its Stack.'
                 items:

@@ -33,7 +33,7 @@ impl Observer for Log {
         let (sign, address, activity) = match event {
             Event::Started { address, activity, .. } => ('+', address, activity),
             Event::Finished { address, activity, .. } => ('-', address, activity),
-            Event::Output { .. } => return,
+            Event::Output { .. } | Event::ActionOutput { .. } => return,
         };
         let verb = match activity {
             Activity::Create => "create",

@@ -244,6 +244,7 @@ impl Judge<'_> {
                 || stack.engine.config().backend.is_some()
                 || stack.has_other_workspace,
             has_lock: store.has_lock(),
+            changes_encryption: store.needs_reencryption(),
             awaits_dependency: stack.dependency_wait.is_some(),
             unsettled_creates: &unsettled_creates,
             convergence: &self.memory.convergence,

@@ -8,12 +8,16 @@ use crate::source::Stake;
 use crate::stack::{Findings, Mode, StateChange, Transition};
 use crate::state::State;
 
-/// Only a revision that could be planned gets to set the key: the one that stands in for a broken
-/// revision must still be able to read the state.
+/// Only a revision that is applied gets to set the key, and only one that was committed: under a
+/// passphrase that someone is still typing, the state would be lost.
 pub fn is_due(context: &Context<'_>, stack: &LoadedStack, findings: &Findings) -> bool {
-    stack.state.store.needs_reencryption()
-        && context.policy.mode != Mode::Observe
-        && findings.revision.fallback.is_none()
+    let store = &stack.state.store;
+    let least_mode = if store.cipher().encrypts() { Mode::Safe } else { Mode::Auto };
+    store.needs_reencryption()
+        && context.policy.mode >= least_mode
+        && context.policy.is_open(context.now())
+        && findings.is_ready()
+        && findings.revision.tree.is_some()
 }
 
 /// Gives the state as it is then stored.

@@ -49,7 +49,11 @@ impl SourceLoader<'_> {
         afresh: bool,
     ) -> Result<OpenState, CycleError> {
         if self.stack.spec.source.path.is_none() {
-            return self.open_with(InitChoices::default(), afresh).await;
+            let env = self.files()?.inputs.environment(&self.shared.options.env);
+            let from_env = env.get("TF_WORKSPACE").map(str::to_owned);
+            let workspace = self.stack.spec.workspace.clone().or(from_env);
+            let choices = InitChoices { workspace, ..InitChoices::default() };
+            return self.open_with(choices, afresh).await;
         }
         let record = self.record.get().await?;
         let choices = self.read_choices();
@@ -165,12 +169,11 @@ impl SourceLoader<'_> {
             own_settings.contains_key(name)
                 || block.as_ref().is_some_and(|block| block.values.contains_key(name))
         };
+        let is_whole = recorded.values.keys().all(|it| is_still_set(it));
         let is_safe = match &without_init {
             None => false,
-            Some(_) if without_init == with_init => {
-                recorded.values.keys().all(|it| is_still_set(it))
-            }
-            Some(identity) => has_known_state || self.record.has_seen(identity).await,
+            Some(_) if without_init == with_init => is_whole,
+            Some(identity) => is_whole && (has_known_state || self.record.has_seen(identity).await),
         };
         if is_safe {
             return Ok(block);

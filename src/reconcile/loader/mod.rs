@@ -71,7 +71,7 @@ struct LoadedEngine {
     workspace: String,
     hosted: Option<HostedWorkspace>,
     unit: Option<terragrunt::PreparedUnit>,
-    /// The text of the file that pins its modules, where the disk does not last.
+    /// The text of the file that pins its modules.
     module_pins: Option<String>,
 }
 

@@ -18,9 +18,12 @@ pub fn module_file(home: &Path) -> PathBuf {
 }
 
 pub async fn restore(record: &RecordCell, home: &Path) -> Result<(), CycleError> {
-    let record = record.get().await?;
-    restore_file(&file(home), record.pins())?;
-    restore_file(&module_file(home), record.module_pins())
+    restore_file(&file(home), record.get().await?.pins())
+}
+
+/// Undoes what a revision has pinned that could not be planned.
+pub async fn restore_modules(record: &RecordCell, home: &Path) -> Result<(), CycleError> {
+    restore_file(&module_file(home), record.get().await?.module_pins())
 }
 
 fn restore_file(path: &Path, kept: Option<&str>) -> Result<(), CycleError> {

@@ -22,6 +22,9 @@ impl SourceLoader<'_> {
         if !self.stack.resolved.platform.has_lasting_disk() {
             pins::restore(self.record, &self.home()).await?;
         }
+        if self.pins_modules() {
+            pins::restore_modules(self.record, &self.home()).await?;
+        }
         self.prepare_unit().await?;
         self.read_workspace_of_unit()?;
         let mut options = self.project_options(self.files()?)?;
@@ -104,6 +107,11 @@ impl SourceLoader<'_> {
         })
     }
 
+    /// In a directory, what `init` has installed decides.
+    fn pins_modules(&self) -> bool {
+        self.stack.spec.source.path.is_none()
+    }
+
     fn module_options(&self, checkout: &Path) -> ModuleOptions {
         let resolved = &self.stack.resolved;
         let git_login = match super::inputs::origin(&self.stack) {
@@ -113,8 +121,7 @@ impl SourceLoader<'_> {
         let shared = resolved.confinement.iter().flat_map(|it| it.readable.iter().cloned());
         ModuleOptions {
             git_login,
-            pin_file: (!resolved.platform.has_lasting_disk())
-                .then(|| pins::module_file(&self.home())),
+            pin_file: self.pins_modules().then(|| pins::module_file(&self.home())),
             readable: shared.chain([checkout.to_owned()]).collect(),
             shared_env: self.shared.options.env.clone(),
         }

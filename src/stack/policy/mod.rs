@@ -56,6 +56,8 @@ pub(super) struct Situation {
     /// Some read has failed.
     pub has_unread: bool,
     pub awaits_dependency: bool,
+    /// The next write of the state gives it another encryption method.
+    pub changes_encryption: bool,
     /// The creates whose earlier outcome is unknown.
     pub unknown: BTreeSet<ObjectAddress>,
     /// Corrections that do not last, and are not due again yet.
@@ -73,6 +75,8 @@ pub enum Wait {
     Denied,
     /// It depends on a denied change, or is part of the same edit.
     BehindDenied,
+    /// It is a correction that would carry out a part of an edit which waits.
+    BehindEdit,
     Approval(ApprovalReason),
     Unread,
     /// The newest revision does not work.
@@ -156,7 +160,9 @@ impl Decision {
         match self.waiting.get(subject) {
             _ if self.denying_rule(subject).is_some() => Some(ChangeDecision::Deny),
             Some(Wait::Observed) => None,
-            Some(Wait::BehindDenied | Wait::Revision) => Some(ChangeDecision::Wait),
+            Some(Wait::BehindDenied | Wait::BehindEdit | Wait::Revision) => {
+                Some(ChangeDecision::Wait)
+            }
             Some(Wait::Approval(_)) => Some(ChangeDecision::Approve),
             _ if self.asks_for(subject) => Some(ChangeDecision::Approve),
             _ => Some(ChangeDecision::Apply),
@@ -261,6 +267,16 @@ pub(super) fn decide(
     };
     hold(select(proposals, |it| grace_end(it).is_some()), Wait::Grace);
     let grace_ends = proposals.iter().filter_map(grace_end).min();
+    // A provisioner, an action and an encryption method are those of the newest revision.
+    if edit.iter().any(|subject| waiting.contains_key(subject)) {
+        let uses_edit = |it: &Proposal| {
+            let has_effects = it.runs_provisioners || it.invokes_actions;
+            it.only_drift && is_unasked(it) && (has_effects || situation.changes_encryption)
+        };
+        for subject in close(select(proposals, uses_edit), &[&together, &approved], order) {
+            waiting.entry(subject).or_insert(Wait::BehindEdit);
+        }
+    }
     Decision { waiting, approval, resumed, grace_ends, rulings, unoffered }
 }
 

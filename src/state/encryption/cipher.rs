@@ -63,6 +63,11 @@ impl Cipher {
         self.0.as_ref().filter(|methods| methods.all.first().is_some_and(encrypts))
     }
 
+    /// Whether its first method is any but `unencrypted`.
+    pub fn encrypts(&self) -> bool {
+        self.encrypting().is_some()
+    }
+
     pub(super) fn accepts_unencrypted(&self) -> bool {
         let is_plain = |method: &Method| method.kind == MethodKind::Unencrypted;
         self.0.as_ref().is_none_or(|methods| methods.all.iter().any(is_plain))

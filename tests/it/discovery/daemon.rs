@@ -169,7 +169,7 @@ fn many_stacks_are_shown_by_directory_with_trouble_first() {
     let places = ["infra/prod/ (needs attention)\nprod-s1 ", "infra/dev/\n", "infra/prod/\n"]
         .map(|it| text.find(it));
     assert!(places.is_sorted() && places[0].is_some(), "{text}");
-    let page = Visitor::signed_in(&daemon).get("/").text;
+    let page = Visitor::signed_in(&daemon).get("/").html;
     let places =
         ["infra/prod/ (needs attention)<", "infra/dev/<", "infra/prod/<"].map(|it| page.find(it));
     assert!(places.is_sorted() && places[0].is_some(), "{page}");

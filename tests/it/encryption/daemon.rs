@@ -117,3 +117,30 @@ fn a_killed_daemon_recovers_and_serves_its_dependant_and_repairs() {
     project.undrift("state list").ok().says("terraform_data.a");
     assert_no_plain_text(&project);
 }
+
+#[test]
+fn a_commit_that_waits_does_not_change_the_key_even_through_a_correction() {
+    let forge = Forge::new();
+    let project = &forge.0;
+    forge.commit("infra", "main.tf", &(forge.keeping("1") + MAIN));
+    forge.commit("infra", "db.tf", "resource \"terraform_data\" \"db\" {}");
+    let first =
+        forge.commit("infra", "keys.tf", &block(&(passphrase("old") + &state(&["aes_gcm.old"]))));
+    let source = json!({"git": {"url": forge.dir("infra"), "interval": "1h"}});
+    let stack = json!({"name": "web", "source": source, "vars": {"stack": "web"}});
+    project.write("undrift.yaml", json!({"stacks": [stack]}).to_string());
+    let daemon = project.daemon("--config undrift.yaml --interval 1h");
+    forge.applied(&daemon, "web", &first, "1");
+    let stored =
+        || project.read_json(project.data_dir().join("stacks/web/state/terraform.tfstate"));
+
+    forge.git("infra", "rm --quiet db.tf");
+    let both = passphrase("old") + &passphrase("new") + &state(&["aes_gcm.new", "aes_gcm.old"]);
+    forge.commit("infra", "keys.tf", &block(&both));
+    project.write("web.txt", "tampered");
+    let status = daemon.reconcile("web");
+    assert_eq!(providers_of(&stored()), ["key_provider.pbkdf2.old"]);
+    daemon.approve("web", status["approvalId"].as_str().unwrap()).json();
+    daemon.wait_for_phase("web", "InSync");
+    assert_eq!(providers_of(&stored()), ["key_provider.pbkdf2.new"]);
+}

@@ -359,3 +359,61 @@ fn a_suspended_stack_keeps_its_failed_checks_across_a_restart() {
     assert_eq!(status["failedChecks"][0]["address"], "check.up", "{status:#}");
     stack.project.undrift("status web").says("before the restart");
 }
+
+#[test]
+fn a_correction_does_not_run_the_provisioner_of_a_commit_that_waits() {
+    let forge = Forge::new();
+    let main = |word: &str| {
+        let command = format!("echo {word} >> {}", forge.0.path("log").display());
+        let provisioner = format!("provisioner \"local-exec\" {{ command = \"{command}\" }}");
+        within(file("a", "1"), &provisioner)
+            + &file("b", "1")
+            + &replaced_with(&format!("{word:?}"), "")
+    };
+    commit(&forge, &main("applied"));
+    describe(&forge, "safe", json!({}));
+    let daemon = forge.0.daemon(ARGUMENTS);
+    daemon.wait_for_phase("web", "InSync");
+    commit(&forge, &main("waiting"));
+    daemon.reconcile("web");
+    forge.0.remove("a").remove("b");
+    let status = daemon.reconcile("web");
+    assert_eq!([forge.0.read("log"), forge.0.read("b")], ["applied\n", "1"]);
+    daemon.approve("web", text(&status["approvalId"])).json();
+    daemon.wait_for_phase("web", "InSync");
+    assert_eq!(forge.0.read("log"), "applied\nwaiting\n");
+}
+
+#[test]
+fn a_broken_commit_does_not_move_a_module_that_follows_a_branch() {
+    let forge = Forge::new();
+    let word = |word: &str| format!("output \"word\" {{ value = \"{word}\" }}");
+    forge.commit("module", "main.tf", &word("one"));
+    forge.git("module", "tag old");
+    let main = |reference: &str| {
+        let source = format!("git::file://{}?ref={reference}", forge.dir("module").display());
+        format!("module \"m\" {{ source = \"{source}\" }}\n") + &file("a", "${module.m.word}")
+    };
+    commit(&forge, &main("main"));
+    describe(&forge, "auto", json!({}));
+    let daemon = forge.0.daemon(ARGUMENTS);
+    daemon.wait_for_phase("web", "InSync");
+    forge.commit("module", "main.tf", &word("two"));
+    commit(&forge, &(main("old") + "output \"b\" { value = nothing.here }"));
+    tamper(&forge.0, "a");
+    expect(&daemon.reconcile("web"), "Failed", &[]);
+    commit(&forge, &main("main"));
+    expect(&daemon.reconcile("web"), "InSync", &[]);
+    assert_eq!(forge.0.read("a"), "one");
+}
+
+#[test]
+fn a_git_stack_takes_its_workspace_from_its_environment() {
+    let forge = Forge::new();
+    commit(&forge, &file("a", "${terraform.workspace}"));
+    let source = json!({"git": {"url": forge.dir("infra")}});
+    let stack = json!({"name": "web", "source": source, "env": {"TF_WORKSPACE": "prod"}});
+    forge.0.write("undrift.yaml", json!({"stacks": [stack]}).to_string());
+    forge.0.undrift("run --once --config undrift.yaml --mode auto").ok();
+    assert_eq!(forge.0.read("a"), "prod");
+}
