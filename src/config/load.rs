@@ -17,6 +17,22 @@ impl Config {
     pub async fn load(loader: &Loader<'_>) -> Result<Self, Diagnostics> {
         let mut tree = Tree::default();
         let (root, backend) = read_root(loader, Extent::Whole, &mut tree)?;
+        Self::load_calls(loader, tree, root, backend).await
+    }
+
+    /// For commands that open no state, which work even if the backend's variables have no values.
+    pub async fn load_without_backend(loader: &Loader<'_>) -> Result<Self, Diagnostics> {
+        let mut tree = Tree::default();
+        let root = decode_root(loader, Extent::Whole, &mut tree)?.module;
+        Self::load_calls(loader, tree, root, None).await
+    }
+
+    async fn load_calls(
+        loader: &Loader<'_>,
+        mut tree: Tree,
+        root: Arc<Module>,
+        backend: Option<BackendSettings>,
+    ) -> Result<Self, Diagnostics> {
         if tree.snapshot.files.values().all(Texts::is_empty) {
             return Err(no_files(&files::shown(loader.host, ".")).into());
         }
@@ -59,14 +75,22 @@ impl Config {
     }
 }
 
+fn decode_root(
+    loader: &Loader<'_>,
+    extent: Extent,
+    tree: &mut Tree,
+) -> Result<Decoded, Diagnostics> {
+    tree.snapshot.names = loader.overlay.map(|it| it.names.clone()).unwrap_or_default();
+    tree.snapshot.files.insert(".".into(), files::read_module(loader.host, ".")?);
+    tree.add_root(extent)
+}
+
 fn read_root(
     loader: &Loader<'_>,
     extent: Extent,
     tree: &mut Tree,
 ) -> Result<(Arc<Module>, Option<BackendSettings>), Diagnostics> {
-    tree.snapshot.names = loader.overlay.map(|it| it.names.clone()).unwrap_or_default();
-    tree.snapshot.files.insert(".".into(), files::read_module(loader.host, ".")?);
-    let Decoded { module, backend } = tree.add_root(extent)?;
+    let Decoded { module, backend } = decode_root(loader, extent, tree)?;
     let is_unit = loader.overlay.is_some();
     if !is_unit && backend.is_none() && files::list(loader.host, ".")?.contains("terragrunt.hcl") {
         let error =

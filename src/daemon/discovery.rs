@@ -125,6 +125,16 @@ impl Discovery {
 
         self.running.retain(|scope, _| unscanned.contains(scope));
         let mut errors = problems.len();
+        // The stacks of a set that is gone may yet turn up in one that has not been scanned.
+        if !unscanned.is_empty() {
+            let scopes: BTreeSet<_> = self.scanners.iter().map(|it| it.set.scope()).collect();
+            let is_taken = |old: &Known| {
+                let name = Some(&old.name);
+                settled.iter().any(|it| it.stack.name == old.name || it.moved_from.as_ref() == name)
+            };
+            let orphans = compared.iter().filter(|it| !scopes.contains(&it.scope) && !is_taken(it));
+            known.extend(orphans.cloned());
+        }
         for mut settled in settled {
             self.take_over_data(&mut settled, &compared).await;
             let Settled { stack, conflict, known: remembered, .. } = settled;

@@ -99,6 +99,14 @@ impl Project {
         sources.into_project(config, options)
     }
 
+    /// For commands that open no state.
+    pub async fn load_without_backend(options: ProjectOptions) -> Result<Self, Diagnostics> {
+        let sources = Sources::new(&options)?;
+        let config = Config::load_without_backend(&sources.loader(&options)).await?;
+        sources.installer.record_modules(&config)?;
+        sources.into_project(config, options)
+    }
+
     /// Takes the configuration from a saved plan, or from nowhere for commands on state alone.
     pub fn restore(options: ProjectOptions, snapshot: Snapshot) -> Result<Self, Diagnostics> {
         Sources::new(&options)?.into_project(Config::from_snapshot(snapshot)?, options)

@@ -18,6 +18,8 @@ pub struct TextOptions {
     pub colour: bool,
     /// If given, the only objects to show and count.
     pub only: Option<BTreeSet<ObjectAddress>>,
+    /// Whether to say which changes run a provisioner, which Terraform's plan does not.
+    pub notes_provisioners: bool,
 }
 
 /// How many objects a set of changes touches. A replacement adds one and destroys one.
@@ -85,10 +87,11 @@ const LEGEND: [(Action, &str); 7] = [
 ];
 
 pub fn plan_text(plan: &Plan, schemas: &Schemas, options: &TextOptions) -> String {
-    plan_page(plan, schemas, options.only.as_ref()).text(options.colour)
+    plan_page(plan, schemas, options).text(options.colour)
 }
 
-fn plan_page(plan: &Plan, schemas: &Schemas, only: Option<&BTreeSet<ObjectAddress>>) -> Page {
+fn plan_page(plan: &Plan, schemas: &Schemas, options: &TextOptions) -> Page {
+    let only = options.only.as_ref();
     let wanted = |address: &ObjectAddress| only.is_none_or(|only| only.contains(address));
     let changes: Vec<_> =
         plan.changes.iter().filter(|c| is_shown(c) && wanted(&c.address)).collect();
@@ -109,7 +112,7 @@ fn plan_page(plan: &Plan, schemas: &Schemas, only: Option<&BTreeSet<ObjectAddres
         });
     }
     if !changes.is_empty() {
-        page.plain(if drift.is_empty() { "" } else { "\n" }).changes(&changes, schemas);
+        page.plain(if drift.is_empty() { "" } else { "\n" }).changes(&changes, schemas, options);
     }
     if !plan.invocations.is_empty() {
         page.plain(if drift.is_empty() { "" } else { "\n" }).requested_actions(plan, schemas);
@@ -123,7 +126,7 @@ fn plan_page(plan: &Plan, schemas: &Schemas, only: Option<&BTreeSet<ObjectAddres
 /// One object's part of [`plan_text`].
 pub fn change_page(change: &Change, schemas: &Schemas) -> Page {
     let mut page = Page::default();
-    page.change(change, schemas);
+    page.change(change, schemas, true);
     page
 }
 
@@ -206,7 +209,7 @@ impl Page {
         self.object(action, address, &diff, View::CHANGE);
     }
 
-    fn changes(&mut self, changes: &[&Change], schemas: &Schemas) {
+    fn changes(&mut self, changes: &[&Change], schemas: &Schemas, options: &TextOptions) {
         let mut used = LEGEND
             .iter()
             .filter(|(action, _)| changes.iter().any(|c| c.action == *action))
@@ -220,7 +223,7 @@ impl Page {
         }
         self.plain("undrift will perform the following actions:\n");
         for change in changes {
-            self.plain("\n").change(change, schemas);
+            self.plain("\n").change(change, schemas, options.notes_provisioners);
         }
         let sum = Tally::of(changes.iter().copied()).planned();
         self.plain("\n").put(Tone::Strong, "Plan:").plain(format!(" {sum}\n"));
@@ -244,7 +247,7 @@ impl Page {
         self.object(Action::NoOp, address, &diff, View::CHANGE);
     }
 
-    fn change(&mut self, change: &Change, schemas: &Schemas) {
+    fn change(&mut self, change: &Change, schemas: &Schemas, notes_provisioners: bool) {
         let Change { address, action, before, .. } = change;
         let mut moved = change.previous_address.as_ref();
         let mut imported = change.importing.as_deref();
@@ -269,7 +272,7 @@ impl Page {
                 true => format!("imported by the identity {id}"),
                 false => format!("imported from {}", quoted(id)),
             }),
-            change.provisions.then(|| "runs a provisioner".into()),
+            (notes_provisioners && change.provisions).then(|| "runs a provisioner".into()),
         ];
         remarks.iter().flatten().for_each(|remark| self.remark(remark));
         if imported.is_some() && action.is_replace() {

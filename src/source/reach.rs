@@ -195,6 +195,7 @@ impl<'a> Search<'a> {
             for quoted in path.split('"').skip(1).step_by(2) {
                 self.follow_climbs(quoted, dir);
             }
+            let path: String = path.split('"').step_by(2).collect();
             if !path.split('/').any(|part| part == "..") {
                 continue;
             }

@@ -89,7 +89,7 @@ impl Init {
         let mut options = context.project_options()?;
         if !self.get {
             // Once all are known to be there, only an upgrade would fetch any.
-            Project::load(options.clone()).await?;
+            Project::load_without_backend(options.clone()).await?;
         }
         options.install.fetch = true;
         options.install.upgrade = self.upgrade;
@@ -98,7 +98,14 @@ impl Init {
             options.install.lock_file = LockFileMode::ReadOnly;
         }
         context.terminal.say("Initializing modules...");
-        let mut project = context.unless_stopped(Project::load(options)).await??;
+        let load = async {
+            if self.backend {
+                Box::pin(Project::load(options)).await
+            } else {
+                Box::pin(Project::load_without_backend(options)).await
+            }
+        };
+        let mut project = context.unless_stopped(load).await??;
         context.terminal.report(project.warnings.iter());
         let mut state = State::default();
         if self.backend {

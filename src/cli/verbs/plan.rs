@@ -113,7 +113,7 @@ pub async fn print(
     show_sensitive: bool,
 ) -> Fallible {
     let schemas = engine.schemas(Some(plan), &plan.prior).await?;
-    let options = TextOptions { colour: context.terminal.colour, only: None };
+    let options = TextOptions { colour: context.terminal.colour, ..TextOptions::default() };
     if context.terminal.streaming {
         context.terminal.send(render::stream::plan(plan));
     } else {

@@ -41,7 +41,7 @@ impl Validate {
 }
 
 async fn check(context: &Context) -> Fallible<Diagnostics> {
-    let project = Project::load(context.project_options()?).await?;
+    let project = Project::load_without_backend(context.project_options()?).await?;
     let mut found = project.warnings.clone();
     let (engine, _) = context.engine(project, &State::default()).await?;
     found.extend(engine.validate(&context.control).await);

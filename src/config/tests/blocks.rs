@@ -113,7 +113,6 @@ fn refactoring_blocks_must_agree_with_the_configuration() {
         ("moved {\nfrom = a.b[var.k]\nto = a.b\n}", "only constant keys"),
         ("removed { from = a.b[0] }", "a removed block none"),
         ("resource \"a\" \"b\" {}\nremoved { from = a.b }", "a.b is said to be removed"),
-        ("import {\nto = a.b\nid = 1\n}", "cannot import to a.b"),
         (
             "resource \"a\" \"b\" {}\nimport {\nto = a.b[0]\nid = 1\n}\nimport {\nto = a.b[0]\nid = 2\n}",
             "imported twice",

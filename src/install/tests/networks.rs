@@ -80,6 +80,7 @@ async fn only_opentofus_registry_may_lack_a_key() {
     let keyless = json!({"gpg_public_keys": null});
     registry.edit_json(&published.description, |reply| reply["signing_keys"] = keyless);
     stack.write("home/.tofurc", registry.host_block(DEFAULT_REGISTRY));
+    let stack = stack.with(|o| o.registry = None);
     let wanted = [("registry.opentofu.org/acme/thing", "")];
     let strict = stack.with(|o| o.env.set("OPENTOFU_ENFORCE_GPG_VALIDATION", "true"));
     assert_refused(strict.providers(&wanted).await, "gives no key");

@@ -33,7 +33,11 @@ pub async fn plan_view(plan: &Plan, findings: &Findings, engine: &Engine) -> Pla
     PlanView {
         approval_id: offered.map(|approval| approval.id.clone()),
         changes: proposals.iter().map(|it| findings.change(it)).collect(),
-        text: plan_text(&masked, &schemas, &TextOptions { colour: false, only }),
+        text: plan_text(
+            &masked,
+            &schemas,
+            &TextOptions { colour: false, only, notes_provisioners: true },
+        ),
         resource_changes: changes.map(redacted_change).collect(),
         diffs: diffs(findings, &masked, &schemas).into(),
         offer: decision

@@ -74,14 +74,15 @@ fn commits_rotate_the_key_and_one_with_a_wrong_key_leaves_the_last_in_force() {
 }
 
 #[test]
-fn observing_does_not_write_the_state_for_a_new_key() {
+fn the_daemon_does_not_write_a_directory_s_state_for_a_key_that_may_be_half_typed() {
     let project = project("");
     project.undrift("apply -auto-approve").ok();
     let before = project.read("terraform.tfstate");
     let content = external("k") + PLAIN + &state(&["aes_gcm.k", "unencrypted.plain"]);
     project.write("keys.tf", block(&content)).undrift("run . --mode observe --once").ok();
+    project.undrift("run . --mode auto --once").ok();
     assert_eq!(project.read("terraform.tfstate"), before);
-    project.undrift("run . --mode manual --once").ok();
+    project.undrift("apply -auto-approve").ok();
     assert_no_plain_text(&project);
 }
 

@@ -56,7 +56,8 @@ fn the_api_server_takes_every_option_of_the_chart_and_checks_stacks() {
     it.project.run(&upgrade).ok().says("would violate PodSecurity");
 
     let account = format!("--as system:serviceaccount:{}:undrift", it.system);
-    for beyond in ["get secrets -n default", "delete stacks", "create pods", "update configmaps"] {
+    for beyond in ["get secrets -n default", "delete stacksets", "create pods", "update configmaps"]
+    {
         it.kubectl(&format!("auth can-i {beyond} {account}")).fails("no");
     }
 

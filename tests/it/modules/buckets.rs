@@ -52,9 +52,10 @@ fn s3_gives_an_archive_a_version_of_it_or_all_below_a_prefix() {
     assert!(!project.exists(".terraform/modules/m/other.tf"));
     let keys = "aws_access_key_id=a&aws_access_key_secret=canary";
     for (path, reason) in [("none.zip", "NoSuchKey"), ("none", "no objects below")] {
-        init(&project, "undrift", &format!("{endpoint}/{path}?{keys}"))
-            .fails(reason)
-            .never_says("canary");
+        let refused = init(&project, "undrift", &format!("{endpoint}/{path}?{keys}"));
+        // What follows the message is the configuration's own line.
+        let (message, _) = refused.fails(reason).stderr.split_once(" --> ").unwrap();
+        assert!(!message.contains("canary"), "{message}");
     }
 }
 

@@ -379,6 +379,7 @@ fn a_correction_does_not_run_the_provisioner_of_a_commit_that_waits() {
     forge.0.remove("a").remove("b");
     let status = daemon.reconcile("web");
     assert_eq!([forge.0.read("log"), forge.0.read("b")], ["applied\n", "1"]);
+    assert!(daemon.plan("web")["changes"].to_string().contains("wait"));
     daemon.approve("web", text(&status["approvalId"])).json();
     daemon.wait_for_phase("web", "InSync");
     assert_eq!(forge.0.read("log"), "applied\nwaiting\n");

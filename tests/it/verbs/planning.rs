@@ -42,7 +42,7 @@ fn the_exit_status_tells_changes_from_errors() {
         .says("as requested");
     project.undrift("plan -detailed-exitcode -target=terraform_data.a").ok().says("only part");
     project.undrift("plan -detailed-exitcode -no-such-flag").fails("--no-such-flag");
-    project.undrift("plan -generate-config-out=x.tf").fails("does not support");
+    project.undrift("plan -generate-config-out=x.tf").ok().says("No changes.");
     project.undrift("fmt").fails("`tofu` or `terraform`");
     project.undrift("validate -no-tests").ok().says("Success!");
     project.edit("main.tf", "input = \"one\"", "inptu = 1");
@@ -216,4 +216,13 @@ fn a_create_that_finds_its_object_there_points_to_import() {
     project.undrift(&format!("import postgresql_role.a {role}")).ok();
     project.undrift("plan -detailed-exitcode").ok();
     project.tofu("plan -detailed-exitcode").ok();
+}
+
+#[test]
+fn commands_that_open_no_state_do_not_evaluate_the_backend() {
+    let backend = "terraform {\nbackend \"local\" { path = var.path }\n}\nvariable \"path\" {}\n";
+    let project = Project::new(backend);
+    project.undrift("init -backend=false -input=false").ok();
+    project.undrift("validate").ok();
+    project.undrift("init -input=false").fails("path");
 }
