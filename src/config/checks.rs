@@ -10,7 +10,7 @@ use crate::address::{ModulePath, Target};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::syntax::ExprKind;
 
-pub fn check(config: &Config) -> Diagnostics {
+pub fn check(config: &Config, is_for_init: bool) -> Diagnostics {
     let mut found = Diagnostics::new();
     // Such a root is a module taken by itself, which can be validated but not planned.
     let awaits_aliases = config.root.requirements.values().any(|r| !r.aliases.is_empty());
@@ -26,7 +26,8 @@ pub fn check(config: &Config) -> Diagnostics {
             found.keep(removed_target(config, path, removed));
         }
         repeated_providers(config, path, module, &mut found);
-        if !awaits_aliases {
+        let may_lack_blocks = awaits_aliases || (is_for_init && path.is_root());
+        if !may_lack_blocks {
             let used = providers_used(module, config.call_of(path).map(|(_, call)| call));
             found.extend(used.iter().filter_map(|used| config.resolve_provider(path, used).err()));
         }

@@ -12,27 +12,30 @@ use crate::address::ModulePath;
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::{limits, paths};
 
+/// Commands that open no state work even if the backend's variables have no values.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Run,
+    Validate,
+    /// A module that lacks a provider's block, as one that Terragrunt completes, can be initialised.
+    Init {
+        backend: bool,
+    },
+}
+
 impl Config {
     /// A root directory without configuration files is an error.
-    pub async fn load(loader: &Loader<'_>) -> Result<Self, Diagnostics> {
-        let mut tree = Tree::default();
-        let (root, backend) = read_root(loader, Extent::Whole, &mut tree)?;
-        Self::load_calls(loader, tree, root, backend).await
-    }
-
-    /// For commands that open no state, which work even if the backend's variables have no values.
-    pub async fn load_without_backend(loader: &Loader<'_>) -> Result<Self, Diagnostics> {
-        let mut tree = Tree::default();
-        let root = decode_root(loader, Extent::Whole, &mut tree)?.module;
-        Self::load_calls(loader, tree, root, None).await
-    }
-
-    async fn load_calls(
-        loader: &Loader<'_>,
-        mut tree: Tree,
-        root: Arc<Module>,
-        backend: Option<BackendSettings>,
-    ) -> Result<Self, Diagnostics> {
+    pub async fn load(loader: &Loader<'_>, purpose: Purpose) -> Result<Self, Diagnostics> {
+        let is_for_init = matches!(purpose, Purpose::Init { .. });
+        let mut tree = Tree { is_for_init, ..Tree::default() };
+        let (root, backend) = match purpose {
+            Purpose::Run | Purpose::Init { backend: true } => {
+                read_root(loader, Extent::Whole, &mut tree)?
+            }
+            Purpose::Validate | Purpose::Init { backend: false } => {
+                (decode_root(loader, Extent::Whole, &mut tree)?.module, None)
+            }
+        };
         if tree.snapshot.files.values().all(Texts::is_empty) {
             return Err(no_files(&files::shown(loader.host, ".")).into());
         }
@@ -174,6 +177,7 @@ struct Tree {
     by_dir: BTreeMap<String, Arc<Module>>,
     snapshot: Snapshot,
     warnings: Diagnostics,
+    is_for_init: bool,
 }
 
 impl Tree {
@@ -213,9 +217,9 @@ impl Tree {
         root: Arc<Module>,
         backend: Option<BackendSettings>,
     ) -> Result<Config, Diagnostics> {
-        let Self { modules, snapshot, warnings, .. } = self;
+        let Self { modules, snapshot, warnings, is_for_init, .. } = self;
         let mut config = Config { modules, root, snapshot, backend, warnings };
-        let found = checks::check(&config);
+        let found = checks::check(&config, is_for_init);
         if found.has_errors() {
             return Err(found);
         }

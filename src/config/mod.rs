@@ -25,6 +25,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use actions::{ActionEvent, ActionRef, ActionTrigger};
+pub use load::Purpose;
 pub use module::*;
 pub use overlay::{Overlay, RemoteBackend};
 pub use providers::ProviderKey;

@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 
 use super::{Engine, Files, Secrets};
 use crate::address::{InstanceAddress, ProviderAddress, ProviderConfigAddress};
-use crate::config::{BackendSettings, Config, Inputs, Loader, Snapshot, VariableArgument};
+use crate::config::{BackendSettings, Config, Inputs, Loader, Purpose, Snapshot, VariableArgument};
 use crate::diagnostic::Diagnostics;
 use crate::environment::Environment;
 use crate::install::{HOST_READER, InstallOptions, Installer};
@@ -93,16 +93,12 @@ impl Sources {
 impl Project {
     /// Reads the configuration, installing its modules if the options allow that.
     pub async fn load(options: ProjectOptions) -> Result<Self, Diagnostics> {
-        let sources = Sources::new(&options)?;
-        let config = Config::load(&sources.loader(&options)).await?;
-        sources.installer.record_modules(&config)?;
-        sources.into_project(config, options)
+        Self::load_for(options, Purpose::Run).await
     }
 
-    /// For commands that open no state.
-    pub async fn load_without_backend(options: ProjectOptions) -> Result<Self, Diagnostics> {
+    pub async fn load_for(options: ProjectOptions, purpose: Purpose) -> Result<Self, Diagnostics> {
         let sources = Sources::new(&options)?;
-        let config = Config::load_without_backend(&sources.loader(&options)).await?;
+        let config = Config::load(&sources.loader(&options), purpose).await?;
         sources.installer.record_modules(&config)?;
         sources.into_project(config, options)
     }

@@ -130,7 +130,7 @@ fn load(scope: &Confined) -> Result<Config, Diagnostics> {
         host: scope,
         overlay: None,
     };
-    let config = futures::executor::block_on(Config::load(&loader))?;
+    let config = futures::executor::block_on(Config::load(&loader, crate::config::Purpose::Run))?;
     for (name, value) in inputs.values(&config.root)?.0 {
         config.root.variables[&name].accept(Some(value))?;
     }

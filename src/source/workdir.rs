@@ -159,8 +159,8 @@ impl Workdir {
         if self.obstacle(path).is_none() && place.symlink_metadata().is_ok_and(|it| !it.is_dir()) {
             fs::remove_file(&place)?;
             // As git does. The first that is not empty ends it.
-            let above = place.ancestors().skip(1).take_while(|dir| *dir != self.path);
-            let _ = above.map(fs::remove_dir).collect::<io::Result<()>>();
+            let mut above = place.ancestors().skip(1).take_while(|dir| *dir != self.path);
+            let _ = above.try_for_each(fs::remove_dir);
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use crate::cli::daemon::StackFlag;
 use crate::cli::flags::Locking;
 use crate::cli::progress::Downloads;
 use crate::cli::{Fallible, files};
-use crate::config::BackendSettings;
+use crate::config::{BackendSettings, Purpose};
 use crate::diagnostic::{Diagnostic, SourceFile};
 use crate::engine::Project;
 use crate::eval::evaluate_constant;
@@ -89,7 +89,7 @@ impl Init {
         let mut options = context.project_options()?;
         if !self.get {
             // Once all are known to be there, only an upgrade would fetch any.
-            Project::load_without_backend(options.clone()).await?;
+            Project::load_for(options.clone(), Purpose::Init { backend: false }).await?;
         }
         options.install.fetch = true;
         options.install.upgrade = self.upgrade;
@@ -98,13 +98,7 @@ impl Init {
             options.install.lock_file = LockFileMode::ReadOnly;
         }
         context.terminal.say("Initializing modules...");
-        let load = async {
-            if self.backend {
-                Box::pin(Project::load(options)).await
-            } else {
-                Box::pin(Project::load_without_backend(options)).await
-            }
-        };
+        let load = Project::load_for(options, Purpose::Init { backend: self.backend });
         let mut project = context.unless_stopped(load).await??;
         context.terminal.report(project.warnings.iter());
         let mut state = State::default();

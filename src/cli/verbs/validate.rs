@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use crate::cli::Fallible;
 use crate::cli::context::Context;
+use crate::config::Purpose;
 use crate::diagnostic::Diagnostics;
 use crate::engine::Project;
 use crate::render::stream;
@@ -41,7 +42,7 @@ impl Validate {
 }
 
 async fn check(context: &Context) -> Fallible<Diagnostics> {
-    let project = Project::load_without_backend(context.project_options()?).await?;
+    let project = Project::load_for(context.project_options()?, Purpose::Validate).await?;
     let mut found = project.warnings.clone();
     let (engine, _) = context.engine(project, &State::default()).await?;
     found.extend(engine.validate(&context.control).await);

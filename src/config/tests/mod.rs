@@ -64,7 +64,10 @@ impl Fixture {
         fn sendable<T: Send>(future: T) -> T {
             future
         }
-        futures::executor::block_on(sendable(Config::load(&self.loader(&self.inputs()?))))
+        futures::executor::block_on(sendable(Config::load(
+            &self.loader(&self.inputs()?),
+            crate::config::Purpose::Run,
+        )))
     }
 }
 

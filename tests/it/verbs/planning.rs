@@ -226,3 +226,11 @@ fn commands_that_open_no_state_do_not_evaluate_the_backend() {
     project.undrift("validate").ok();
     project.undrift("init -input=false").fails("path");
 }
+
+#[test]
+fn a_module_that_lacks_a_provider_s_block_can_be_initialised_but_not_planned() {
+    let project = Project::new("resource \"terraform_data\" \"a\" { provider = terraform.other }");
+    project.undrift("init").ok();
+    project.undrift("validate").fails("no provider configuration terraform.other");
+    project.undrift("plan").fails("no provider configuration terraform.other");
+}
