@@ -50,7 +50,12 @@ impl Installation {
         it
     }
 
+    /// All tests share one cluster, so `values` must keep the controller off the Stacks of other tests.
     pub fn install(&self, values: &str) {
+        assert!(
+            values.contains("namespaces={") || values.contains("selector=owner="),
+            "this controller would claim the Stacks of other tests: {values}"
+        );
         // The first release brings the definition of Stack, and two at once would race for it.
         static FIRST: Once = Once::new();
         let mut install = Some(|| self.helm("install", values));

@@ -25,7 +25,9 @@ fn only_the_operators_variables_lead_to_an_identity() {
     it.project.write("../home/.terraformrc", credentials.to_string()).write("eks/token", "pod");
     let token_dir = it.project.path("eks");
     it.install(&format!(
-        "--set 'stacks.passEnv={{AWS_CONTAINER_*,GCE_METADATA_HOST,HOME}}' --set 'stacks.readable={{{}}}'",
+        "--set 'namespaces={{{}}},stacks.readable={{{}}}' \
+         --set 'stacks.passEnv={{AWS_CONTAINER_*,GCE_METADATA_HOST,HOME}}'",
+        it.namespace,
         token_dir.display()
     ));
     let host = |url: &str| url.replace("http://", "");
