@@ -3,38 +3,23 @@
 // A cycle's future nests from the worker down to a socket, and proving it `Send` follows all of that.
 #![recursion_limit = "256"]
 
-mod address;
-mod backend;
+mod auth;
 pub mod cli;
-mod config;
+mod cloud_events;
 mod controller;
 mod daemon;
-mod diagnostic;
 mod discover;
-mod disk;
-mod engine;
-mod environment;
-mod eval;
-mod files;
-#[cfg(test)]
-mod fuzz;
-mod git;
-mod init_data;
-mod install;
+mod forge;
+mod history;
+mod keep;
 mod limits;
-mod net;
-mod paths;
-mod provider;
 mod reconcile;
-mod render;
 mod server;
 mod source;
-mod ssh;
 mod stack;
-mod state;
-mod sync;
-mod syntax;
-mod terragrunt;
-mod tls;
-mod value;
-mod yaml;
+mod unmanaged;
+
+use undrift_core::{
+    address, backend, config, diagnostic, disk, engine, environment, eval, files, git, init_data,
+    install, net, paths, provider, render, state, sync, syntax, terragrunt, tls, value, yaml,
+};

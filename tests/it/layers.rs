@@ -21,7 +21,7 @@ fn a_module_imports_only_from_those_above_it() {
     for entry in WalkDir::new(&source) {
         let path = entry.unwrap().into_path();
         let name = path.strip_prefix(&source).unwrap().to_str().unwrap();
-        let module = name.split(['/', '.']).next().unwrap();
+        let module = name.trim_start_matches("core/").split(['/', '.']).next().unwrap();
         if name.ends_with(".rs") && !["lib", "main", "fuzz"].contains(&module) {
             let text = read_to_string(&path).unwrap();
             for used in import.captures_iter(&text) {

@@ -4,7 +4,11 @@ use crate::support::Project;
 
 #[test]
 fn the_manual_states_every_limit_and_no_other() {
-    let lines: Vec<_> = include_str!("../../src/limits.rs").lines().collect();
+    let lines: Vec<_> =
+        [include_str!("../../src/core/limits.rs"), include_str!("../../src/limits.rs")]
+            .into_iter()
+            .flat_map(str::lines)
+            .collect();
     let manual = include_str!("../../docs/limits.md");
     let constants = lines.windows(2).filter(|pair| pair[1].starts_with("pub const"));
     let mut rows: Vec<_> = constants.map(|pair| row(pair[0], pair[1])).collect();

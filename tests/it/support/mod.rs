@@ -4,7 +4,7 @@ pub mod cloud_server;
 pub mod daemon;
 mod process;
 mod project;
-#[path = "../../../src/install/tests/registry.rs"]
+#[path = "../../../src/core/install/tests/registry.rs"]
 pub mod registry;
 pub mod server;
 mod shipped;

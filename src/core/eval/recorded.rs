@@ -112,7 +112,7 @@ impl Host for Fixture {
 }
 
 fn cases() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance/expression-cases")
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/conformance/expression-cases")
 }
 
 /// Every line of every recording, in a fixed order.

@@ -24,7 +24,7 @@ pub fn values() -> Vec<Value> {
 
 /// The files of each lifecycle case, once for each of its versions.
 pub fn configurations() -> Vec<Files> {
-    let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance/cases");
+    let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/conformance/cases");
     let entries = walkdir::WalkDir::new(cases).sort_by_file_name().into_iter().flatten();
     let cases = entries.filter(|entry| entry.path().to_string_lossy().ends_with(".txtar"));
     cases.flat_map(|case| versions(&fs::read_to_string(case.path()).unwrap())).collect()

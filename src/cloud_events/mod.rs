@@ -1,0 +1,1 @@
+//! The clouds' audit records, and the instances that they name.

@@ -1,0 +1,1 @@
+//! The runs that found, changed or failed something, in SQLite or PostgreSQL.

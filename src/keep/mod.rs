@@ -1,0 +1,1 @@
+//! A drifted value to an edit of the bytes that set it.

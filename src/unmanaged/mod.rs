@@ -1,0 +1,1 @@
+//! Objects that a provider can list, and that no state holds.
