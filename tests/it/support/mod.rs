@@ -2,6 +2,7 @@
 
 pub mod cloud_server;
 pub mod daemon;
+pub mod gitea;
 mod process;
 mod project;
 #[path = "../../../src/core/install/tests/registry.rs"]
