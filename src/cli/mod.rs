@@ -18,30 +18,16 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::backend::BackendError;
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::environment::Environment;
 use crate::files;
 use crate::init_data::{backend_record, data_dir};
 use crate::limits::THREAD_STACK_BYTES;
-use crate::state::StateError;
 use flags::Common;
 use terminal::Terminal;
 use verbs::Verb;
 
 type Fallible<T = ()> = Result<T, Diagnostics>;
-
-impl From<BackendError> for Diagnostics {
-    fn from(error: BackendError) -> Self {
-        Diagnostic::error(error).into()
-    }
-}
-
-impl From<StateError> for Diagnostics {
-    fn from(error: StateError) -> Self {
-        Diagnostic::error(error).into()
-    }
-}
 
 /// Keeps infrastructure equal to its Terraform configuration
 ///

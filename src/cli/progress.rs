@@ -165,12 +165,14 @@ impl Progress for Downloads {
             .with_style(style)
             .with_message(name.to_owned())
             .with_finish(ProgressFinish::AndClear);
-        Box::new(self.bars.add(bar))
+        Box::new(DownloadBar(self.bars.add(bar)))
     }
 }
 
-impl Download for ProgressBar {
+struct DownloadBar(ProgressBar);
+
+impl Download for DownloadBar {
     fn advance(&mut self, bytes: u64) {
-        self.inc(bytes);
+        self.0.inc(bytes);
     }
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::LockInfo;
+use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::state::StateError;
 use crate::state::encryption::EncryptionError;
 
@@ -139,4 +140,10 @@ pub(super) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
 /// Someone else's text, made fit for one line of a terminal.
 pub(super) fn printable(text: &str) -> String {
     text.chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+impl From<BackendError> for Diagnostics {
+    fn from(error: BackendError) -> Self {
+        Diagnostic::error(error).into()
+    }
 }

@@ -31,7 +31,6 @@ pub use hosted::{
 };
 pub use journal::{Intent, Operation};
 pub use keys::{ProgramPolicy, StackKeySources};
-#[cfg(test)]
 pub use kinds::Backend;
 pub use kinds::s3::caller::{AwsIdentity, AwsRole, assume_aws_role, aws_identity};
 pub use lock::{Holder, LockInfo, LockRequest};

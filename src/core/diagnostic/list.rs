@@ -35,7 +35,6 @@ impl Diagnostics {
         self.0.into_iter().map(change).collect()
     }
 
-    #[cfg(test)]
     pub fn render(&self, colour: bool) -> String {
         self.0.iter().map(|d| d.render(colour)).collect::<Vec<_>>().join("\n\n")
     }

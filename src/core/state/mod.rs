@@ -20,6 +20,7 @@ use crate::address::{
     ConfigResource, DeposedKey, InstanceAddress, InstanceKey, Name, ObjectAddress,
     ProviderConfigAddress, ResourceAddress, Target,
 };
+use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::value::{Path, Value, json};
 
 /// The `terraform_version` of what we store: the release whose behaviour we follow.
@@ -318,3 +319,9 @@ impl State {
 
 #[cfg(test)]
 mod tests;
+
+impl From<StateError> for Diagnostics {
+    fn from(error: StateError) -> Self {
+        Diagnostic::error(error).into()
+    }
+}
