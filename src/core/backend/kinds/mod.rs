@@ -5,7 +5,7 @@ pub(super) mod gcs;
 mod http;
 mod kubernetes;
 mod local;
-mod pg;
+pub(super) mod pg;
 mod remote;
 pub(super) mod s3;
 

@@ -9,8 +9,9 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::parameters::{self, Parameters};
 use crate::backend::arguments::Arguments;
 use crate::backend::error::{causes, printable};
-use crate::backend::{BackendError, Result};
+use crate::backend::{BackendError, Result, Settings, Surroundings};
 use crate::tls::{Authorities, Check, Tls};
+use crate::value::Value;
 
 /// How long either side keeps a silent connection, and so a dead host's lock, before probing it.
 pub const IDLE: Duration = Duration::from_secs(30);
@@ -27,7 +28,14 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(arguments: &mut Arguments) -> Result<Self> {
+    /// The server that a `pg` backend with this `conn_str` would use.
+    pub fn at(conn_str: &str, around: &Surroundings) -> Result<Self> {
+        let values = [("conn_str".into(), Value::string(conn_str))].into_iter().collect();
+        let settings = Settings { kind: "pg".into(), values };
+        Self::new(&mut Arguments::new(&settings, around))
+    }
+
+    pub(super) fn new(arguments: &mut Arguments) -> Result<Self> {
         let text = arguments.text("conn_str", &["PG_CONN_STR"])?.unwrap_or_default();
         let malformed = |problem| arguments.invalid("conn_str", problem);
         let mut given = parameters::parse(&text, &arguments.around.env)

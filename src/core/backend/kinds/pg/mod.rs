@@ -4,7 +4,7 @@
 //! all workspaces at once. undrift holds those two keys shared, which keeps both tools out but
 //! not its other stacks, and has a key for the workspace to keep itself out.
 
-mod connect;
+pub(in crate::backend) mod connect;
 mod parameters;
 
 use std::sync::{Arc, Mutex};
