@@ -14,3 +14,7 @@ pub const CONNECTIONS: usize = 512;
 pub const REQUEST_HEAD_TIME: std::time::Duration = std::time::Duration::from_secs(75);
 /// Time for the body of a request to arrive.
 pub const REQUEST_BODY_TIME: std::time::Duration = std::time::Duration::from_secs(30);
+/// Characters in the comment on an approval, in the reason for a pause, and in its pattern.
+pub const NOTE_CHARACTERS: usize = 1000;
+/// Pauses of one stack.
+pub const PAUSES: usize = 500;

@@ -36,7 +36,13 @@ enum Question {
     Detail(String),
     Policy(String),
     Events(Option<String>),
-    Command(String, Command),
+    /// Under a name that replicas of earlier releases refuse, since they would ignore its terms.
+    #[serde(rename = "commandBy")]
+    Command {
+        stack: String,
+        command: Command,
+        actor: String,
+    },
     Pushed(Vec<String>),
 }
 
@@ -63,7 +69,7 @@ impl Fleet {
         question: &Question,
     ) -> Result<T, Refusal> {
         let time =
-            if matches!(question, Question::Command(..)) { COMMAND_TIME } else { QUERY_TIME };
+            if matches!(question, Question::Command { .. }) { COMMAND_TIME } else { QUERY_TIME };
         let request = self.http.post(format!("http://{peer}/api{ROUTE}")).json(question);
         let request = request.bearer_auth(self.token.reveal()).timeout(time);
         let answer = async { request.send().await?.error_for_status()?.json().await };
@@ -144,13 +150,10 @@ impl Stacks for Fleet {
         Ok(events)
     }
 
-    async fn command(&self, name: &str, command: Command) -> Result<Status, Refusal> {
-        if matches!(&command, Command::Approve { only, .. } if !only.is_empty()) {
-            // A replica of the first release would approve everything. It cannot answer this.
-            self.policy(name).await?;
-        }
-        let here = self.local().command(name, command.clone()).await;
-        self.or_elsewhere(here, Question::Command(name.into(), command)).await
+    async fn command(&self, name: &str, command: Command, actor: &str) -> Result<Status, Refusal> {
+        let here = self.local().command(name, command.clone(), actor).await;
+        let question = Question::Command { stack: name.into(), command, actor: actor.into() };
+        self.or_elsewhere(here, question).await
     }
 
     async fn pushed(&self, urls: &[String]) -> usize {
@@ -185,7 +188,9 @@ async fn answer(
             Question::Detail(name) => json(local.detail(&name).await),
             Question::Policy(name) => json(local.policy(&name).await),
             Question::Events(stack) => json(local.events(stack.as_deref()).await),
-            Question::Command(name, command) => json(local.command(&name, command).await),
+            Question::Command { stack, command, actor } => {
+                json(local.command(&stack, command, &actor).await)
+            }
             Question::Pushed(urls) => json(Ok(local.pushed(&urls).await)),
         }
     });

@@ -138,6 +138,7 @@ impl ObjectStatus {
         stack.changed_outside.truncate(MOST_LISTED);
         stack.watched_changes.truncate(MOST_LISTED);
         stack.failed_checks.truncate(MOST_LISTED);
+        stack.pauses.truncate(MOST_LISTED);
         stack.last_check = stack.last_check.map(whole);
         stack.last_success = stack.last_success.map(whole).or(self.stack.last_success);
         Self { stack, object }

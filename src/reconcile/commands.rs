@@ -10,7 +10,8 @@ use super::Reconciler;
 use super::entry::Entry;
 use super::records::RecordFailure;
 use super::report::{Trigger, messages};
-use crate::stack::{GivenApproval, Pattern, Phase, Refused, Status, Transition};
+use crate::limits::NOTE_CHARACTERS;
+use crate::stack::{GivenApproval, Pattern, Reason, Refused, Status, Transition};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
@@ -31,6 +32,11 @@ pub enum Refusal {
     TooLateToWithdraw,
     #[error("the stack is suspended by its own field `suspend`; turn that off")]
     SuspendedBySpec,
+    #[error("no pause has the pattern {0:?}; `undrift status` lists the stack's pauses")]
+    NotPaused(String),
+    /// The command cannot be right, whatever the stack is doing.
+    #[error("{0}")]
+    Invalid(String),
     /// The daemon is stopping or not leading, or the stack's record cannot be saved.
     #[error("{0}")]
     Unavailable(String),
@@ -61,22 +67,31 @@ fn check_part(entry: &Entry, id: &str, only: &[Pattern]) -> Result<(), Refusal> 
     offer.part(only).map(drop).map_err(|refused| Refusal::BadPart(refused.to_string()))
 }
 
-fn command_span(stack: &str) -> tracing::Span {
+/// `what` names the text for the error.
+pub(super) fn check_note(what: &str, text: &str) -> Result<(), Refusal> {
+    if text.chars().count() > NOTE_CHARACTERS {
+        let problem = format!("the {what} may have at most {NOTE_CHARACTERS} characters");
+        return Err(Refusal::Invalid(problem));
+    }
+    Ok(())
+}
+
+pub(super) fn command_span(stack: &str) -> tracing::Span {
     tracing::error_span!("command", stack)
 }
 
 impl Reconciler {
     /// Asks for a cycle now, even during back-off.
-    pub fn reconcile(&self, name: &str) -> Result<Status, Refusal> {
+    pub fn reconcile(&self, name: &str, actor: &str) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
-        drop(entry.ask(Trigger::Request));
+        drop(entry.ask(Trigger::Request, Some(actor)));
         Ok(entry.status())
     }
 
     /// The status after a cycle that began after this call, failed or not. For a stack that is
     /// being destroyed, see [`View::destroyed`](super::View::destroyed) afterwards.
-    pub async fn reconcile_and_wait(&self, name: &str) -> Result<Status, Refusal> {
-        let ended = self.active(name)?.ask(Trigger::Request).await;
+    pub async fn reconcile_and_wait(&self, name: &str, actor: &str) -> Result<Status, Refusal> {
+        let ended = self.active(name)?.ask(Trigger::Request, Some(actor)).await;
         ended.map_err(|_| Refusal::Unavailable("the stack stopped before its cycle".into()))
     }
 
@@ -86,32 +101,39 @@ impl Reconciler {
         name: &str,
         id: &str,
         only: Vec<Pattern>,
-        by: &str,
+        comment: String,
+        actor: &str,
     ) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
+        check_note("comment", &comment)?;
         let time = self.review_approvals(&entry).await?;
         if !only.is_empty() {
             entry.record.get().await?.check_on_offer(id).map_err(|it| approval_refusal(it, id))?;
             check_part(&entry, id, &only)?;
         }
-        let given = GivenApproval { by: by.to_owned(), time, only };
+        let given = GivenApproval { by: actor.to_owned(), time, only, comment };
+        let message = messages::approval_given(id, &given);
         match entry.record.advance(Transition::ApprovalGiven { id, given }).await {
             Err(RecordFailure::Refused(refused)) => return Err(approval_refusal(refused, id)),
             saved => saved?,
         }
-        self.show_approvals(&entry).await
+        self.0.announce_command(name, Reason::ApprovalGiven, message, Some(actor));
+        self.show_approvals(&entry, actor).await
     }
 
     /// Withdraws everyone's approval. The changes then wait under a new id.
-    pub async fn unapprove(&self, name: &str) -> Result<Status, Refusal> {
+    pub async fn unapprove(&self, name: &str, actor: &str) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
         let now = self.review_approvals(&entry).await?;
+        let id = entry.record.get().await?.approval_id().unwrap_or_default().to_owned();
         match entry.record.advance(Transition::ApprovalWithdrawn { now }).await {
             Err(RecordFailure::Refused(Refused::Used)) => return Err(Refusal::TooLateToWithdraw),
             Err(RecordFailure::Refused(_)) => return Err(Refusal::NotApproved),
             saved => saved?,
         }
-        self.show_approvals(&entry).await
+        let message = format!("{actor} has withdrawn the approval of {id}");
+        self.0.announce_command(name, Reason::ApprovalWithdrawn, message, Some(actor));
+        self.show_approvals(&entry, actor).await
     }
 
     /// Gives the time as of which the record's approvals are current.
@@ -128,45 +150,10 @@ impl Reconciler {
     }
 
     /// Shows the record's approvals at once, and then runs a cycle to act on them.
-    async fn show_approvals(&self, entry: &Entry) -> Result<Status, Refusal> {
+    async fn show_approvals(&self, entry: &Entry, actor: &str) -> Result<Status, Refusal> {
         let approvals = entry.record.get().await?.approval_summary(&entry.definition().spec);
         self.0.publish(entry, |view| view.show_approvals(&approvals));
-        entry.wake(Trigger::Approval);
-        Ok(entry.status())
-    }
-
-    /// Lasts across restarts. In a running apply, no further change starts, except the create of a
-    /// replacement whose delete has begun.
-    pub async fn suspend(&self, name: &str) -> Result<Status, Refusal> {
-        let entry = self.active(name)?;
-        let was_suspended = entry.record.get().await?.is_suspended();
-        entry.record.advance(Transition::Suspended).await?;
-        entry.interrupt();
-        if !was_suspended && !entry.definition().spec.suspend {
-            self.0.announce_suspension(name, true);
-        }
-        command_span(name).in_scope(|| {
-            self.0.publish(&entry, |view| match view.status.phase {
-                Phase::Applying => view.status.message = messages::SUSPENDING.into(),
-                _ => view.suspend(),
-            });
-        });
-        entry.wake(Trigger::Timer);
-        Ok(entry.status())
-    }
-
-    pub async fn resume(&self, name: &str) -> Result<Status, Refusal> {
-        let entry = self.active(name)?;
-        let was_suspended = entry.record.get().await?.is_suspended();
-        entry.record.advance(Transition::Resumed).await?;
-        if entry.definition().spec.suspend {
-            return Err(Refusal::SuspendedBySpec);
-        }
-        if was_suspended {
-            self.0.announce_suspension(name, false);
-        }
-        command_span(name).in_scope(|| self.0.publish(&entry, |view| view.resume()));
-        entry.wake(Trigger::Request);
+        entry.wake_for(Trigger::Approval, actor);
         Ok(entry.status())
     }
 

@@ -149,9 +149,9 @@ impl Shared {
                 continue;
             };
             if dependency.is_at_other_commit(source) {
-                let _ = entry.ask(Trigger::Request).await;
+                let _ = entry.ask(Trigger::Request, None).await;
             } else if dependency.may_have_missed(source) {
-                let _ = entry.ask(Trigger::Dependency).await;
+                let _ = entry.ask(Trigger::Dependency, None).await;
             }
         }
     }

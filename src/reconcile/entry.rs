@@ -39,6 +39,8 @@ pub(super) struct Entry {
 pub(super) struct Demand {
     pub any: bool,
     pub trigger: Trigger,
+    /// The first person to have asked for the cycle in the way that `trigger` names.
+    pub actor: Option<String>,
     pub waiters: Vec<oneshot::Sender<Status>>,
     /// To be done before the cycle.
     pub repairs: Vec<RepairJob>,
@@ -106,13 +108,18 @@ impl Entry {
 
     /// Calls for a cycle ahead of the periodic ones.
     pub fn wake(&self, trigger: Trigger) {
-        self.call(trigger, |_| ());
+        self.call(trigger, None, |_| ());
+    }
+
+    /// As [`Entry::wake`], at someone's command.
+    pub fn wake_for(&self, trigger: Trigger, actor: &str) {
+        self.call(trigger, Some(actor), |_| ());
     }
 
     /// As [`Entry::wake`], and gives the status after that cycle.
-    pub fn ask(&self, trigger: Trigger) -> oneshot::Receiver<Status> {
+    pub fn ask(&self, trigger: Trigger, actor: Option<&str>) -> oneshot::Receiver<Status> {
         let (sender, receiver) = oneshot::channel();
-        self.call(trigger, |demand| {
+        self.call(trigger, actor, |demand| {
             demand.waiters.retain(|waiter| !waiter.is_closed());
             if !self.removed.is_cancelled() {
                 demand.waiters.push(sender);
@@ -122,17 +129,20 @@ impl Entry {
     }
 
     /// Calls for a repair, and for a cycle after it.
-    pub fn submit(&self, job: RepairJob) {
-        self.call(Trigger::Request, |demand| {
+    pub fn submit(&self, job: RepairJob, actor: &str) {
+        self.call(Trigger::Request, Some(actor), |demand| {
             if !self.removed.is_cancelled() {
                 demand.repairs.push(job);
             }
         });
     }
 
-    fn call(&self, trigger: Trigger, add: impl FnOnce(&mut Demand)) {
+    fn call(&self, trigger: Trigger, actor: Option<&str>, add: impl FnOnce(&mut Demand)) {
         let mut demand = lock(&self.demand);
         demand.any = true;
+        if actor.is_some() && (demand.actor.is_none() || trigger > demand.trigger) {
+            demand.actor = actor.map(str::to_owned);
+        }
         demand.trigger = demand.trigger.max(trigger);
         add(&mut demand);
         self.demanded.notify_one();

@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use super::Notice;
+use super::commands::command_span;
 use super::reconciler::Shared;
+use super::report::messages;
 use crate::disk::write_private;
-use crate::stack::{Event, EventType, Reason};
+use crate::stack::{Event, EventType, Reason, Suspension};
 use crate::sync::lock;
 
 const VERSION: u64 = 1;
@@ -94,27 +96,34 @@ impl Log {
 }
 
 impl Shared {
-    pub fn announce_suspension(&self, stack: &str, suspended: bool) {
-        let (reason, message) = match suspended {
-            true => (Reason::Suspended, "nothing is checked or changed until it is resumed"),
-            false => (Reason::Resumed, "it is checked and changed again"),
-        };
-        let event = Event {
-            time: jiff::Timestamp::now(),
-            stack: stack.to_owned(),
-            kind: reason.kind(),
-            reason,
-            message: message.to_owned(),
-            address: None,
-        };
-        tracing::error_span!("command", stack).in_scope(|| self.announce(event));
+    /// For a change of the spec's field `suspend`, whose author is not known.
+    pub fn announce_suspend_field(&self, stack: &str, suspended: bool) {
+        if suspended {
+            let message = Suspension::default().to_string();
+            self.announce_command(stack, Reason::Suspended, message, None);
+        } else {
+            self.announce_command(stack, Reason::Resumed, messages::RESUMED.into(), None);
+        }
+    }
+
+    /// For what happens to a stack outside of its runs.
+    pub fn announce_command(
+        &self,
+        stack: &str,
+        reason: Reason,
+        message: String,
+        actor: Option<&str>,
+    ) {
+        let event = Event::new(jiff::Timestamp::now(), stack, reason, message);
+        let event = Event { actor: actor.map(str::to_owned), ..event };
+        command_span(stack).in_scope(|| self.announce(event));
     }
 
     pub fn announce(&self, event: Event) {
-        let Event { reason, address, message, .. } = &event;
+        let Event { reason, address, actor, message, .. } = &event;
         match event.kind {
-            EventType::Normal => tracing::info!(%reason, address, "{message}"),
-            EventType::Warning => tracing::warn!(%reason, address, "{message}"),
+            EventType::Normal => tracing::info!(%reason, address, actor, "{message}"),
+            EventType::Warning => tracing::warn!(%reason, address, actor, "{message}"),
         }
         self.events.add(&event);
         self.notify(Notice::Event(event));
@@ -129,13 +138,8 @@ mod tests {
     fn a_noisy_stack_crowds_out_only_its_own_events_and_a_torn_line_loses_no_others() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("events.jsonl");
-        let event = |stack: &str, number: usize| Event {
-            time: jiff::Timestamp::UNIX_EPOCH,
-            stack: stack.into(),
-            kind: EventType::Normal,
-            reason: Reason::Created,
-            message: number.to_string(),
-            address: None,
+        let event = |stack: &str, number: usize| {
+            Event::new(jiff::Timestamp::UNIX_EPOCH, stack, Reason::Created, number.to_string())
         };
         let log = EventLog::open(path.clone()).unwrap();
         log.add(&event("quiet", 0));

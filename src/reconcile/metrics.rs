@@ -33,6 +33,7 @@ const UNKNOWN: Family = ("undrift_unknown_resources", "Resources whose read fail
 const WATCHED: Family =
     ("undrift_watched_changes", "Resources with a watched attribute that was changed outside.");
 const FAILED_CHECKS: Family = ("undrift_failed_checks", "Check blocks that fail.");
+const PAUSES: Family = ("undrift_pauses", "Pauses that keep resources from being changed.");
 const RESOURCE: Family = ("undrift_resource_drifted", "1 while the resource instance has drifted.");
 const DETECTED: Family = ("undrift_drift_detected_total", "Times that an instance began to drift.");
 const APPLIED: Family = ("undrift_changes_applied_total", "Changes made to resources.");
@@ -177,6 +178,7 @@ impl Series<'_> {
         self.add(UNKNOWN, &[], status.unknown.len() as f64);
         self.add(WATCHED, &[], status.watched_changes.len() as f64);
         self.add(FAILED_CHECKS, &[], status.failed_checks.len() as f64);
+        self.add(PAUSES, &[], status.pauses.len() as f64);
         self.add(CHECKED, &[], f64::from(status.checked));
         self.add(SOURCE_UP, &[], f64::from(status.source_error.is_none()));
         self.add(APPLY_FAILED, &[], f64::from(status.has_failed_apply()));

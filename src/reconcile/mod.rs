@@ -13,6 +13,7 @@ mod fleet;
 mod loader;
 mod metrics;
 mod options;
+mod pausing;
 mod queries;
 mod reconciler;
 mod records;

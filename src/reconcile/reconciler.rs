@@ -122,7 +122,7 @@ impl Reconciler {
         for definition in definitions {
             if let Some(entry) = stacks.get(&definition.name) {
                 if entry.definition().spec.suspend != definition.spec.suspend {
-                    self.0.announce_suspension(&entry.name, definition.spec.suspend);
+                    self.0.announce_suspend_field(&entry.name, definition.spec.suspend);
                 }
                 entry.redefine(definition);
                 continue;
@@ -193,7 +193,7 @@ impl Reconciler {
             if now.is_empty() {
                 now.append(&mut later);
             }
-            join_all(now.iter().map(|entry| entry.ask(Trigger::Timer))).await;
+            join_all(now.iter().map(|entry| entry.ask(Trigger::Timer, None))).await;
             waiting = later;
         }
         self.statuses()

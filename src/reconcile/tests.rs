@@ -32,7 +32,7 @@ impl Fleet {
 
     async fn run(&self, definition: &Definition) -> Status {
         self.reconciler.put(definition.clone());
-        self.reconciler.reconcile_and_wait(&definition.name).await.unwrap()
+        self.reconciler.reconcile_and_wait(&definition.name, "admin").await.unwrap()
     }
 
     /// In the working directory of the stack `web`.
@@ -77,7 +77,7 @@ async fn what_checks_skip_is_read_by_a_full_plan_within_ten_minutes() {
             }
         }
         assert_eq!(fleet.read("a").unwrap(), "1");
-        fleet.reconciler.reconcile_and_wait("web").await.unwrap();
+        fleet.reconciler.reconcile_and_wait("web", "admin").await.unwrap();
     }
 }
 
@@ -130,7 +130,7 @@ async fn once_leadership_is_lost_no_further_change_starts() {
     let (status, ()) = tokio::join!(fleet.run(&web), depose);
     expect(&status, Phase::Pending, "interrupted");
     assert_eq!((status.resources, fleet.read("a")), (1, None));
-    assert!(matches!(fleet.reconciler.reconcile("web"), Err(Refusal::Unavailable(_))));
+    assert!(matches!(fleet.reconciler.reconcile("web", "admin"), Err(Refusal::Unavailable(_))));
 
     fleet.reconciler.set_leading(true);
     expect(&fleet.run(&web).await, Phase::InSync, "");
@@ -176,7 +176,7 @@ async fn the_outputs_of_a_stack_on_another_replica_arrive_with_their_marks() {
 
     fleet
         .reconciler
-        .approve("web", plan.approval_id.as_ref().unwrap(), Vec::new(), "admin")
+        .approve("web", plan.approval_id.as_ref().unwrap(), Vec::new(), String::new(), "admin")
         .await
         .unwrap();
     fleet.run(&web).await;

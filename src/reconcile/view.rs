@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::Upstream;
 use crate::render::{Links, Page};
 use crate::stack::{
-    ApprovalSummary, Approvals, Change, Mode, Offer, Phase, Reason, RuleCoverage, Status,
+    ApprovalSummary, Approvals, Change, Mode, Offer, Pause, Phase, Reason, RuleCoverage, Status,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -93,17 +93,26 @@ impl View {
         // It may miss a commit that its dependants see.
         self.upstream.ready = false;
         self.status.checked = false;
-        self.set(
-            Phase::Suspended,
-            None,
-            "nothing is checked or changed until it is resumed".into(),
-        );
+        let terms = self.status.suspension.clone().unwrap_or_default();
+        self.set(Phase::Suspended, None, terms.to_string());
     }
 
     pub(super) fn resume(&mut self) {
+        self.status.suspension = None;
         if self.status.phase == Phase::Suspended {
             self.set(Phase::Pending, None, "resumed".into());
         }
+    }
+
+    pub(super) fn show_pauses(&mut self, pauses: &[Pause]) {
+        let changing = self.status.changes.iter().map(|change| &change.address);
+        let addresses = self.resources.iter().chain(changing);
+        let shown = pauses.iter().map(|pause| Pause {
+            unused: !self.resources.is_empty()
+                && !addresses.clone().any(|it| pause.fits_address(it)),
+            ..pause.clone()
+        });
+        self.status.pauses = shown.collect();
     }
 
     pub(super) fn show_approvals(&mut self, approvals: &ApprovalSummary) {

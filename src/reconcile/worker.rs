@@ -32,6 +32,13 @@ struct Worker {
     schedule: Schedule,
 }
 
+/// Which run this is, and why it takes place.
+struct RunOrigin<'a> {
+    id: &'a str,
+    trigger: Trigger,
+    actor: Option<&'a str>,
+}
+
 /// `predecessor` is a removed stack of the same name, whose files and providers must go first.
 pub(super) async fn run(
     shared: Arc<Shared>,
@@ -96,7 +103,9 @@ impl Worker {
         for job in demand.repairs {
             self.repair(job, &stack, &stop).await;
         }
-        let cycle = self.cycle(&stack, run_id, demand.trigger, [stop, deposed], slot);
+        let origin =
+            RunOrigin { id: run_id, trigger: demand.trigger, actor: demand.actor.as_deref() };
+        let cycle = self.cycle(&stack, origin, [stop, deposed], slot);
         let report = match AssertUnwindSafe(Box::pin(cycle)).catch_unwind().await {
             Ok(report) => report,
             Err(_) => {
@@ -119,6 +128,9 @@ impl Worker {
                 self.schedule.due = self.schedule.due.min(Instant::now() + interval);
             }
         }
+        if let Some(wait) = report.time_to_next_expiry() {
+            self.schedule.due = self.schedule.due.min(Instant::now() + wait);
+        }
         self.shared.metrics.duration.observe(started.elapsed().as_secs_f64());
         self.cache.rest(self.schedule.due);
         for waiter in demand.waiters {
@@ -139,8 +151,7 @@ impl Worker {
     async fn cycle(
         &mut self,
         stack: &Arc<Definition>,
-        run_id: &str,
-        trigger: Trigger,
+        RunOrigin { id: run_id, trigger, actor }: RunOrigin<'_>,
         [stop, deposed]: [CancellationToken; 2],
         slot: Slot,
     ) -> RunReport {
@@ -149,6 +160,7 @@ impl Worker {
         let context = Context {
             run_id,
             trigger,
+            actor,
             stack,
             policy: Policy {
                 spec: &stack.spec,

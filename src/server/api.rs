@@ -10,11 +10,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::{About, Command, Failure, Served, Server, read_body};
 use crate::limits::API_BODY_BYTES;
 use crate::reconcile::{PlanView, PolicyView};
-use crate::stack::{Event, Pattern, Status};
+use crate::stack::{Event, Pattern, Period, Status, TOKEN_HOLDER};
 use crate::sync::lock;
 
 type Answer<T> = Result<Json<T>, Failure>;
@@ -33,6 +34,8 @@ pub fn routes(server: Arc<Server>) -> Router<Arc<Server>> {
         .route("/v1/stacks/{name}/unapprove", post(unapprove))
         .route("/v1/stacks/{name}/suspend", post(suspend))
         .route("/v1/stacks/{name}/resume", post(resume))
+        .route("/v1/stacks/{name}/pause", post(pause))
+        .route("/v1/stacks/{name}/unpause", post(unpause))
         .route("/v1/stacks/{name}/accept", post(accept))
         .route("/v1/stacks/{name}/force-unlock", post(force_unlock))
         .route("/v1/stacks/{name}/edit-state", post(edit_state))
@@ -93,27 +96,62 @@ async fn reconcile(server: Served, name: Name, Query(given): Query<Patience>) ->
     carry_out(server, name, Command::Reconcile { wait: given.wait }).await
 }
 
-/// Takes any content type, as `curl -d` sends the wrong one.
 async fn approve(server: Served, name: Name, body: Body) -> Answer<Status> {
     #[derive(Deserialize)]
-    struct Approval {
+    struct Given {
         id: String,
         only: Option<Vec<Pattern>>,
+        comment: Option<String>,
     }
-    let Ok(Approval { id, only }) = serde_json::from_slice(&read_body(body, API_BODY_BYTES).await?)
-    else {
-        let problem = r#"the body must be {"id": "ID"}, and may have "only": ["PATTERN"]"#;
-        return Err(Failure::new(StatusCode::BAD_REQUEST, problem));
+    let shape = r#"be {"id": "ID"}, and may have "only": ["PATTERN"] and "comment": "TEXT""#;
+    let Given { id, only, comment } = read_json(body, shape).await?;
+    let command = Command::Approve {
+        id,
+        only: only.unwrap_or_default(),
+        comment: comment.unwrap_or_default(),
     };
-    carry_out(server, name, Command::approve(&id, only.unwrap_or_default())).await
+    carry_out(server, name, command).await
 }
 
 async fn unapprove(server: Served, name: Name) -> Answer<Status> {
     carry_out(server, name, Command::Unapprove).await
 }
 
-async fn suspend(server: Served, name: Name) -> Answer<Status> {
-    carry_out(server, name, Command::Suspend).await
+async fn suspend(server: Served, name: Name, body: Body) -> Answer<Status> {
+    #[derive(Deserialize)]
+    struct Given {
+        #[serde(rename = "for")]
+        period: Option<Period>,
+        reason: Option<String>,
+    }
+    let shape = r#"be empty, or have "for": "2h" and "reason": "TEXT""#;
+    let Given { period, reason } = read_json(body, shape).await?;
+    carry_out(server, name, Command::Suspend { period, reason: reason.unwrap_or_default() }).await
+}
+
+async fn pause(server: Served, name: Name, body: Body) -> Answer<Status> {
+    #[derive(Deserialize)]
+    struct Given {
+        #[serde(rename = "match")]
+        pattern: Pattern,
+        #[serde(rename = "for")]
+        period: Period,
+        reason: Option<String>,
+    }
+    let shape = r#"be {"match": "PATTERN", "for": "2h", "reason": "TEXT"}"#;
+    let Given { pattern, period, reason } = read_json(body, shape).await?;
+    let command = Command::Pause { pattern, period, reason: reason.unwrap_or_default() };
+    carry_out(server, name, command).await
+}
+
+async fn unpause(server: Served, name: Name, body: Body) -> Answer<Status> {
+    #[derive(Deserialize)]
+    struct Given {
+        #[serde(rename = "match")]
+        pattern: Pattern,
+    }
+    let Given { pattern } = read_json(body, r#"be {"match": "PATTERN"}"#).await?;
+    carry_out(server, name, Command::Unpause { pattern }).await
 }
 
 async fn resume(server: Served, name: Name) -> Answer<Status> {
@@ -132,6 +170,16 @@ async fn edit_state(server: Served, name: Name, body: Body) -> Answer<Status> {
     carry_out(server, name, Command::EditState { request: read_id(body).await? }).await
 }
 
+/// Takes any content type, as `curl -d` sends the wrong one, and no body for an empty object.
+/// `shape` completes "the body must".
+pub(super) async fn read_json<T: DeserializeOwned>(body: Body, shape: &str) -> Result<T, Failure> {
+    let body = read_body(body, API_BODY_BYTES).await?;
+    let json: &[u8] = if body.trim_ascii().is_empty() { b"{}" } else { &body };
+    serde_json::from_slice(json).map_err(|error| {
+        Failure::new(StatusCode::BAD_REQUEST, format!("the body must {shape}: {error}"))
+    })
+}
+
 async fn read_id(body: Body) -> Result<String, Failure> {
     let body = read_body(body, API_BODY_BYTES).await?;
     let json: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
@@ -140,5 +188,5 @@ async fn read_id(body: Body) -> Result<String, Failure> {
 }
 
 async fn carry_out(State(server): Served, Path(name): Name, command: Command) -> Answer<Status> {
-    Ok(Json(server.carry_out(name, command).await?))
+    Ok(Json(server.carry_out(name, command, TOKEN_HOLDER).await?))
 }

@@ -75,15 +75,21 @@ impl Client {
             Command::Reconcile { wait } => {
                 post("reconcile").query(&[("wait", wait)]).timeout(CYCLE)
             }
-            Command::Approve { id, only, .. } => {
+            Command::Approve { id, only, comment } => {
                 if !only.is_empty() {
                     // The first release would ignore `only` and approve everything. It lacks this route.
                     self.policy(name).await?;
                 }
-                post("approve").json(&json!({"id": id, "only": only}))
+                post("approve").json(&json!({"id": id, "only": only, "comment": comment}))
             }
             Command::Unapprove => post("unapprove"),
-            Command::Suspend => post("suspend"),
+            Command::Suspend { period, reason } => {
+                post("suspend").json(&json!({"for": period, "reason": reason}))
+            }
+            Command::Pause { pattern, period, reason } => {
+                post("pause").json(&json!({"match": pattern, "for": period, "reason": reason}))
+            }
+            Command::Unpause { pattern } => post("unpause").json(&json!({"match": pattern})),
             Command::Resume => post("resume"),
             Command::Accept => post("accept"),
             Command::ForceUnlock { id } => {

@@ -86,9 +86,15 @@ impl Server {
     }
 
     /// In a task of its own, so that a client that hangs up does not leave a command half done.
-    async fn carry_out(&self, name: String, command: Command) -> Result<Status, Refusal> {
+    async fn carry_out(
+        &self,
+        name: String,
+        command: Command,
+        actor: &str,
+    ) -> Result<Status, Refusal> {
         let stacks = self.stacks.clone();
-        let done = tokio::spawn(async move { stacks.command(&name, command).await }).await;
+        let actor = actor.to_owned();
+        let done = tokio::spawn(async move { stacks.command(&name, command, &actor).await }).await;
         done.unwrap_or_else(|error| Err(Refusal::Unavailable(error.to_string())))
     }
 }
@@ -135,8 +141,10 @@ impl From<Refusal> for Failure {
             | Refusal::Used { .. }
             | Refusal::BadPart(_)
             | Refusal::NotApproved
+            | Refusal::NotPaused(_)
             | Refusal::TooLateToWithdraw
             | Refusal::SuspendedBySpec => StatusCode::CONFLICT,
+            Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
             Refusal::Failed(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Refusal::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };

@@ -7,7 +7,7 @@ use axum::Router;
 use serde::{Deserialize, Serialize};
 
 use crate::reconcile::{Detail, PlanView, PolicyView, Reconciler, Refusal};
-use crate::stack::{Event, Pattern, Status, TOKEN_HOLDER};
+use crate::stack::{Event, Pattern, Period, Status};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
@@ -17,15 +17,23 @@ pub enum Command {
     Approve {
         id: String,
         /// If any, only the changes that fit these are approved.
-        #[serde(default)]
         only: Vec<Pattern>,
-        /// Set by the server that was asked, never by its client.
-        #[serde(default = "token_holder")]
-        by: String,
+        comment: String,
     },
     Unapprove,
-    Suspend,
+    Suspend {
+        period: Option<Period>,
+        reason: String,
+    },
     Resume,
+    Pause {
+        pattern: Pattern,
+        period: Period,
+        reason: String,
+    },
+    Unpause {
+        pattern: Pattern,
+    },
     Accept,
     ForceUnlock {
         id: String,
@@ -33,17 +41,6 @@ pub enum Command {
     EditState {
         request: String,
     },
-}
-
-impl Command {
-    /// By the holder of the daemon's token.
-    pub fn approve(id: &str, only: Vec<Pattern>) -> Self {
-        Self::Approve { id: id.to_owned(), only, by: token_holder() }
-    }
-}
-
-fn token_holder() -> String {
-    TOKEN_HOLDER.to_owned()
 }
 
 /// A [`Reconciler`] answers for its own stacks. With several replicas, a wrapper adds the others'.
@@ -63,7 +60,8 @@ pub trait Stacks: Send + Sync {
     /// Oldest first.
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal>;
 
-    async fn command(&self, name: &str, command: Command) -> Result<Status, Refusal>;
+    /// `actor` is who the server has found its client to be.
+    async fn command(&self, name: &str, command: Command, actor: &str) -> Result<Status, Refusal>;
 
     /// Someone has pushed to the repository with these addresses. Says how many will be fetched.
     async fn pushed(&self, urls: &[String]) -> usize;
@@ -103,17 +101,23 @@ impl Stacks for Reconciler {
         Ok(Reconciler::events(self, stack))
     }
 
-    async fn command(&self, name: &str, command: Command) -> Result<Status, Refusal> {
+    async fn command(&self, name: &str, command: Command, actor: &str) -> Result<Status, Refusal> {
         match command {
-            Command::Reconcile { wait: true } => self.reconcile_and_wait(name).await,
-            Command::Reconcile { wait: false } => self.reconcile(name),
-            Command::Approve { id, only, by } => self.approve(name, &id, only, &by).await,
-            Command::Unapprove => self.unapprove(name).await,
-            Command::Suspend => self.suspend(name).await,
-            Command::Resume => self.resume(name).await,
-            Command::Accept => self.accept(name).await,
-            Command::ForceUnlock { id } => self.force_unlock(name, id).await,
-            Command::EditState { request } => self.edit_state(name, &request).await,
+            Command::Reconcile { wait: true } => self.reconcile_and_wait(name, actor).await,
+            Command::Reconcile { wait: false } => self.reconcile(name, actor),
+            Command::Approve { id, only, comment } => {
+                self.approve(name, &id, only, comment, actor).await
+            }
+            Command::Unapprove => self.unapprove(name, actor).await,
+            Command::Suspend { period, reason } => self.suspend(name, period, reason, actor).await,
+            Command::Resume => self.resume(name, actor).await,
+            Command::Pause { pattern, period, reason } => {
+                self.pause(name, pattern, period, reason, actor).await
+            }
+            Command::Unpause { pattern } => self.unpause(name, pattern, actor).await,
+            Command::Accept => self.accept(name, actor).await,
+            Command::ForceUnlock { id } => self.force_unlock(name, id, actor).await,
+            Command::EditState { request } => self.edit_state(name, &request, actor).await,
         }
     }
 

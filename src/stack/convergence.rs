@@ -119,17 +119,22 @@ impl Convergence {
     }
 
     /// Those of `proposals` that are not due again yet.
-    pub fn paused(&self, revision: &Revision, proposals: &[Proposal], now: Timestamp) -> Subjects {
+    pub fn backed_off(
+        &self,
+        revision: &Revision,
+        proposals: &[Proposal],
+        now: Timestamp,
+    ) -> Subjects {
         if self.inputs != revision.inputs {
             return Subjects::new();
         }
-        let is_paused = |proposal: &&Proposal| {
+        let is_backed_off = |proposal: &&Proposal| {
             let streak = self.streaks.get(&proposal.subject);
             streak.is_some_and(|it| {
                 it.count >= STRIKES && it.correction.is_same_as(proposal) && now < it.next_try
             })
         };
-        proposals.iter().filter(is_paused).map(|proposal| proposal.subject.clone()).collect()
+        proposals.iter().filter(is_backed_off).map(|proposal| proposal.subject.clone()).collect()
     }
 
     pub fn stuck(&self) -> Vec<Stuck> {
@@ -166,10 +171,10 @@ mod tests {
             let now = Timestamp::UNIX_EPOCH + MINUTE * minute as u32;
             let proposals = attribute.map(correction).into_iter().collect();
             let findings = Findings { proposals, ..Findings::default() };
-            let paused = convergence.paused(&findings.revision, &findings.proposals, now);
+            let backed_off = convergence.backed_off(&findings.revision, &findings.proposals, now);
             convergence.found(&findings);
             if let Some(found) = findings.proposals.first()
-                && paused.is_empty()
+                && backed_off.is_empty()
             {
                 convergence.applied(found, MINUTE, now);
                 minutes.push(minute);

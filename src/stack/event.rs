@@ -15,6 +15,27 @@ pub struct Event {
     pub message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
+    /// Who gave the command, or asked for the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<String>,
+    /// The id of the run that raised it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+}
+
+impl Event {
+    pub fn new(time: Timestamp, stack: &str, reason: Reason, message: String) -> Self {
+        Self {
+            time,
+            stack: stack.to_owned(),
+            kind: reason.kind(),
+            reason,
+            message,
+            address: None,
+            actor: None,
+            run: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +55,8 @@ pub enum Reason {
     Replaced,
     Deleted,
     ApprovalRequired,
+    ApprovalGiven,
+    ApprovalWithdrawn,
     Approved,
     ApprovalStale,
     ChangeDenied,
@@ -46,6 +69,10 @@ pub enum Reason {
     StateLost,
     Suspended,
     Resumed,
+    Paused,
+    Unpaused,
+    ChangesAccepted,
+    StateRepaired,
     SourceFailed,
     SourceRecovered,
     PlanFailed,
@@ -59,6 +86,9 @@ impl Reason {
             // A change that is watched is a warning instead.
             ChangedOutside => EventType::Normal,
             CheckFailed => EventType::Warning,
+            ApprovalGiven | ApprovalWithdrawn | ChangesAccepted => EventType::Normal,
+            StateRepaired => EventType::Warning,
+            Paused | Unpaused => EventType::Normal,
             Suspended | Resumed | SourceRecovered => EventType::Normal,
             DriftCorrected | Created | Updated | Replaced | Deleted | Approved | StateLocked => {
                 EventType::Normal

@@ -172,7 +172,8 @@ pub fn assess(
             .filter(is_unknown)
             .cloned()
             .collect(),
-        paused: circumstances.convergence.paused(&revision, &proposals, now),
+        backed_off: circumstances.convergence.backed_off(&revision, &proposals, now),
+        paused: paused(&proposals, record),
         outdated: circumstances.outdated.clone(),
         files: revision.files.clone(),
         fallback: revision.fallback,
@@ -213,6 +214,12 @@ pub fn assess(
     findings.needs_state_write |=
         may_write && is_quiet && circumstances.has_lock && has_new_results(plan);
     findings
+}
+
+/// A pause counts until the record has ended it, so that its end is announced before its effect.
+fn paused(proposals: &[Proposal], record: &Record) -> Subjects {
+    let is_paused = |proposal: &&Proposal| record.pauses().iter().any(|it| it.covers(proposal));
+    proposals.iter().filter(is_paused).map(|proposal| proposal.subject.clone()).collect()
 }
 
 fn creates_into_empty_state(plan: &Plan, proposals: &[Proposal]) -> bool {

@@ -14,6 +14,7 @@ mod origin;
 mod outside;
 mod overview;
 mod pattern;
+mod pause;
 mod period;
 mod policy;
 mod proposal;
@@ -41,12 +42,13 @@ pub use origin::{branch_digest, origin_digest, tree_digest};
 pub use outside::{ChangedAttribute, Noise, OutsideChange, by_object, read_attributes};
 pub use overview::{Group, groups};
 pub use pattern::{AttributePath, Pattern};
+pub use pause::{Pause, Suspension};
 pub use period::{Delay, Period};
 pub use policy::{ApprovalReason, Decision, Offer, Policy, RuleCoverage, Wait, rule_name};
 pub use proposal::{Proposal, Subject, Subjects, to_hold};
 pub use record::{ApprovalEnd, ApprovalSummary, GivenApproval, TOKEN_HOLDER};
 pub use record::{
-    Instances, LastKnown, OpenRun, Record, Refused, SeenState, StateChange, Transition,
+    Expired, Instances, LastKnown, OpenRun, Record, Refused, SeenState, StateChange, Transition,
 };
 use record::{PendingChange, UnfinishedChange};
 pub use source::{FluxKind, GitSource, OciSource, Source};

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FailedCheck, Mode, OutsideChange, Pattern};
+use super::{FailedCheck, Mode, OutsideChange, Pattern, Pause, Suspension};
 use crate::value::Value;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -70,6 +70,11 @@ pub struct Status {
     pub watched_changes: Vec<OutsideChange>,
     /// The check blocks that fail.
     pub failed_checks: Vec<FailedCheck>,
+    /// The resources that are left alone for now.
+    pub pauses: Vec<Pause>,
+    /// Who has suspended the stack with a command, why, and until when.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspension: Option<Suspension>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -121,7 +126,7 @@ pub enum ChangeDecision {
     Apply,
     Approve,
     Deny,
-    // It cannot go without a change that is denied.
+    // It is paused, or cannot go without a change that waits.
     Wait,
 }
 
@@ -208,6 +213,10 @@ impl Status {
             || self.has_failed_apply()
             || !self.watched_changes.is_empty()
             || !self.failed_checks.is_empty()
+    }
+
+    pub fn is_paused(&self, change: &Change) -> bool {
+        self.pauses.iter().any(|pause| pause.fits_address(&change.address))
     }
 
     /// Whether its figures are those that an earlier process has left in the record.

@@ -17,7 +17,7 @@ use crate::daemon::{DEFAULT_LISTEN, DataDir};
 use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 use crate::server::{Client, ClientError, Command};
-use crate::stack::{ApprovalResult, Event, Pattern, Phase, Status};
+use crate::stack::{ApprovalResult, Event, Pattern, Period, Phase, Status};
 
 const FOLLOW_PERIOD: Duration = Duration::from_secs(1);
 
@@ -56,6 +56,9 @@ pub enum Remote {
         /// Only the changes whose addresses fit; the rest go on waiting
         #[arg(long, value_name = "PATTERN", num_args = 1..)]
         only: Vec<String>,
+        /// Why, for the events and the history
+        #[arg(long, value_name = "TEXT")]
+        comment: Option<String>,
         /// Show the status afterwards, and exit 1 if the stack or the approval has failed
         #[arg(long)]
         wait: bool,
@@ -89,9 +92,42 @@ pub enum Remote {
     /// Take what was changed outside of undrift as it is now, which ends its alert
     Accept(Selection),
     /// Stop checking and changing a stack, also after a restart
-    Suspend(Selection),
+    Suspend {
+        #[command(flatten)]
+        which: Selection,
+        /// Resume it after this time, such as 2h
+        #[arg(long = "for", value_name = "DURATION")]
+        period: Option<Period>,
+        /// Why, for the status and the history
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
     /// Go on with a suspended stack
     Resume(Selection),
+    /// Leave some resources alone for a while; their drift is still reported
+    Pause {
+        /// The stack's name
+        stack: String,
+        /// The addresses to leave alone; * stands for any text
+        pattern: String,
+        /// For how long, such as 2h
+        #[arg(long = "for", value_name = "DURATION")]
+        period: Period,
+        /// Why, for the status and the history
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        #[command(flatten)]
+        link: Link,
+    },
+    /// End a pause early
+    Unpause {
+        /// The stack's name
+        stack: String,
+        /// As it was given to `undrift pause`
+        pattern: String,
+        #[command(flatten)]
+        link: Link,
+    },
 }
 
 #[derive(Args)]
@@ -157,7 +193,9 @@ impl Remote {
             | Self::Policy { link, .. }
             | Self::Reconcile { link, .. }
             | Self::Accept(Selection { link, .. })
-            | Self::Suspend(Selection { link, .. })
+            | Self::Pause { link, .. }
+            | Self::Unpause { link, .. }
+            | Self::Suspend { which: Selection { link, .. }, .. }
             | Self::Resume(Selection { link, .. }) => link,
         }
     }
@@ -180,8 +218,12 @@ impl Remote {
                 let (plan, status) = (client.plan(stack).await?, client.status(stack).await?);
                 session.show(&plan, || report::plan(&plan, &status, colour));
             }
-            Self::Approve { stack, id, only, wait, .. } => {
-                let command = Command::approve(id, only.iter().cloned().map(Pattern).collect());
+            Self::Approve { stack, id, only, comment, wait, .. } => {
+                let command = Command::Approve {
+                    id: id.clone(),
+                    only: only.iter().cloned().map(Pattern).collect(),
+                    comment: comment.clone().unwrap_or_default(),
+                };
                 if *wait {
                     return session.approve_and_wait(stack, id, &command).await;
                 }
@@ -197,7 +239,24 @@ impl Remote {
             }
             Self::Reconcile { stack, .. } => return Ok(exit_code(&session.cycle(stack).await?)),
             Self::Accept(which) => return session.tell_each(which, &Command::Accept).await,
-            Self::Suspend(which) => return session.tell_each(which, &Command::Suspend).await,
+            Self::Suspend { which, period, reason } => {
+                let reason = reason.clone().unwrap_or_default();
+                let command = Command::Suspend { period: *period, reason };
+                return session.tell_each(which, &command).await;
+            }
+            Self::Pause { stack, pattern, period, reason, .. } => {
+                let command = Command::Pause {
+                    pattern: Pattern(pattern.clone()),
+                    period: *period,
+                    reason: reason.clone().unwrap_or_default(),
+                };
+                session.tell(stack, &command).await?;
+            }
+            Self::Unpause { stack, pattern, .. } => {
+                session
+                    .tell(stack, &Command::Unpause { pattern: Pattern(pattern.clone()) })
+                    .await?;
+            }
             Self::Resume(which) => return session.tell_each(which, &Command::Resume).await,
         }
         Ok(ExitCode::SUCCESS)
@@ -214,24 +273,15 @@ impl Session<'_> {
 
     async fn tell(&self, name: &str, command: &Command) -> Asked<()> {
         let status = self.client.command(name, command).await?;
-        let done = match command {
-            Command::Reconcile { .. } => "a cycle will run now",
-            Command::Approve { .. }
-                if status.approved.as_ref().is_some_and(|it| it.missing > 0) =>
-            {
-                "approved, but it needs the approval of someone else too"
-            }
-            Command::Approve { .. } if status.phase == Phase::Suspended => {
-                "approved; it is applied once the stack is resumed"
-            }
-            Command::Approve { .. } => "approved",
-            Command::Unapprove => "the approval is withdrawn",
-            Command::Suspend => "suspended",
-            Command::Resume => "resumed",
-            Command::Accept => "accepted",
-            Command::ForceUnlock { .. } | Command::EditState { .. } => "done",
-        };
-        self.show(&status, || format!("{name}: {done}\n"));
+        self.show(&status, || format!("{name}: {}\n", confirmation(command, &status)));
+        if let Command::Pause { pattern, .. } = command
+            && status.pauses.iter().any(|pause| pause.unused && pause.pattern == *pattern)
+        {
+            let warning = format!("{:?} fits none of the resources of {name}", pattern.0);
+            let advice =
+                "A pattern is a whole address, in which * stands for any text: module.db.*";
+            self.terminal.report([&Diagnostic::warning(warning).with_detail(advice)]);
+        }
         Ok(())
     }
 
@@ -314,6 +364,32 @@ impl Session<'_> {
             }
         }
     }
+}
+
+/// What has been done, given the status after the command.
+fn confirmation(command: &Command, status: &Status) -> String {
+    let done = match command {
+        Command::Reconcile { .. } => "a cycle will run now",
+        Command::Approve { .. } if status.approved.as_ref().is_some_and(|it| it.missing > 0) => {
+            "approved, but it needs the approval of someone else too"
+        }
+        Command::Approve { .. } if status.phase == Phase::Suspended => {
+            "approved; it is applied once the stack is resumed"
+        }
+        Command::Approve { .. } => "approved",
+        Command::Unapprove => "the approval is withdrawn",
+        Command::Suspend { period: None, .. } => "suspended",
+        Command::Suspend { .. } => match status.suspension.as_ref().and_then(|it| it.until) {
+            Some(until) => return format!("suspended until {until:.0}"),
+            None => "it was already suspended without an end, and stays so",
+        },
+        Command::Resume => "resumed",
+        Command::Pause { period, .. } => return format!("paused for {period}"),
+        Command::Unpause { .. } => "the pause has ended",
+        Command::Accept => "accepted",
+        Command::ForceUnlock { .. } | Command::EditState { .. } => "done",
+    };
+    done.to_owned()
 }
 
 fn exit_code(status: &Status) -> ExitCode {

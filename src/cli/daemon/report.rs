@@ -87,6 +87,10 @@ pub fn stack(status: &Status, now: Timestamp, colour: bool) -> String {
         let when = ago(Some(last.time), now);
         facts.push(("Approval", plain(format_args!("{} {}, {when}", last.id, last.result))));
     }
+    for pause in &status.pauses {
+        let doubt = if pause.unused { "; it fits no resource" } else { "" };
+        facts.push(("Pause", (Tone::Changed, format!("{pause}{doubt}"))));
+    }
     if let Some(failure) = &status.last_failure {
         let first_line = failure.message.lines().next().unwrap_or_default();
         facts.push((
@@ -180,7 +184,7 @@ fn change_row(change: &Change) -> Vec<Cell> {
 /// What a rule has made of the change, if anything.
 fn ruling(change: &Change) -> Option<Cell> {
     Some(match (change.decision, &change.rule) {
-        (Some(ChangeDecision::Wait), _) => plain("waits for a denied change"),
+        (Some(ChangeDecision::Wait), _) => plain("waits for a pause or another change"),
         (Some(ChangeDecision::Deny), Some(rule)) => (Tone::Removed, format!("denied by {rule}")),
         (_, Some(rule)) => plain(rule),
         (_, None) => return None,
@@ -203,6 +207,10 @@ pub fn event(event: &Event, colour: bool) -> String {
     let Event { time, stack, kind, reason, message, .. } = event;
     let tone = if *kind == EventType::Warning { Tone::Changed } else { Tone::Plain };
     let what = tone.paint(&format!("{:7}  {:16}", kind.to_string(), reason.to_string()), colour);
+    let message = match &event.actor {
+        Some(actor) if !message.contains(actor) => format!("{message} [{actor}]"),
+        _ => message.clone(),
+    };
     let message: Vec<_> = message.lines().map(printable).collect();
     format!("{time:.0}  {what}  {}  {}\n", printable(stack), message.join("\n    "))
 }

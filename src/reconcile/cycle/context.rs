@@ -24,6 +24,8 @@ use crate::state::State;
 pub struct Context<'a> {
     pub run_id: &'a str,
     pub trigger: Trigger,
+    /// Who asked for the run, if a person did.
+    pub actor: Option<&'a str>,
     pub stack: &'a Definition,
     pub policy: Policy<'a>,
     pub interval: Duration,

@@ -8,7 +8,7 @@ use crate::engine::{Engine, ExplainOptions, Memo};
 use crate::reconcile::Problem;
 use crate::reconcile::dependencies::Upstreams;
 use crate::reconcile::report::Trigger;
-use crate::stack::Transition;
+use crate::stack::{Expired, Transition};
 use crate::state::State;
 
 /// What planning and applying need.
@@ -22,6 +22,16 @@ pub struct LoadedStack {
     pub has_other_workspace: bool,
     /// What its new changes wait for, if a stack that it depends on has to go first.
     pub dependency_wait: Option<String>,
+}
+
+/// Ends the pauses and the suspension that have run out, and gives those.
+pub async fn end_expired(context: &Context<'_>) -> Result<Expired, CycleError> {
+    let now = context.now();
+    let expired = context.record.get().await?.expired(now);
+    if expired.suspension || !expired.pauses.is_empty() {
+        context.record.advance(Transition::TimePassed { now }).await?;
+    }
+    Ok(expired)
 }
 
 pub async fn admit(context: &Context<'_>) -> Result<(), CycleError> {

@@ -47,6 +47,9 @@ pub(super) async fn run(
     memory: &mut Memory,
 ) -> RunReport {
     let mut report = RunReport::new(context.run_id, context.trigger, context.now());
+    report.actor = context.actor.map(str::to_owned);
+    // If the record cannot be saved, the pauses stay, and the next stage reports the error.
+    report.expired = load::end_expired(context).await.unwrap_or_default();
     let mut result = attempts(context, loader, memory, &mut report).await;
     match &result {
         Err(CycleError::Suspended) => {

@@ -72,8 +72,9 @@ pub async fn read(
             if !recheck(context, &opened.store, &state).await? {
                 await_agreement(context, format!("{seen:?}"), memory)?;
             }
+            let given = record.approvals_of(&id(), &context.stack.spec, context.now());
             require_approval(context, &record, id(), message).await?;
-            (StateChange::Replaced, Some(StateNews::Accepted { id: id() }))
+            (StateChange::Replaced, Some(StateNews::Accepted { id: id(), given }))
         }
         (None, Continuity::Written | Continuity::WentBack) => {
             let went_back = continuity == Continuity::WentBack;

@@ -15,11 +15,30 @@ pub(super) use self::edit::Repairer;
 pub use self::request::{RequestFile, StateEdit};
 use super::report::Trigger;
 use super::{Reconciler, Refusal};
-use crate::stack::{Mode, Platform, Status, Transition};
+use crate::stack::{Mode, Platform, Reason, Status, Transition};
 
 pub(super) enum Repair {
     ForceUnlock { id: String },
     Edit(StateEdit),
+}
+
+impl Repair {
+    /// Completes "someone has". An import's id and a pushed state may be secret.
+    fn in_words(&self) -> String {
+        match self {
+            Self::ForceUnlock { id } => format!("ended the lock {id:?}"),
+            Self::Edit(StateEdit::Import { address, .. }) => format!("imported {address}"),
+            Self::Edit(StateEdit::Push { .. }) => "pushed a state".into(),
+            Self::Edit(StateEdit::Move { source, destination }) => {
+                format!("moved {source} to {destination} in the state")
+            }
+            Self::Edit(StateEdit::Remove { addresses }) => {
+                let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
+                format!("removed {} from the state", addresses.join(", "))
+            }
+            Self::Edit(StateEdit::Migrate { .. }) => "moved the state to another backend".into(),
+        }
+    }
 }
 
 /// A repair that waits for the stack's task.
@@ -39,12 +58,22 @@ impl RepairJob {
 
 impl Reconciler {
     /// Ends the lock with this id on the stack's state.
-    pub async fn force_unlock(&self, name: &str, id: String) -> Result<Status, Refusal> {
-        self.repair(name, Repair::ForceUnlock { id }).await
+    pub async fn force_unlock(
+        &self,
+        name: &str,
+        id: String,
+        actor: &str,
+    ) -> Result<Status, Refusal> {
+        self.repair(name, Repair::ForceUnlock { id }, actor).await
     }
 
     /// Makes the edit in the [`RequestFile`] with this id.
-    pub async fn edit_state(&self, name: &str, request: &str) -> Result<Status, Refusal> {
+    pub async fn edit_state(
+        &self,
+        name: &str,
+        request: &str,
+        actor: &str,
+    ) -> Result<Status, Refusal> {
         if self.active(name)?.definition().resolved.platform == Platform::Kubernetes {
             let advice = "a Stack's state cannot be edited through the controller; use an `import`, \
                           `moved` or `removed` block, or run tofu on its backend";
@@ -54,28 +83,31 @@ impl Reconciler {
             return Err(Refusal::Failed("with --max-mode observe, no state is written".into()));
         }
         let edit = RequestFile::take(&self.0.options.data_dir, request, name);
-        self.repair(name, Repair::Edit(edit.map_err(Refusal::Failed)?)).await
+        self.repair(name, Repair::Edit(edit.map_err(Refusal::Failed)?), actor).await
     }
 
     /// Ends the stack's outside changes: their values become the ones to compare with.
-    pub async fn accept(&self, name: &str) -> Result<Status, Refusal> {
+    pub async fn accept(&self, name: &str, actor: &str) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
         entry.record.advance(Transition::OutsideChangesAccepted).await?;
         self.0.publish(&entry, |view| {
             view.status.changed_outside.clear();
             view.status.watched_changes.clear();
         });
-        tracing::info!(stack = name, "its outside changes were accepted");
+        let message = format!("{actor} has accepted what was changed outside of undrift");
+        self.0.announce_command(name, Reason::ChangesAccepted, message, Some(actor));
         entry.wake(Trigger::Timer);
         Ok(entry.status())
     }
 
-    async fn repair(&self, name: &str, repair: Repair) -> Result<Status, Refusal> {
+    async fn repair(&self, name: &str, repair: Repair, actor: &str) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
         let (done, result) = oneshot::channel();
-        entry.submit(RepairJob { repair, done });
+        let message = format!("{actor} has {}", repair.in_words());
+        entry.submit(RepairJob { repair, done }, actor);
         let stopped = |_| Refusal::Unavailable("the stack stopped before it got to this".into());
         result.await.map_err(stopped)?.map_err(Refusal::Failed)?;
+        self.0.announce_command(name, Reason::StateRepaired, message, Some(actor));
         Ok(entry.status())
     }
 }

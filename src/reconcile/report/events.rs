@@ -9,7 +9,7 @@ use super::{
 use crate::address::ObjectAddress;
 use crate::backend::BackendError;
 use crate::reconcile::Definition;
-use crate::stack::{Event, Findings, Mode, Reason, Subjects};
+use crate::stack::{Event, Findings, GivenApproval, Mode, Reason, Subjects};
 
 /// What has been announced of a stack, and still holds.
 #[derive(Clone, Default)]
@@ -34,6 +34,7 @@ impl Announced {
             drifted: self.drifted.clone(),
             events: Vec::new(),
         };
+        collector.of_expired();
         collector.of_source_and_state();
         let source_is_down = match (&report.source_error, &report.revision) {
             (Some(_), _) => true,
@@ -95,6 +96,16 @@ struct Collector<'a> {
 }
 
 impl Collector<'_> {
+    fn of_expired(&mut self) {
+        let expired = &self.report.expired;
+        if expired.suspension && !self.stack.spec.suspend {
+            self.announce_once(Reason::Resumed, messages::RESUMED.into(), &[]);
+        }
+        for pause in &expired.pauses {
+            self.announce_once(Reason::Unpaused, messages::unpaused(pause, "its time is up"), &[]);
+        }
+    }
+
     fn of_source_and_state(&mut self) {
         let report = self.report;
         if let Some(error) = &report.source_error {
@@ -107,15 +118,16 @@ impl Collector<'_> {
             self.raise_unknown(address);
         }
         for news in &report.state_news {
-            let (reason, message) = match news {
+            match news {
                 StateNews::Written { from, to, went_back } => {
-                    (Reason::StateChanged, messages::state_written(*from, *to, *went_back))
+                    let message = messages::state_written(*from, *to, *went_back);
+                    self.announce_once(Reason::StateChanged, message, &[]);
                 }
-                StateNews::Accepted { id } => {
-                    (Reason::Approved, format!("{id}: going on from the state as it is now"))
+                StateNews::Accepted { id, given } => {
+                    let message = format!("{id}: going on from the state as it is now");
+                    self.announce_once(Reason::Approved, message, given);
                 }
-            };
-            self.announce_once(reason, message);
+            }
         }
     }
 
@@ -124,7 +136,9 @@ impl Collector<'_> {
         for proposal in findings.proposals.iter().filter(|proposal| proposal.drifted) {
             if !self.drifted.contains(&proposal.subject) {
                 let address = Some(proposal.subject.to_string());
-                self.announce(Reason::DriftDetected, address, messages::drift(proposal));
+                let mut message = messages::drift(proposal);
+                message.extend(messages::grace_notice(self.stack, findings, &proposal.subject));
+                self.announce(Reason::DriftDetected, address, message);
             }
             drifted.insert(proposal.subject.clone());
         }
@@ -143,7 +157,8 @@ impl Collector<'_> {
     fn of_apply(&mut self, apply: &ApplyReport) {
         if let Some(approval) = apply.findings.decision.used_approval() {
             let changes = messages::changes(approval.approved.len());
-            self.announce_once(Reason::Approved, format!("{}: applying {changes}", approval.id));
+            let message = format!("{}: applying {changes}", approval.id);
+            self.announce_once(Reason::Approved, message, &approval.given);
         }
         for proposal in apply.completed() {
             self.drifted.remove(&proposal.subject);
@@ -212,28 +227,34 @@ impl Collector<'_> {
             let watching::Condition { reason, kind, keys, address, message } = condition;
             let keys: Vec<_> = keys.into_iter().map(|key| (reason, key)).collect();
             if !keys.iter().all(|key| self.before.contains(key)) {
-                let (time, stack) = (self.report.finished, self.stack.name.clone());
-                let address = Some(address);
-                self.events.push(Event { time, stack, kind, reason, message, address });
+                self.events.push(Event { kind, ..self.event(reason, Some(address), message) });
             }
             self.raised.extend(keys);
         }
     }
 
-    fn announce(&mut self, reason: Reason, address: Option<String>, message: String) {
-        self.events.push(Event {
-            time: self.report.finished,
-            stack: self.stack.name.clone(),
-            kind: reason.kind(),
-            reason,
-            message: hints::for_stack(&message, self.stack),
+    fn event(&self, reason: Reason, address: Option<String>, message: String) -> Event {
+        Event {
             address,
-        });
+            actor: self.report.actor.clone(),
+            run: Some(self.report.id.clone()),
+            ..Event::new(self.report.finished, &self.stack.name, reason, message)
+        }
     }
 
-    /// For what both reports of one run have.
-    fn announce_once(&mut self, reason: Reason, message: String) {
-        self.raise(reason, format!("{} {message}", self.report.id), None, message);
+    fn announce(&mut self, reason: Reason, address: Option<String>, message: String) {
+        self.events.push(self.event(reason, address, hints::for_stack(&message, self.stack)));
+    }
+
+    /// For what both reports of one run have. Its actors are the `approvers`, and nobody else.
+    fn announce_once(&mut self, reason: Reason, message: String, approvers: &[GivenApproval]) {
+        let condition = (reason, format!("{} {message}", self.report.id));
+        let held_before = self.before.contains(&condition);
+        if self.raised.insert(condition) && !held_before {
+            let names: Vec<_> = approvers.iter().map(|given| given.by.as_str()).collect();
+            let actor = (!names.is_empty()).then(|| names.join(", "));
+            self.events.push(Event { actor, ..self.event(reason, None, message) });
+        }
     }
 
     /// Announces a condition, unless one with the same key holds already.

@@ -7,12 +7,13 @@ use crate::address::{InstanceAddress, ObjectAddress};
 use crate::engine::Impurity;
 use crate::reconcile::{Definition, LeftState};
 use crate::stack::{
-    Action, ApprovalReason, Cause, Continuity, Doubt, Fallback, Findings, Mode, Proposal, Reason,
-    SeenState, Stuck, Subject, Wait,
+    Action, ApprovalReason, Cause, Continuity, Doubt, Fallback, Findings, GivenApproval, Mode,
+    Pause, Proposal, Reason, SeenState, Stuck, Subject, Wait,
 };
 
 pub const DESTROYED: &str = "all of its resources are destroyed";
 pub const INTERRUPTED: &str = "its apply was interrupted; all that was done is saved";
+pub const RESUMED: &str = "it is checked and changed again";
 pub const SUSPENDING: &str = "suspending: what is running may finish, and nothing more starts";
 pub const VERIFYING: &str = "its apply has ended; the next cycle checks the result";
 pub const RUNS_REMOTELY: &str = "the workspace runs remotely, so it is only observed; to let \
@@ -220,6 +221,47 @@ pub fn fallback(fallback: Fallback, revision: &str) -> String {
 
 pub fn grace(count: usize, end: Timestamp) -> String {
     format!("{} for driftGrace to end, at {end:.0}", waits(count))
+}
+
+/// What is added to the report of a drift that will be corrected once its grace period is over.
+pub fn grace_notice(stack: &Definition, findings: &Findings, subject: &Subject) -> Option<String> {
+    let end = findings.decision.grace_ends.get(subject)?;
+    if findings.decision.waiting.get(subject) != Some(&Wait::Grace) {
+        return None;
+    }
+    let name = quoted_name(stack);
+    let address = subject.object()?.instance.to_string();
+    let address = shell_words::quote(&address);
+    Some(format!(
+        "; it will be corrected at {end:.0}. To stop that, run \
+         `undrift pause {name} {address} --for 2h --reason WHY`, and to put it into the \
+         configuration, `undrift keep {name} {address}`"
+    ))
+}
+
+/// For the status, if any change waits for a pause.
+pub fn paused(findings: &Findings, pauses: &[Pause]) -> Option<String> {
+    let count = findings.decision.waiting.values().filter(|wait| **wait == Wait::Paused).count();
+    let is_in_effect = |pause: &&Pause| findings.proposals.iter().any(|it| pause.covers(it));
+    let pause =
+        pauses.iter().find(is_in_effect).map_or("a resource is paused".into(), Pause::to_string);
+    (count > 0).then(|| format!("{}, since {pause}", waits(count)))
+}
+
+pub fn unpaused(pause: &Pause, why: &str) -> String {
+    format!("the pause of {} has ended: {why}", pause.pattern.0)
+}
+
+pub fn approval_given(id: &str, given: &GivenApproval) -> String {
+    let mut message = format!("{} has approved {id}", given.by);
+    if !given.only.is_empty() {
+        let patterns: Vec<_> = given.only.iter().map(|pattern| pattern.0.as_str()).collect();
+        message += &format!(", but only {}", patterns.join(", "));
+    }
+    if !given.comment.is_empty() {
+        message += &format!(": {}", given.comment);
+    }
+    message
 }
 
 pub fn observed(proposals: &[Proposal]) -> String {

@@ -14,6 +14,7 @@ mod watching;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -30,8 +31,9 @@ use crate::backend::LockInfo;
 use crate::diagnostic::Diagnostics;
 use crate::engine::{Engine, Plan, Secrets};
 use crate::stack::{
-    Action, Applied, ApprovalSummary, ChangedAttribute, FailedCheck, Findings, LastFailure,
-    LastKnown, Outputs, Proposal, Reason, Record, Stuck,
+    Action, Applied, ApprovalSummary, ChangedAttribute, Expired, FailedCheck, Findings,
+    GivenApproval, LastFailure, LastKnown, Outputs, Pause, Proposal, Reason, Record, Stuck,
+    Suspension,
 };
 use crate::state::State;
 
@@ -52,9 +54,13 @@ pub enum Trigger {
 pub struct RunReport {
     pub id: String,
     pub trigger: Trigger,
+    /// Who asked for the run, if a person did.
+    pub actor: Option<String>,
     pub started: Timestamp,
     /// The same as `started` until it has ended.
     pub finished: Timestamp,
+    /// The pauses and the suspension that ran out before it.
+    pub expired: Expired,
     /// None if the source was not read.
     pub revision: Option<String>,
     /// Why the files may not be the newest.
@@ -93,7 +99,9 @@ pub enum RevisionProblem {
 #[derive(Clone)]
 pub struct RecordSummary {
     pub applied_revision: Option<String>,
-    pub is_suspended: bool,
+    pub suspension: Option<Suspension>,
+    pub pauses: Vec<Pause>,
+    pub next_expiry: Option<Timestamp>,
     pub last_known: Option<LastKnown>,
     pub last_failure: Option<LastFailure>,
 }
@@ -103,7 +111,7 @@ pub enum StateNews {
     /// Someone else has written it.
     Written { from: u64, to: u64, went_back: bool },
     /// The stack starts over from a state that was not the known one, by this approval.
-    Accepted { id: String },
+    Accepted { id: String, given: Vec<GivenApproval> },
 }
 
 #[derive(Clone)]
@@ -164,6 +172,8 @@ impl RunReport {
         Self {
             id: id.to_owned(),
             trigger,
+            actor: None,
+            expired: Expired::default(),
             started,
             finished: started,
             revision: None,
@@ -187,6 +197,13 @@ impl RunReport {
         if let Ending::Checked(remaining) = &self.ending { Some(remaining) } else { None }
     }
 
+    /// How soon a pause or the suspension runs out. One that the run could not end, although it was
+    /// due, waits for the next run.
+    pub fn time_to_next_expiry(&self) -> Option<Duration> {
+        let expiry = self.record.as_ref()?.next_expiry.filter(|it| *it > self.started)?;
+        Some(expiry.duration_since(self.finished).try_into().unwrap_or_default())
+    }
+
     /// The errors of its apply.
     pub fn apply_failure(&self) -> Option<&Failure> {
         self.apply.as_ref()?.failure.as_ref()
@@ -207,7 +224,9 @@ impl RecordSummary {
     pub fn of(record: &Record) -> Self {
         Self {
             applied_revision: record.applied_revision().map(str::to_owned),
-            is_suspended: record.is_suspended(),
+            suspension: record.suspension(),
+            pauses: record.pauses().to_vec(),
+            next_expiry: record.next_expiry(),
             last_known: record.last_known().cloned(),
             last_failure: record.last_failure().cloned(),
         }

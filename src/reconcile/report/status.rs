@@ -11,7 +11,7 @@ use super::{
 };
 use crate::backend::BackendError;
 use crate::reconcile::{Definition, PlanView, View};
-use crate::stack::{Cause, FailedCheck, Mode, Phase, Proposal, Reason, Wait};
+use crate::stack::{Cause, FailedCheck, Findings, Mode, Phase, Proposal, Reason, Wait};
 
 /// For what is likely to pass by itself, such as someone's lock.
 const SOON: Duration = Duration::from_secs(5);
@@ -68,7 +68,7 @@ pub fn next_run(report: &RunReport, stack: &Definition) -> NextRun {
     };
     let findings = &remaining.findings;
     let until = |time: Timestamp| time.duration_since(report.finished).try_into().unwrap_or(SOON);
-    let mut waits = vec![findings.decision.grace_ends.map(until)];
+    let mut waits = vec![findings.decision.first_grace_end().map(until)];
     if findings.decision.has_wait(Wait::Window) {
         waits.push(next_opening(stack, report.finished).map(until));
     }
@@ -134,8 +134,11 @@ pub fn next_view(previous: &View, report: &RunReport, stack: &Definition, mode: 
     if let Some(approvals) = &report.approvals {
         view.show_approvals(approvals);
     }
-    if report.record.as_ref().is_some_and(|record| record.is_suspended) {
-        view.suspend();
+    if let Some(record) = &report.record {
+        view.show_pauses(&record.pauses);
+        if record.suspension.is_some() {
+            view.suspend();
+        }
     }
     if view.status.phase != Phase::Pending {
         view.generation = stack.resolved.generation;
@@ -147,6 +150,7 @@ fn show_record(view: &mut View, record: &RecordSummary) {
     let status = &mut view.status;
     status.applied_revision.clone_from(&record.applied_revision);
     status.last_failure.clone_from(&record.last_failure);
+    status.suspension.clone_from(&record.suspension);
     // Until its first check, a process knows only what its predecessor found.
     if let Some(known) = &record.last_known
         && status.checked_revision.is_none()
@@ -179,6 +183,7 @@ fn caveats(
         if standing.reason != Some(Reason::ChangeDenied) {
             caveats.extend(policy::denied(stack, findings));
         }
+        caveats.extend(paused(report, findings).filter(|it| *it != standing.message));
         if standing.reason != Some(Reason::NotConverging) {
             caveats.extend(remaining.stuck.first().map(messages::stuck));
         }
@@ -203,6 +208,10 @@ fn caveats(
         caveats.push(format!("using the last good commit, since {error}"));
     }
     caveats
+}
+
+fn paused(report: &RunReport, findings: &Findings) -> Option<String> {
+    messages::paused(findings, report.record.as_ref().map_or(&[], |record| &record.pauses))
 }
 
 fn show_apply(view: &mut View, apply: &ApplyReport) {
@@ -320,11 +329,11 @@ fn standing_of(
         return Standing::new(Phase::AwaitingApproval, message).because(Reason::ApprovalRequired);
     }
     // An impure function is the configuration's own wish, so a fight comes first.
-    let paused = remaining
+    let backed_off = remaining
         .stuck
         .iter()
-        .filter(|it| decision.waiting.get(&it.subject) == Some(&Wait::Paused));
-    if let Some(stuck) = paused.min_by_key(|stuck| stuck.impurity.is_some()) {
+        .filter(|it| decision.waiting.get(&it.subject) == Some(&Wait::BackedOff));
+    if let Some(stuck) = backed_off.min_by_key(|stuck| stuck.impurity.is_some()) {
         let phase = if stuck.impurity.is_some() { Phase::Drifted } else { Phase::Failed };
         return Standing::new(phase, messages::stuck(stuck)).because(Reason::NotConverging);
     }
@@ -335,7 +344,13 @@ fn standing_of(
         let message = messages::window(count, next_opening(stack, report.finished));
         return Standing::new(Phase::Blocked, message);
     }
-    if let Some(end) = decision.grace_ends {
+    let is_paused = |it: &&Proposal| decision.waiting.get(&it.subject) == Some(&Wait::Paused);
+    let is_in_grace = decision.has_wait(Wait::Grace);
+    if !is_in_grace && let Some(message) = paused(report, findings) {
+        let has_drift = findings.proposals.iter().filter(is_paused).any(|it| it.drifted);
+        return Standing::new(if has_drift { Phase::Drifted } else { Phase::Blocked }, message);
+    }
+    if let Some(end) = decision.first_grace_end() {
         return Standing::new(Phase::Drifted, messages::grace(count, end));
     }
     if count > 0 {

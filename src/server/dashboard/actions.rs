@@ -12,7 +12,7 @@ use super::stack::Scope;
 use super::{Refused, approval, draw_stack, parts, stack_path, watching};
 use crate::reconcile::Refusal;
 use crate::server::{Command, Failure, Served, Server};
-use crate::stack::{Pattern, Phase, Status};
+use crate::stack::{Pattern, Period, Phase, Status, TOKEN_HOLDER};
 
 pub async fn act(
     State(server): Served,
@@ -37,7 +37,8 @@ async fn carry_out(server: &Server, name: &str, form: &Form) -> Result<Status, F
     let command = match form.field("action") {
         "approve" => {
             let only = chosen_part(server, name, form).await.map_err(explain)?;
-            Command::approve(form.field("approval"), only)
+            let comment = form.field("comment").to_owned();
+            Command::Approve { id: form.field("approval").to_owned(), only, comment }
         }
         "unapprove" => Command::Unapprove,
         "accept" => {
@@ -49,11 +50,25 @@ async fn carry_out(server: &Server, name: &str, form: &Form) -> Result<Status, F
             Command::Accept
         }
         "reconcile" => Command::Reconcile { wait: false },
-        "suspend" => Command::Suspend,
+        "suspend" => {
+            let is_timed = !form.field("for").is_empty();
+            let period = if is_timed { Some(period(form)?) } else { None };
+            Command::Suspend { period, reason: form.field("reason").to_owned() }
+        }
+        "pause" => Command::Pause {
+            pattern: Pattern(form.field("match").to_owned()),
+            period: period(form)?,
+            reason: form.field("reason").to_owned(),
+        },
+        "unpause" => Command::Unpause { pattern: Pattern(form.field("match").to_owned()) },
         "resume" => Command::Resume,
         _ => return Err(Failure::new(StatusCode::BAD_REQUEST, "there is no such action")),
     };
-    server.carry_out(name.to_owned(), command).await.map_err(explain)
+    server.carry_out(name.to_owned(), command, TOKEN_HOLDER).await.map_err(explain)
+}
+
+fn period(form: &Form) -> Result<Period, Failure> {
+    form.field("for").trim().parse().map_err(|why| Failure::new(StatusCode::BAD_REQUEST, why))
 }
 
 /// Empty if the whole plan is approved.

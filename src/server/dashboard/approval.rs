@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use super::session::Session;
 use super::{parts, stack_path};
+use crate::limits::NOTE_CHARACTERS;
 use crate::reconcile::{ChangeDiff, Detail};
 use crate::stack::{Action, ApprovalResult, Approved, LastApproval, Pattern, Phase, Status};
 
@@ -54,6 +55,7 @@ pub fn dialog(session: &Session, detail: &Detail, id: &str) -> Markup {
                     }
                     @if !others.is_empty() { (list(&others, has_choice)) }
                 }
+                input #comment name="comment" maxlength=(NOTE_CHARACTERS) placeholder="Comment (optional)" aria-label="Comment";
                 p #stale .notice.warn role="alert" hidden {
                     "The plan has changed since this was opened. Cancel, and review it again."
                 }

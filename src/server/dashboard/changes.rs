@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
-use super::{parts, rules};
+use super::session::Session;
+use super::{parts, pausing, rules};
 use crate::reconcile::{ChangeDiff, Detail};
 use crate::render::{Page, Tone, UNKNOWN};
 use crate::stack::{Cause, Change, Mode, Phase, Status};
@@ -19,6 +20,7 @@ const FORCES_REPLACEMENT: (Tone, &str) = (Tone::Removed, "# forces replacement")
 /// Those that destroy come first, and those to outputs last. `whole_diff` gives the link to all of
 /// the diff with a name, or none if this page is to show all of it.
 pub fn list(
+    session: &Session,
     Detail { status, diffs, .. }: &Detail,
     most: usize,
     whole_diff: &dyn Fn(&str) -> Option<String>,
@@ -44,11 +46,13 @@ pub fn list(
                     span.cause {
                         @if diff.is_some_and(unasked) { span.tag.idle { "not in this approval" } }
                         @if change.drifted { span.tag.warn { "drifted" } }
-                        (rules::decision(change))
+                        @if status.is_paused(change) { span.tag.idle { "paused" } }
+                        @else { (rules::decision(status, change)) }
                         (cause(change.cause))
                     }
                 }
                 @if let Some(diff) = diff { (coloured(&diff.page, whole)) }
+                (pausing::offer(session, status, change))
             }
         }
         @if diffs.drift.runs().next().is_some() {

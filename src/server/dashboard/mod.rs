@@ -8,6 +8,7 @@ mod form;
 mod frame;
 mod graph;
 mod parts;
+mod pausing;
 mod rules;
 mod session;
 mod stack;

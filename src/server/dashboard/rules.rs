@@ -4,12 +4,16 @@ use maud::{Markup, html};
 
 use super::parts;
 use crate::reconcile::PolicyView;
-use crate::stack::{Change, ChangeDecision, Rule};
+use crate::stack::{Change, ChangeDecision, Rule, Status};
 
 /// The rule that decided a change, or the denial that holds it up.
-pub fn decision(change: &Change) -> Markup {
+pub fn decision(status: &Status, change: &Change) -> Markup {
+    let is_denied = |other: &Change| other.decision == Some(ChangeDecision::Deny);
     let (mood, words) = match (change.decision, &change.rule) {
-        (Some(ChangeDecision::Wait), _) => ("warn", "waits for a denied change".to_owned()),
+        (Some(ChangeDecision::Wait), _) if status.changes.iter().any(is_denied) => {
+            ("warn", "waits for a denied change".to_owned())
+        }
+        (Some(ChangeDecision::Wait), _) => ("warn", "waits for another change".to_owned()),
         (Some(ChangeDecision::Deny), Some(rule)) => ("bad", format!("denied by {rule}")),
         (Some(ChangeDecision::Deny), None) => ("bad", "denied".to_owned()),
         (_, Some(rule)) => ("idle", format!("decided by {rule}")),

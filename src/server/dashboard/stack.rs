@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::session::Session;
-use super::{approval, changes, graph, parts, rules, stack_path, watching};
+use super::{approval, changes, graph, parts, pausing, rules, stack_path, watching};
 use crate::reconcile::Detail;
 use crate::stack::{Event, EventType, Phase, Reason, Status};
 
@@ -72,10 +72,11 @@ pub fn page(
             div {
                 @if !status.changes.is_empty() {
                     section #changes {
-                        (changes::list(detail, most("changes", CHANGES), &whole_diff))
+                        (changes::list(session, detail, most("changes", CHANGES), &whole_diff))
                         (more("changes", CHANGES, status.changes.len()))
                     }
                 }
+                section #pauses { (pausing::list(session, status)) }
                 @if !status.failed_checks.is_empty() {
                     section #checks { (watching::failed_checks(status)) }
                 }
@@ -215,7 +216,11 @@ fn timeline(events: &[Event], most: usize) -> Markup {
             ol.card.timeline {
                 @for event in events.iter().rev().take(most) {
                     li id={ "event-" (event.time.as_nanosecond()) } class=(mood(event)) {
-                        div { b { (event.reason) } span.faint { (parts::time(Some(event.time))) } }
+                        div {
+                            b { (event.reason) }
+                            @if let Some(actor) = &event.actor { span.faint { (actor) } }
+                            span.faint { (parts::time(Some(event.time))) }
+                        }
                         p { (parts::prose(parts::gist(&event.message))) }
                     }
                 }

@@ -107,7 +107,13 @@ fn slack_line(event: &Event, url: Option<&ExternalUrl>) -> String {
         Some(url) => format!("<{}|{}>", url.of_stack(&event.stack), escape(&event.stack)),
         None => escape(&event.stack),
     };
-    format!("{sign} *{stack}* {}: {}", event.reason, escape(&message))
+    let actor = match &event.actor {
+        Some(actor) if event.reason == Reason::Approved => {
+            format!(" by {}", escape(actor))
+        }
+        _ => String::new(),
+    };
+    format!("{sign} *{stack}* {}{actor}: {}", event.reason, escape(&message))
 }
 
 #[cfg(test)]
@@ -115,8 +121,7 @@ mod tests {
     use super::*;
 
     fn event(stack: &str, reason: Reason, message: &str) -> Event {
-        let (time, kind) = (jiff::Timestamp::UNIX_EPOCH, reason.kind());
-        Event { time, stack: stack.into(), kind, reason, message: message.into(), address: None }
+        Event::new(jiff::Timestamp::UNIX_EPOCH, stack, reason, message.into())
     }
 
     #[test]

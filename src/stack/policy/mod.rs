@@ -61,6 +61,8 @@ pub(super) struct Situation {
     /// The creates whose earlier outcome is unknown.
     pub unknown: BTreeSet<ObjectAddress>,
     /// Corrections that do not last, and are not due again yet.
+    pub backed_off: Subjects,
+    /// The changes to resources that someone has paused.
     pub paused: Subjects,
     /// Changes that were planned for an earlier time, and would be otherwise now.
     pub outdated: Subjects,
@@ -84,7 +86,10 @@ pub enum Wait {
     Dependency,
     Window,
     Grace,
+    /// Someone has paused its resource, or one that it cannot go without.
     Paused,
+    /// Its corrections do not last, and the next is not due yet.
+    BackedOff,
     Outdated,
 }
 
@@ -96,11 +101,11 @@ pub struct Decision {
     pub approval: Option<Approval>,
     /// What finishes the replacements of an apply that stopped halfway. It needs no new approval.
     pub resumed: Subjects,
-    /// When the first drift that waits for its grace period is due.
-    pub grace_ends: Option<Timestamp>,
+    /// When each drift that is within its grace period is due.
+    pub grace_ends: BTreeMap<Subject, Timestamp>,
     /// For the changes that a rule has decided.
     pub rulings: BTreeMap<Subject, Ruling>,
-    /// What a denial keeps out of an approval that the plan as a whole needs.
+    /// What a denial or a pause keeps out of an approval that the plan as a whole needs.
     pub unoffered: Subjects,
 }
 
@@ -133,6 +138,10 @@ impl Decision {
         self.waiting.values().any(|it| *it == wait)
     }
 
+    pub fn first_grace_end(&self) -> Option<Timestamp> {
+        self.grace_ends.values().min().copied()
+    }
+
     /// Whether the approval id stands for this change.
     pub fn asks_for(&self, subject: &Subject) -> bool {
         self.approval.as_ref().is_some_and(|approval| approval.subjects.contains(subject))
@@ -160,7 +169,7 @@ impl Decision {
         match self.waiting.get(subject) {
             _ if self.denying_rule(subject).is_some() => Some(ChangeDecision::Deny),
             Some(Wait::Observed) => None,
-            Some(Wait::BehindDenied | Wait::BehindEdit | Wait::Revision) => {
+            Some(Wait::BehindDenied | Wait::BehindEdit | Wait::Revision | Wait::Paused) => {
                 Some(ChangeDecision::Wait)
             }
             Some(Wait::Approval(_)) => Some(ChangeDecision::Approve),
@@ -208,10 +217,12 @@ pub(super) fn decide(
     let is_denied = |it: &Subject| rulings.get(it).is_some_and(|ruling| ruling.then == Then::Deny);
     let blocked = close(select(proposals, |it| is_denied(&it.subject)), &[&together], order);
     let frozen = close(frozen(proposals, situation), &[], order);
+    let paused = close(situation.paused.clone(), &[&together], order);
+    let unapprovable = &blocked | &paused;
     let mut reasons = reasons::approval_reasons(proposals, &resumed, policy, situation);
     reasons.retain(|subject, _| !frozen.contains(subject));
-    let needs_approval = reasons.keys().filter(|it| !blocked.contains(it)).cloned().collect();
-    let asked = &(&close(needs_approval, &[&together], order) - &blocked) - &frozen;
+    let needs_approval = reasons.keys().filter(|it| !unapprovable.contains(it)).cloned().collect();
+    let asked = &(&close(needs_approval, &[&together], order) - &unapprovable) - &frozen;
     let mut approval = None;
     if !asked.is_empty() && !situation.has_unread {
         approval = Some(approval_of(proposals, asked.clone(), order, policy, record, situation));
@@ -222,11 +233,17 @@ pub(super) fn decide(
 
     let mut waiting = BTreeMap::new();
     let mut unoffered = Subjects::new();
-    for subject in blocked {
+    for subject in unapprovable {
         if reasons.get(&subject).is_some_and(|reason| !reason.is_from_settings()) {
             unoffered.insert(subject.clone());
         }
-        let wait = if is_denied(&subject) { Wait::Denied } else { Wait::BehindDenied };
+        let wait = if is_denied(&subject) {
+            Wait::Denied
+        } else if blocked.contains(&subject) {
+            Wait::BehindDenied
+        } else {
+            Wait::Paused
+        };
         waiting.insert(subject, wait);
     }
     let mut hold = |held: Subjects, wait: Wait| {
@@ -254,7 +271,7 @@ pub(super) fn decide(
     let is_unasked =
         |it: &Proposal| !approved.contains(&it.subject) && !resumed.contains(&it.subject);
     let unasked = select(proposals, is_unasked);
-    hold(&unasked & &situation.paused, Wait::Paused);
+    hold(&unasked & &situation.backed_off, Wait::BackedOff);
     // An output only follows what was done.
     let acts = |subject: &Subject| subject.object().is_some() || edit.contains(subject);
     if !policy.is_open(situation.now) {
@@ -265,8 +282,9 @@ pub(super) fn decide(
         let waits = end > situation.now && is_unasked(proposal) && acts(&proposal.subject);
         waits.then_some(end)
     };
-    hold(select(proposals, |it| grace_end(it).is_some()), Wait::Grace);
-    let grace_ends = proposals.iter().filter_map(grace_end).min();
+    let grace_ends: BTreeMap<_, _> =
+        proposals.iter().filter_map(|it| Some((it.subject.clone(), grace_end(it)?))).collect();
+    hold(grace_ends.keys().cloned().collect(), Wait::Grace);
     // A provisioner, an action and an encryption method are those of the newest revision.
     if edit.iter().any(|subject| waiting.contains_key(subject)) {
         let uses_edit = |it: &Proposal| {

@@ -260,9 +260,9 @@ fn outside_a_window_only_what_was_approved_goes() {
 }
 
 #[test]
-fn a_paused_correction_holds_up_only_what_depends_on_it() {
+fn a_backed_off_correction_holds_up_only_what_depends_on_it() {
     let mut case = case("", "a update drift, b update drift a, c update drift");
-    case.situation.paused = [subject("a")].into();
+    case.situation.backed_off = [subject("a")].into();
     assert_eq!(case.fates(), "Paused Paused go");
 }
 
@@ -311,7 +311,7 @@ fn drift_waits_for_its_grace_period_unless_it_is_approved() {
     assert_eq!(case.fates(), "Grace Grace go Mode");
     case.spec.approve = Some(case.id());
     assert_eq!(case.fates(), "Grace Grace go go");
-    case.situation.now = case.decide().grace_ends.unwrap();
+    case.situation.now = case.decide().first_grace_end().unwrap();
     assert_eq!(case.fates(), "go go go go");
 }
 

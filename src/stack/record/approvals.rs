@@ -22,6 +22,15 @@ pub struct GivenApproval {
     /// If any, it is only for the changes that fit these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub only: Vec<Pattern>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub comment: String,
+}
+
+impl GivenApproval {
+    /// Of every change, without a comment.
+    pub fn new(by: &str, time: Timestamp) -> Self {
+        Self { by: by.to_owned(), time, only: Vec::new(), comment: String::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,12 +84,7 @@ impl ApprovalSummary {
 
 impl Record {
     /// The approvals of `id` that count now, one for each person.
-    pub(in crate::stack) fn approvals_of(
-        &self,
-        id: &str,
-        spec: &StackSpec,
-        now: Timestamp,
-    ) -> Vec<GivenApproval> {
+    pub fn approvals_of(&self, id: &str, spec: &StackSpec, now: Timestamp) -> Vec<GivenApproval> {
         if self.is_spent(id) || self.has_expired(spec, now) {
             return Vec::new();
         }
@@ -166,7 +170,7 @@ impl Record {
 
     pub(super) fn approvals_reviewed(&mut self, spec: &StackSpec, now: Timestamp) {
         if std::mem::take(&mut self.approved) && self.approvals.is_empty() {
-            self.approvals.push(GivenApproval { by: TOKEN_HOLDER.into(), time: now, only: vec![] });
+            self.approvals.push(GivenApproval::new(TOKEN_HOLDER, now));
         }
         // Its run has been closed without a result.
         if self.run.is_none() {
@@ -291,5 +295,5 @@ impl Record {
 }
 
 fn approval_in_spec(spec: &StackSpec, time: Timestamp) -> GivenApproval {
-    GivenApproval { by: SPEC_AUTHOR.into(), time, only: spec.approve_only.clone() }
+    GivenApproval { only: spec.approve_only.clone(), ..GivenApproval::new(SPEC_AUTHOR, time) }
 }

@@ -3,6 +3,7 @@
 //! A record is read through its methods, and changed only by a [`Transition`].
 
 mod approvals;
+mod pauses;
 mod pending;
 #[cfg(test)]
 mod tests;
@@ -17,12 +18,13 @@ use sha2::Sha256;
 
 use approvals::EndedApproval;
 pub use approvals::{ApprovalEnd, ApprovalSummary, GivenApproval, TOKEN_HOLDER};
+pub use pauses::Expired;
 pub use pending::{PendingChange, UnfinishedChange};
 pub use transition::{Refused, StateChange, Transition};
 
 use super::ignored::IgnoredValues;
 use super::outside::TrackedAttributes;
-use super::{Change, KnownDestination, LastFailure, Revision, Subject};
+use super::{Change, KnownDestination, LastFailure, Pause, Revision, Subject, Suspension};
 use crate::address::{InstanceAddress, ObjectAddress};
 use crate::state::State;
 
@@ -38,6 +40,10 @@ pub struct Record {
     key: String,
     /// By `undrift suspend`; the spec has a field of its own.
     suspended: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    suspension: Option<Suspension>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pauses: Vec<Pause>,
     state: Option<SeenState>,
     /// Whether its first plan is behind it.
     adopted: bool,
@@ -227,6 +233,8 @@ impl Record {
             version: VERSION,
             key,
             suspended: false,
+            suspension: None,
+            pauses: Vec::new(),
             state: None,
             adopted: false,
             applied_revision: None,
@@ -282,10 +290,6 @@ impl Record {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).unwrap_or_default()
-    }
-
-    pub fn is_suspended(&self) -> bool {
-        self.suspended
     }
 
     pub fn state(&self) -> Option<&SeenState> {

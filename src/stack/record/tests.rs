@@ -15,7 +15,7 @@ fn subject(name: &str) -> Subject {
 }
 
 fn by(name: &str) -> GivenApproval {
-    GivenApproval { by: name.into(), time: Timestamp::UNIX_EPOCH, only: Vec::new() }
+    GivenApproval::new(name, Timestamp::UNIX_EPOCH)
 }
 
 fn spec(fields: &str) -> StackSpec {
@@ -94,7 +94,10 @@ fn an_apply_begins_only_under_its_own_lock_with_its_approval_and_unsuspended() {
         (vec![offer(), give("a1"), LOCK], None),
         (vec![offer(), give("a2")], Some(Refused::NotOnOffer)),
         (vec![offer(), LOCK], Some(Refused::Withdrawn)),
-        (vec![offer(), give("a1"), LOCK, Transition::Suspended], Some(Refused::Suspended)),
+        (
+            vec![offer(), give("a1"), LOCK, Transition::Suspended(Default::default())],
+            Some(Refused::Suspended),
+        ),
         (vec![offer(), give("a1"), LOCK, other_lock], Some(Refused::TakenOver)),
         (vec![offer(), give("a1"), LOCK, apply(&approved)], Some(Refused::Withdrawn)),
     ] {
@@ -202,7 +205,7 @@ fn step(record: Record, choice: u8) -> Result<Record, Refused> {
         restarts_grace: true,
     };
     record.after(match choice % 11 {
-        0 => Transition::Suspended,
+        0 => Transition::Suspended(Default::default()),
         1 => Transition::Resumed,
         2 => Transition::ApprovalGiven { id: &id, given: by("admin") },
         3 => LOCK,

@@ -9,10 +9,11 @@ use super::{
     UnfinishedChange,
 };
 use crate::address::ObjectAddress;
+use crate::limits::PAUSES;
 use crate::stack::outside::Readings;
 use crate::stack::{
-    Action, Applied, Cause, Findings, Hold, HoldKind, Proposal, Revision, StackSpec, Subject,
-    Subjects,
+    Action, Applied, Cause, Findings, Hold, HoldKind, Pause, Proposal, Revision, StackSpec,
+    Subject, Subjects, Suspension,
 };
 
 /// Of the changes that remain, those that a record lists.
@@ -23,8 +24,14 @@ const EARLIER_STATES: usize = 50;
 /// In the order in which a run meets them, after those that people ask for.
 #[derive(Clone)]
 pub enum Transition<'a> {
-    Suspended,
+    Suspended(Suspension),
     Resumed,
+    Paused(&'a [Pause]),
+    Unpaused(&'a [Pause]),
+    /// Ends the pauses and the suspension that have run out.
+    TimePassed {
+        now: Timestamp,
+    },
     /// The stack's directory has moved, and the record with it. The next plan is a first plan.
     Moved,
     ApprovalGiven {
@@ -128,6 +135,8 @@ pub enum Refused {
     Withdrawn,
     #[error("the stack has been suspended")]
     Suspended,
+    #[error("a stack may have at most {PAUSES} pauses")]
+    TooManyPauses,
     #[error("a successor has taken the run over")]
     TakenOver,
 }
@@ -135,8 +144,11 @@ pub enum Refused {
 impl Record {
     pub fn after(mut self, transition: Transition<'_>) -> Result<Self, Refused> {
         match transition {
-            Transition::Suspended => self.suspended = true,
-            Transition::Resumed => self.suspended = false,
+            Transition::Suspended(terms) => self.suspend(terms),
+            Transition::Resumed => self.resume(),
+            Transition::Paused(pauses) => self.add_pauses(pauses)?,
+            Transition::Unpaused(pauses) => self.pauses.retain(|it| !pauses.contains(it)),
+            Transition::TimePassed { now } => self.end_expired(now),
             Transition::Moved => self.adopted = false,
             Transition::ApprovalGiven { id, given } => self.approval_given(id, given)?,
             Transition::ApprovalWithdrawn { now } => self.approval_withdrawn(now)?,
@@ -194,6 +206,8 @@ impl Record {
                     self.clone();
                 *self = Self {
                     suspended,
+                    suspension: self.suspension.take(),
+                    pauses: std::mem::take(&mut self.pauses),
                     nonce: nonce + 1,
                     unknown,
                     pins,

@@ -161,6 +161,7 @@ impl Daemon {
         let Self { record, stack, disk, loader, memory, observer } = self;
         let fleet = ModelFleet { observer, stack, awaits_dependency };
         let context = Context {
+            actor: None,
             run_id: &now.to_string(),
             trigger: Trigger::Timer,
             stack,

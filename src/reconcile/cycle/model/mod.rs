@@ -201,8 +201,11 @@ impl Model {
             Step::RemoteGoesDownOrUp => self.world.get().remote_is_down ^= true,
             Step::SuspendOrResume => {
                 self.suspended ^= true;
-                let transition =
-                    if self.suspended { Transition::Suspended } else { Transition::Resumed };
+                let transition = if self.suspended {
+                    Transition::Suspended(Default::default())
+                } else {
+                    Transition::Resumed
+                };
                 self.daemon.record.advance(transition).await.unwrap();
             }
             Step::DependencyWaitsOrGoes => self.awaits_dependency ^= true,
@@ -279,7 +282,7 @@ impl Model {
         let Some(id) = &self.view().status.approval_id else { return false };
         for person in people {
             let only = only.map(|pattern| Pattern(pattern.into())).into_iter().collect();
-            let given = GivenApproval { by: (*person).into(), time: self.now, only };
+            let given = GivenApproval { only, ..GivenApproval::new(person, self.now) };
             if self.daemon.record.advance(Transition::ApprovalGiven { id, given }).await.is_err() {
                 return false;
             }
