@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import monorepo
+import past_runs
 import stacks
 import usage
 from programs import Cost, daemon, run, total, wait_until
@@ -236,6 +237,13 @@ def commit(bench: Bench) -> Iterator[Row]:
     yield Row(work, seconds(statistics.median(found.delays)), result, "5 s", met)
 
 
+def history(bench: Bench) -> Iterator[Row]:
+    for store, measure in ("SQLite", past_runs.in_sqlite), ("PostgreSQL", past_runs.in_postgres):
+        for question, taken in measure(bench.undrift, bench.scratch).items():
+            work = f"`undrift history` of {past_runs.RUNS:,} runs in {store}: {question}"
+            yield Row(work, seconds(taken), "", "100 ms", taken < 0.1)
+
+
 def average(bench: Bench) -> Iterator[Row]:
     """Half an hour at the default interval, with its full plans, restarts and idle time."""
     roots = {subject: bench.applied(subject) for subject in SUBJECTS}
@@ -266,5 +274,5 @@ def average(bench: Bench) -> Iterator[Row]:
 
 CASES = {
     case.__name__: case
-    for case in (check, plan, apply, scale, fleet, aws_fleet, edit, commit, average)
+    for case in (check, plan, apply, scale, fleet, aws_fleet, edit, commit, history, average)
 }

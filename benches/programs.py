@@ -35,7 +35,7 @@ def enter_lab(undrift: str) -> None:
         lab = str(PROJECT / "tests/lab/lab")
         subprocess.run([lab, "install"], check=True, stdout=sys.stderr)
         os.environ["UNDRIFT_BINARY"] = undrift
-        os.execv(lab, [lab, "with", "aws", "--", sys.executable, *sys.argv])
+        os.execv(lab, [lab, "with", "aws,postgres", "--", sys.executable, *sys.argv])
 
 
 @dataclass

@@ -43,7 +43,15 @@ api:
   # that render the chart without a cluster, such as Argo CD, would make a new one each time.
   existingSecret: ""
 
-# Clones, providers, caches and the journal. State and records are not here.
+# Past runs. By default each pod keeps its own in SQLite on its data volume, and unless that is a
+# persistentVolumeClaim, they are lost whenever the pod is replaced. See docs/history.md.
+history:
+  # A Secret with a postgres:// URL under the key `url`. All replicas then share that database.
+  existingSecret: ""
+  # How long a run is kept. By default 90d.
+  retention: ""
+
+# Clones, providers, caches, the journal and the history. State and records are not here.
 data:
   # A volume's source. For one on a disk, use `ephemeral`, or with a single replica
   # `persistentVolumeClaim`. By default an emptyDir.

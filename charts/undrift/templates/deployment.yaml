@@ -90,6 +90,9 @@ spec:
             {{- if .Values.stacks.allowProvisioners }}
             - --allow-provisioners
             {{- end }}
+            {{- with (.Values.history).retention }}
+            - --history-retention={{ . }}
+            {{- end }}
             {{- if .Values.config }}
             - --config=/etc/undrift/undrift.yaml
             {{- end }}
@@ -106,6 +109,13 @@ spec:
                 secretKeyRef:
                   name: {{ .Values.api.existingSecret | default (include "undrift.name" .) }}
                   key: token
+            {{- with (.Values.history).existingSecret }}
+            - name: UNDRIFT_HISTORY_URL
+              valueFrom:
+                secretKeyRef:
+                  name: {{ quote . }}
+                  key: url
+            {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
