@@ -21,5 +21,5 @@ mod unmanaged;
 
 use undrift_core::{
     address, backend, config, diagnostic, disk, engine, environment, eval, files, git, init_data,
-    install, net, paths, provider, render, state, sync, syntax, terragrunt, value, yaml,
+    install, net, paths, provider, render, state, sync, syntax, terragrunt, tls, value, yaml,
 };

@@ -18,3 +18,11 @@ pub const REQUEST_BODY_TIME: std::time::Duration = std::time::Duration::from_sec
 pub const NOTE_CHARACTERS: usize = 1000;
 /// Pauses of one stack.
 pub const PAUSES: usize = 500;
+/// Bytes in the name of a person or a token.
+pub const PRINCIPAL_NAME_BYTES: usize = 256;
+/// Bytes in a session, with its name and groups. It must fit in a cookie.
+pub const SESSION_BYTES: usize = 3800;
+/// Signed-out sessions that are remembered one by one. Beyond it, the oldest sessions all end.
+pub const SIGN_OUTS: usize = 1000;
+/// Bytes in one answer from an OIDC provider.
+pub const OIDC_ANSWER_BYTES: usize = 1 << 20;

@@ -1,1 +1,22 @@
-//! Who is asking, and what they may do.
+//! Who a request comes from, and what they may do.
+//!
+//! The [`Authenticator`] turns a token or a session into a [`Principal`]. From there on, every
+//! question of rights is the pure function [`Principal::may`].
+
+mod authenticator;
+mod config;
+mod grants;
+mod identity;
+mod oidc;
+mod principal;
+mod session;
+mod sign_outs;
+pub mod token;
+
+pub use authenticator::{AuthError, Authenticator, Cluster};
+pub use config::AuthConfig;
+pub use identity::{Identity, IdentitySource};
+pub use oidc::{OidcError, SignInSecrets};
+pub use principal::{Action, Permission, Principal, Role};
+pub use session::{Session, SessionKind, open_sealed, seal};
+pub use sign_outs::{SignOutFile, SignOutStore, SignOuts};

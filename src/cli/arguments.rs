@@ -32,8 +32,8 @@ pub(super) const WITHOUT_EFFECT: [&str; 8] = [
 ];
 
 /// Their other verbs, which a habit may bring here.
-pub(super) const LEFT_TO_THEM: [&str; 8] =
-    ["fmt", "get", "login", "logout", "modules", "providers", "test", "state replace-provider"];
+pub(super) const LEFT_TO_THEM: [&str; 6] =
+    ["fmt", "get", "modules", "providers", "test", "state replace-provider"];
 
 /// Adds the program's name and `TF_CLI_ARGS*`, and spells every flag as `--name[=value]`.
 pub fn prepare(

@@ -17,11 +17,11 @@ use super::Shared;
 use super::object::Stack;
 use super::shards::shard_of;
 use crate::reconcile::{Detail, PlanView, PolicyView, Refusal};
-use crate::server::{Command, Stacks, Token};
+use crate::server::{Command, ReplicaClient, Stacks};
 use crate::stack::{Event, Status};
 use crate::sync::lock;
 
-/// Under `/api`, so it needs the token. It answers for one replica, and asks no other.
+/// Under `/api`, and only for the daemon's own token. It answers for one replica, and asks no other.
 const ROUTE: &str = "/v1/replica";
 const QUERY_TIME: Duration = Duration::from_secs(5);
 /// A command may wait for a whole cycle.
@@ -48,15 +48,12 @@ enum Question {
 
 pub struct Fleet {
     shared: Arc<Shared>,
-    http: reqwest::Client,
-    /// All replicas have the same.
-    token: Token,
+    replicas: ReplicaClient,
 }
 
 impl Fleet {
-    pub fn new(shared: Arc<Shared>, token: Token) -> Result<Self, reqwest::Error> {
-        let http = reqwest::Client::builder().no_proxy().connect_timeout(QUERY_TIME).build()?;
-        Ok(Self { shared, http, token })
+    pub fn new(shared: Arc<Shared>, replicas: ReplicaClient) -> Self {
+        Self { shared, replicas }
     }
 
     fn local(&self) -> &dyn Stacks {
@@ -70,8 +67,8 @@ impl Fleet {
     ) -> Result<T, Refusal> {
         let time =
             if matches!(question, Question::Command { .. }) { COMMAND_TIME } else { QUERY_TIME };
-        let request = self.http.post(format!("http://{peer}/api{ROUTE}")).json(question);
-        let request = request.bearer_auth(self.token.reveal()).timeout(time);
+        let request =
+            self.replicas.post(peer, &format!("/api{ROUTE}")).json(question).timeout(time);
         let answer = async { request.send().await?.error_for_status()?.json().await };
         answer.await.unwrap_or_else(|error| {
             Err(Refusal::Unavailable(format!("the replica at {peer} does not answer: {error}")))
@@ -122,6 +119,10 @@ impl Stacks for Fleet {
         let theirs = self.ask_all::<Vec<Status>>(Question::Statuses).await.into_iter().flatten();
         let all = written.chain(theirs).chain(self.local().statuses().await);
         all.map(|it| (it.name.clone(), it)).collect::<BTreeMap<_, _>>().into_values().collect()
+    }
+
+    async fn names(&self) -> Vec<String> {
+        self.shared.directory.all().iter().map(|stack| stack.key.clone()).collect()
     }
 
     async fn status(&self, name: &str) -> Result<Status, Refusal> {

@@ -109,9 +109,14 @@ impl Inputs {
         let suffix = ("secret_suffix".into(), Value::string(names::state_suffix(&stack.name)));
         let backend =
             Settings { kind: "kubernetes".into(), values: [suffix].into_iter().collect() };
+        let mut spec = stack.spec.clone();
+        if confinement.ignore_spec_approve {
+            spec.approve = None;
+            spec.approve_only.clear();
+        }
         Definition {
             name: stack.key.clone(),
-            spec: stack.spec.clone(),
+            spec,
             // No field of a Stack may name a path that starts here.
             base: PathBuf::from("/nonexistent"),
             cluster: Some(Cluster { client: client.clone(), namespace: stack.namespace.clone() }),

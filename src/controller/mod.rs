@@ -3,6 +3,7 @@
 //! `watch` fills the `directory`. `election` wins this replica a shard. For each Stack an
 //! `attendant` claims its record, hands it to the reconciler and writes back the results.
 
+mod access;
 mod attendant;
 mod calls;
 mod crd;
@@ -21,6 +22,7 @@ mod records;
 mod relay;
 mod sets;
 mod shards;
+mod sign_outs;
 mod status;
 mod watch;
 mod writes;
@@ -37,15 +39,18 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::auth::{Cluster, SignOutStore};
 use crate::provider::landlock_available;
 use crate::reconcile::{Confinement, Options, Reconciler};
-use crate::server::{Stacks, Token};
+use crate::server::{Entrance, Stacks};
+use access::ClusterAccess;
 use attendant::Attendant;
 pub use crd::{CustomKind, crd};
 use directory::Directory;
 use election::Standing;
 use fleet::Fleet;
 use records::Records;
+use sign_outs::SignOutLease;
 
 /// How many attendants may call the API server at once.
 const TURNS: usize = 16;
@@ -148,10 +153,22 @@ impl Controller {
         &self.shared.reconciler
     }
 
-    /// `port` and `token` are the HTTP API's. Gives the stacks of all replicas, for it to serve.
-    pub async fn start(&self, port: u16, token: Token) -> Result<Arc<dyn Stacks>, StartError> {
+    pub fn access(&self) -> Arc<dyn Cluster> {
+        Arc::new(ClusterAccess::new(self.shared.clone()))
+    }
+
+    pub fn sign_outs(&self) -> Arc<dyn SignOutStore> {
+        Arc::new(SignOutLease::new(&self.shared))
+    }
+
+    /// `port` and `entrance` are the HTTP API's. Gives the stacks of all replicas, to be served.
+    pub async fn start(
+        &self,
+        port: u16,
+        entrance: &Entrance,
+    ) -> Result<Arc<dyn Stacks>, StartError> {
         let Self { shared, tasks, election, resign } = self;
-        let fleet = Fleet::new(shared.clone(), token)?;
+        let fleet = Fleet::new(shared.clone(), entrance.replica_client()?);
         tasks.spawn(events::forward(shared.clone(), shared.reconciler.subscribe()));
         tasks.spawn(attend(shared.clone(), tasks.clone()));
         for scope in shared.settings.scopes() {

@@ -8,11 +8,12 @@ use serde_yaml::{Mapping, Value};
 
 use super::file_error;
 use super::settings::Settings;
+use crate::auth::AuthConfig;
 use crate::diagnostic::Diagnostic;
 use crate::discover::{SetSpec, StackSet};
 use crate::limits::FILE_BYTES;
 use crate::reconcile::Definition;
-use crate::server::Receiver;
+use crate::server::{Receiver, TlsFiles};
 use crate::stack::{Mode, Platform, Source, StackSpec, inherit, validate_name};
 use crate::syntax::decode_text;
 use crate::yaml::{self, typed};
@@ -38,6 +39,8 @@ pub struct Config {
     /// Where relative paths start.
     pub base: PathBuf,
     pub notifications: Vec<Receiver>,
+    pub tls: Option<TlsFiles>,
+    pub auth: AuthConfig,
 }
 
 /// Checks an entry of `notifications`, given the directory that its paths start from.
@@ -75,7 +78,8 @@ impl ConfigSource {
         for key in top.keys().filter_map(Value::as_str) {
             let lower = key.to_ascii_lowercase();
             if key != lower
-                && ["defaults", "stacks", "discover", "notifications"].contains(&&*lower)
+                && ["defaults", "stacks", "discover", "notifications", "tls", "auth"]
+                    .contains(&&*lower)
             {
                 return Err(format!("write `{lower}`, not `{key}`: case counts in keys"));
             }
@@ -85,6 +89,9 @@ impl ConfigSource {
         let discover: Option<Vec<Mapping>> = take(&mut top, "discover")?;
         let has_sets = discover.is_some() || !self.trees.is_empty();
         let mut notifications: Vec<Receiver> = take(&mut top, "notifications")?.unwrap_or_default();
+        let tls = take::<TlsFiles>(&mut top, "tls")?.map(|files| files.within(base));
+        let auth: AuthConfig = take(&mut top, "auth")?.unwrap_or_default();
+        let auth = auth.within(base).map_err(|problem| format!("auth.{problem}"))?;
         if let Some(field) = ["mode", "interval"].into_iter().find(|it| top.contains_key(it)) {
             return Err(format!("{field}: is a field of a stack; put it under `defaults`"));
         }
@@ -114,7 +121,7 @@ impl ConfigSource {
             stacks.push(stack);
         }
         let sets = self.sets(discover.unwrap_or_default(), &defaults)?;
-        Ok(Config { settings, stacks, sets, base: base.to_owned(), notifications })
+        Ok(Config { settings, stacks, sets, base: base.to_owned(), notifications, tls, auth })
     }
 
     fn sets(&self, entries: Vec<Mapping>, defaults: &Mapping) -> Result<Vec<StackSet>, String> {

@@ -71,6 +71,19 @@ impl DataDir {
         given_token(env).unwrap_or_else(kept)
     }
 
+    pub fn sign_outs_path(&self) -> PathBuf {
+        self.0.join("sign-outs.json")
+    }
+
+    pub fn certificate_path(&self) -> PathBuf {
+        self.0.join("certificate.pem")
+    }
+
+    /// The certificates by which commands on this machine know the daemon, if it serves TLS.
+    pub fn certificate(&self) -> Option<Vec<u8>> {
+        fs::read(self.certificate_path()).ok()
+    }
+
     pub fn address(&self) -> Option<String> {
         Some(fs::read_to_string(self.0.join(ADDRESS)).ok()?.trim().to_owned())
     }
@@ -78,11 +91,11 @@ impl DataDir {
 
 impl Claim {
     /// Leaves word of where the daemon listens, and gives that as a URL.
-    pub fn announce(&self, mut address: SocketAddr) -> Result<String, Diagnostic> {
+    pub fn announce(&self, scheme: &str, mut address: SocketAddr) -> Result<String, Diagnostic> {
         if address.ip().is_unspecified() {
             address.set_ip(IpAddr::V4(Ipv4Addr::LOCALHOST));
         }
-        let url = format!("http://{address}");
+        let url = format!("{scheme}://{address}");
         let written = write_private(&self.address, format!("{url}\n").as_bytes());
         written.map_err(|error| file_error("write", &self.address, error))?;
         Ok(url)

@@ -12,11 +12,11 @@ use tokio_util::sync::CancellationToken;
 use super::config_file::{Config, ConfigSource};
 use super::data_dir::{Claim, DataDir};
 use super::discovery::Discovery;
-use super::file_error;
 use super::kubernetes::KubernetesOptions;
 use super::reload::Reloader;
 use super::settings::{DEFAULT_LISTEN, Settings};
 use super::systemd::{self, Systemd};
+use super::{entrance, file_error};
 use crate::controller::Controller;
 use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
@@ -157,13 +157,15 @@ impl Daemon {
         let listen = config.settings.listen.as_deref().unwrap_or(DEFAULT_LISTEN);
         let listener = bind(listen).await?;
         let address = listener.local_addr().map_err(Diagnostic::error)?;
-        let token = self.data_dir.issue_token(&self.env)?;
-        let stacks: Arc<dyn Stacks> = match &self.controller {
-            Some(it) => it.start(address.port(), token.clone()).await.map_err(Diagnostic::error)?,
+        let controller = self.controller.as_ref();
+        let entrance =
+            entrance::build(&config, &self.data_dir, &self.reconciler, controller, &self.env)?;
+        let stacks: Arc<dyn Stacks> = match controller {
+            Some(it) => it.start(address.port(), &entrance).await.map_err(Diagnostic::error)?,
             None => Arc::new(self.reconciler.clone()),
         };
-        let server = Server::new(self.reconciler.clone(), stacks.clone(), token);
-        let url = self.claim.announce(address)?;
+        let url = self.claim.announce(entrance.scheme(), address)?;
+        let server = Server::new(self.reconciler.clone(), stacks.clone(), entrance);
         let (version, data_dir) = (env!("CARGO_PKG_VERSION"), self.data_dir.0.display());
         tracing::info!(version, %data_dir, "listening on {url}");
 

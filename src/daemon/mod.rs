@@ -3,6 +3,7 @@
 mod config_file;
 mod data_dir;
 mod discovery;
+mod entrance;
 mod kubernetes;
 mod lifecycle;
 mod quantities;

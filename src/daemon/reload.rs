@@ -13,7 +13,7 @@ use super::settings::Settings;
 use super::systemd::Systemd;
 use crate::diagnostic::Diagnostic;
 use crate::reconcile::Reconciler;
-use crate::server::{Notifier, Server};
+use crate::server::{Notifier, Server, TlsFiles};
 use crate::source::Follower;
 
 /// How long the start waits for discovery, so that the first answers are not of an empty fleet.
@@ -28,6 +28,7 @@ pub struct Reloader<'a> {
     warning: Option<String>,
     /// Those that the daemon started with.
     running: Settings,
+    running_tls: Option<TlsFiles>,
     follower: Option<Follower>,
     succeeded: IntGauge,
 }
@@ -48,6 +49,7 @@ impl<'a> Reloader<'a> {
         let follower = source.file.as_deref().map(|file| reconciler.sources().follow(file));
         let follower = OptionFuture::from(follower).await.transpose().map_err(Diagnostic::error)?;
         let running = first.settings.clone();
+        let running_tls = first.tls.clone();
         let discovery = Discovery::new(reconciler)?;
         let mut reloader = Self {
             source,
@@ -56,6 +58,7 @@ impl<'a> Reloader<'a> {
             notifier,
             warning: None,
             running,
+            running_tls,
             follower,
             succeeded,
         };
@@ -97,13 +100,16 @@ impl<'a> Reloader<'a> {
     }
 
     fn configure(&mut self, config: Config) {
-        self.warning = config.settings.needs_restart(&self.running).then(|| {
+        let needs_restart =
+            config.settings.needs_restart(&self.running) || config.tls != self.running_tls;
+        self.warning = needs_restart.then(|| {
             let warning =
                 "the daemon's settings in undrift.yaml have changed; restart it to use them";
             tracing::warn!("{warning}");
             warning.to_owned()
         });
         self.server.set_hook_secret(config.settings.webhook_secret_file);
+        self.server.set_auth(config.auth);
         self.notifier.set(&config.notifications);
         self.discovery.configure(config.stacks, config.sets, config.base);
         self.succeeded.set(1);

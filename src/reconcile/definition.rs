@@ -58,6 +58,8 @@ pub struct Confinement {
     /// What a backend may read besides, such as the token of a workload identity.
     pub readable: Vec<PathBuf>,
     pub allow_provisioners: bool,
+    /// Whether the field `approve` counts for nothing, so that editing a stack is not approving.
+    pub ignore_spec_approve: bool,
     /// If any, the only plugins that may run.
     pub allowed_providers: Vec<ProviderPattern>,
 }

@@ -1,62 +1,83 @@
-//! The routes under `/api`, all of which need the token.
+//! The routes under `/api`.
 
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{Path, Query, Request, State};
-use axum::http::{StatusCode, header};
-use axum::middleware::{self, Next};
+use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{About, Command, Failure, Served, Server, read_body};
+use super::gate::stack_in_path;
+use super::routes::{Need, Routes, Surface};
+use super::{About, Command, Failure, Served, Server, login, read_body};
+use crate::auth::{Action, Principal};
 use crate::limits::API_BODY_BYTES;
 use crate::reconcile::{PlanView, PolicyView};
-use crate::stack::{Event, Pattern, Period, Status, TOKEN_HOLDER};
-use crate::sync::lock;
+use crate::stack::{Event, Pattern, Period, Status};
 
 type Answer<T> = Result<Json<T>, Failure>;
 type Name = Path<String>;
 
-pub fn routes(server: Arc<Server>) -> Router<Arc<Server>> {
-    Router::new()
-        .route("/v1/daemon", get(about))
-        .route("/v1/events", get(events))
-        .route("/v1/stacks", get(statuses))
-        .route("/v1/stacks/{name}", get(status))
-        .route("/v1/stacks/{name}/plan", get(plan))
-        .route("/v1/stacks/{name}/policy", get(policy))
-        .route("/v1/stacks/{name}/reconcile", post(reconcile))
-        .route("/v1/stacks/{name}/approve", post(approve))
-        .route("/v1/stacks/{name}/unapprove", post(unapprove))
-        .route("/v1/stacks/{name}/suspend", post(suspend))
-        .route("/v1/stacks/{name}/resume", post(resume))
-        .route("/v1/stacks/{name}/pause", post(pause))
-        .route("/v1/stacks/{name}/unpause", post(unpause))
-        .route("/v1/stacks/{name}/accept", post(accept))
-        .route("/v1/stacks/{name}/force-unlock", post(force_unlock))
-        .route("/v1/stacks/{name}/edit-state", post(edit_state))
-        .merge(server.stacks.routes().with_state(()))
-        .fallback(async || Failure::new(StatusCode::NOT_FOUND, "there is no such route"))
-        .layer(middleware::from_fn_with_state(server, authorise))
+pub fn routes(server: &Arc<Server>) -> Router<Arc<Server>> {
+    use Action::*;
+    use Need::*;
+    let no_route = async || Failure::new(StatusCode::NOT_FOUND, "there is no such route");
+    Routes::new(server, Surface::Api)
+        .route("/v1/whoami", get(login::whoami), SignIn)
+        .route("/v1/login", post(login::redeem), Nothing)
+        .route("/v1/logout", post(login::logout), SignIn)
+        .route("/v1/daemon", get(about), SignIn)
+        .route("/v1/events", get(events), SignIn)
+        .route("/v1/stacks", get(statuses), SignIn)
+        .route("/v1/stacks/{name}", get(status), Stack(View))
+        .route("/v1/stacks/{name}/plan", get(plan), Stack(View))
+        .route("/v1/stacks/{name}/policy", get(policy), Stack(View))
+        .route("/v1/stacks/{name}/reconcile", post(reconcile), Stack(Reconcile))
+        .route("/v1/stacks/{name}/approve", post(approve), Stack(Approve))
+        .route("/v1/stacks/{name}/unapprove", post(unapprove), Stack(Approve))
+        .route("/v1/stacks/{name}/suspend", post(suspend), Stack(Suspend))
+        .route("/v1/stacks/{name}/resume", post(resume), Stack(Suspend))
+        .route("/v1/stacks/{name}/pause", post(pause), Stack(Pause))
+        .route("/v1/stacks/{name}/unpause", post(unpause), Stack(Pause))
+        .route("/v1/stacks/{name}/accept", post(accept), Stack(Accept))
+        .route("/v1/stacks/{name}/force-unlock", post(force_unlock), Stack(Repair))
+        .route("/v1/stacks/{name}/edit-state", post(edit_state), Stack(Repair))
+        .include(server.stacks.routes(), DaemonToken)
+        .fallback(any(no_route), SignIn)
+        .into_router()
 }
 
-async fn authorise(State(server): Served, request: Request, next: Next) -> Response {
-    let given = request.headers().get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
-    let bearer = given.and_then(|it| it.split_once(' '));
-    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    if bearer.is_some_and(|(_, token)| server.token.is(token.trim())) {
-        return ([(header::CACHE_CONTROL, "no-store")], next.run(request).await).into_response();
+/// A request for a command, from someone whom the gate has let through.
+struct StackRequest {
+    server: Arc<Server>,
+    principal: Principal,
+    name: String,
+}
+
+impl FromRequestParts<Arc<Server>> for StackRequest {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Response> {
+        let principal = Principal::from_request_parts(parts, server).await;
+        let principal = principal.map_err(IntoResponse::into_response)?;
+        let name = stack_in_path(parts).await.map_err(IntoResponse::into_response)?;
+        Ok(Self { server: server.clone(), principal, name })
     }
-    let failure = Failure::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong");
-    ([(header::WWW_AUTHENTICATE, "Bearer")], failure).into_response()
 }
 
-async fn about(State(server): Served) -> Json<About> {
-    let warnings = lock(&server.warnings).clone();
+impl StackRequest {
+    async fn carry_out(self, command: Command) -> Answer<Status> {
+        Ok(Json(self.server.carry_out(self.name, command, &self.principal).await?))
+    }
+}
+
+async fn about(State(server): Served, principal: Principal) -> Json<About> {
+    let warnings = server.visible_to(&principal).await.warnings();
     Json(About { version: env!("CARGO_PKG_VERSION").into(), warnings })
 }
 
@@ -65,17 +86,21 @@ struct Filter {
     stack: Option<String>,
 }
 
-async fn events(State(server): Served, Query(filter): Query<Filter>) -> Answer<Vec<Event>> {
+async fn events(
+    State(server): Served,
+    principal: Principal,
+    Query(filter): Query<Filter>,
+) -> Answer<Vec<Event>> {
     let stack = filter.stack.as_deref().filter(|name| !name.is_empty());
-    Ok(Json(server.stacks.events(stack).await?))
+    Ok(Json(server.visible_to(&principal).await.events(stack).await?))
 }
 
-async fn statuses(State(server): Served) -> Json<Vec<Status>> {
-    Json(server.stacks.statuses().await)
+async fn statuses(State(server): Served, principal: Principal) -> Json<Vec<Status>> {
+    Json(server.visible_to(&principal).await.statuses().await)
 }
 
-async fn status(State(server): Served, Path(name): Name) -> Answer<Status> {
-    Ok(Json(server.stacks.status(&name).await?))
+async fn status(State(server): Served, principal: Principal, Path(name): Name) -> Answer<Status> {
+    Ok(Json(server.visible_to(&principal).await.status(&name).await?))
 }
 
 async fn plan(State(server): Served, Path(name): Name) -> Answer<Arc<PlanView>> {
@@ -92,11 +117,11 @@ struct Patience {
     wait: bool,
 }
 
-async fn reconcile(server: Served, name: Name, Query(given): Query<Patience>) -> Answer<Status> {
-    carry_out(server, name, Command::Reconcile { wait: given.wait }).await
+async fn reconcile(asked: StackRequest, Query(given): Query<Patience>) -> Answer<Status> {
+    asked.carry_out(Command::Reconcile { wait: given.wait }).await
 }
 
-async fn approve(server: Served, name: Name, body: Body) -> Answer<Status> {
+async fn approve(asked: StackRequest, body: Body) -> Answer<Status> {
     #[derive(Deserialize)]
     struct Given {
         id: String,
@@ -110,14 +135,14 @@ async fn approve(server: Served, name: Name, body: Body) -> Answer<Status> {
         only: only.unwrap_or_default(),
         comment: comment.unwrap_or_default(),
     };
-    carry_out(server, name, command).await
+    asked.carry_out(command).await
 }
 
-async fn unapprove(server: Served, name: Name) -> Answer<Status> {
-    carry_out(server, name, Command::Unapprove).await
+async fn unapprove(asked: StackRequest) -> Answer<Status> {
+    asked.carry_out(Command::Unapprove).await
 }
 
-async fn suspend(server: Served, name: Name, body: Body) -> Answer<Status> {
+async fn suspend(asked: StackRequest, body: Body) -> Answer<Status> {
     #[derive(Deserialize)]
     struct Given {
         #[serde(rename = "for")]
@@ -126,10 +151,10 @@ async fn suspend(server: Served, name: Name, body: Body) -> Answer<Status> {
     }
     let shape = r#"be empty, or have "for": "2h" and "reason": "TEXT""#;
     let Given { period, reason } = read_json(body, shape).await?;
-    carry_out(server, name, Command::Suspend { period, reason: reason.unwrap_or_default() }).await
+    asked.carry_out(Command::Suspend { period, reason: reason.unwrap_or_default() }).await
 }
 
-async fn pause(server: Served, name: Name, body: Body) -> Answer<Status> {
+async fn pause(asked: StackRequest, body: Body) -> Answer<Status> {
     #[derive(Deserialize)]
     struct Given {
         #[serde(rename = "match")]
@@ -141,33 +166,33 @@ async fn pause(server: Served, name: Name, body: Body) -> Answer<Status> {
     let shape = r#"be {"match": "PATTERN", "for": "2h", "reason": "TEXT"}"#;
     let Given { pattern, period, reason } = read_json(body, shape).await?;
     let command = Command::Pause { pattern, period, reason: reason.unwrap_or_default() };
-    carry_out(server, name, command).await
+    asked.carry_out(command).await
 }
 
-async fn unpause(server: Served, name: Name, body: Body) -> Answer<Status> {
+async fn unpause(asked: StackRequest, body: Body) -> Answer<Status> {
     #[derive(Deserialize)]
     struct Given {
         #[serde(rename = "match")]
         pattern: Pattern,
     }
     let Given { pattern } = read_json(body, r#"be {"match": "PATTERN"}"#).await?;
-    carry_out(server, name, Command::Unpause { pattern }).await
+    asked.carry_out(Command::Unpause { pattern }).await
 }
 
-async fn resume(server: Served, name: Name) -> Answer<Status> {
-    carry_out(server, name, Command::Resume).await
+async fn resume(asked: StackRequest) -> Answer<Status> {
+    asked.carry_out(Command::Resume).await
 }
 
-async fn accept(server: Served, name: Name) -> Answer<Status> {
-    carry_out(server, name, Command::Accept).await
+async fn accept(asked: StackRequest) -> Answer<Status> {
+    asked.carry_out(Command::Accept).await
 }
 
-async fn force_unlock(server: Served, name: Name, body: Body) -> Answer<Status> {
-    carry_out(server, name, Command::ForceUnlock { id: read_id(body).await? }).await
+async fn force_unlock(asked: StackRequest, body: Body) -> Answer<Status> {
+    asked.carry_out(Command::ForceUnlock { id: read_id(body).await? }).await
 }
 
-async fn edit_state(server: Served, name: Name, body: Body) -> Answer<Status> {
-    carry_out(server, name, Command::EditState { request: read_id(body).await? }).await
+async fn edit_state(asked: StackRequest, body: Body) -> Answer<Status> {
+    asked.carry_out(Command::EditState { request: read_id(body).await? }).await
 }
 
 /// Takes any content type, as `curl -d` sends the wrong one, and no body for an empty object.
@@ -185,8 +210,4 @@ async fn read_id(body: Body) -> Result<String, Failure> {
     let json: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
     let invalid = || Failure::new(StatusCode::BAD_REQUEST, r#"the body must be {"id": "ID"}"#);
     json["id"].as_str().filter(|id| !id.is_empty()).map(str::to_owned).ok_or_else(invalid)
-}
-
-async fn carry_out(State(server): Served, Path(name): Name, command: Command) -> Answer<Status> {
-    Ok(Json(server.carry_out(name, command, TOKEN_HOLDER).await?))
 }

@@ -1,5 +1,6 @@
 //! The API as its callers see it.
 
+use std::error::Error;
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, StatusCode};
@@ -7,10 +8,12 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use url::Url;
 
+use super::login::{Login, Redemption, Whoami};
 use super::{About, Command, Failure, Token};
 use crate::environment::Environment;
 use crate::reconcile::{PlanView, PolicyView};
 use crate::stack::{Event, Status};
+use crate::tls::Tls;
 
 const PROMPT: Duration = Duration::from_secs(60);
 /// A cycle may include an apply, which has no deadline.
@@ -22,10 +25,28 @@ pub enum ClientError {
     Address(String),
     #[error("cannot reach the daemon at {server}: {cause}")]
     Unreachable { server: String, cause: String },
+    #[error("cannot use the file of trusted certificates: {0}")]
+    Tls(String),
+    #[error("the certificate of the daemon at {server} is not trusted: {cause}")]
+    Untrusted { server: String, cause: String },
     #[error("{message}")]
     Refused { status: StatusCode, message: String },
     #[error("what answers at {server} ({status}) is not undrift's API")]
     Foreign { server: String, status: StatusCode },
+}
+
+impl ClientError {
+    pub fn is_unauthorized(&self) -> bool {
+        matches!(self, Self::Refused { status: StatusCode::UNAUTHORIZED, .. })
+    }
+}
+
+/// `server` is a URL, or `HOST:PORT`.
+pub fn server_url(server: &str) -> Result<Url, ClientError> {
+    let scheme = if server.contains("://") { "" } else { "http://" };
+    let url = Url::parse(&format!("{scheme}{server}")).ok();
+    let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| ClientError::Address(server.to_owned()))
 }
 
 pub struct Client {
@@ -35,14 +56,35 @@ pub struct Client {
 }
 
 impl Client {
-    /// `server` is a URL, or `HOST:PORT`.
-    pub fn new(server: &str, token: Option<Token>, env: &Environment) -> Result<Self, ClientError> {
-        let scheme = if server.contains("://") { "" } else { "http://" };
-        let url = Url::parse(&format!("{scheme}{server}")).ok();
-        let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-        let server = url.ok_or_else(|| ClientError::Address(server.to_owned()))?;
-        let http = crate::net::http_client(env).and_then(|it| it.read_timeout(CYCLE).build());
+    /// `server` is as for [`server_url`].
+    pub fn new(
+        server: &str,
+        token: Option<Token>,
+        tls: &Tls,
+        env: &Environment,
+    ) -> Result<Self, ClientError> {
+        let server = server_url(server)?;
+        let tls = tls.client_config().map_err(|error| ClientError::Tls(error.to_string()))?;
+        let http = crate::net::http_client(env)
+            .and_then(|it| it.tls_backend_preconfigured(tls).read_timeout(CYCLE).build());
         Ok(Self { http: http.map_err(|error| unreachable(&server, error))?, server, token })
+    }
+
+    pub fn without_token(&self) -> Self {
+        Self { http: self.http.clone(), server: self.server.clone(), token: None }
+    }
+
+    pub async fn whoami(&self) -> Result<Whoami, ClientError> {
+        self.send(self.request(Method::GET, &["whoami"])).await
+    }
+
+    pub async fn redeem(&self, redemption: &Redemption) -> Result<Login, ClientError> {
+        self.send(self.request(Method::POST, &["login"]).json(redemption)).await
+    }
+
+    /// For a client [without a token](Self::without_token).
+    pub async fn logout(&self, session: &Token) -> Result<Whoami, ClientError> {
+        self.send(self.request(Method::POST, &["logout"]).bearer_auth(session.reveal())).await
     }
 
     pub async fn about(&self) -> Result<About, ClientError> {
@@ -128,7 +170,21 @@ impl Client {
 }
 
 fn unreachable(server: &Url, error: reqwest::Error) -> ClientError {
+    if is_of_certificate(&error) {
+        return ClientError::Untrusted { server: origin(server), cause: root_cause(error) };
+    }
     ClientError::Unreachable { server: origin(server), cause: root_cause(error) }
+}
+
+fn is_of_certificate(error: &(dyn Error + 'static)) -> bool {
+    if let Some(rustls::Error::InvalidCertificate(_)) = error.downcast_ref() {
+        return true;
+    }
+    // The `source` of an I/O error passes over the error that it wraps.
+    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        Some(wrapped) => is_of_certificate(wrapped),
+        None => error.source().is_some_and(is_of_certificate),
+    }
 }
 
 /// All of an address that is safe to show.
@@ -139,6 +195,6 @@ pub(super) fn origin(url: &Url) -> String {
 /// Without the URL, which may be a secret.
 pub(super) fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+    let chain = std::iter::successors(Some(&error as &dyn Error), |it| (*it).source());
     chain.last().map(ToString::to_string).unwrap_or_default()
 }

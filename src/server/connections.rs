@@ -3,20 +3,32 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::serve::Listener;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::{Certificate, Failure};
 use crate::limits::{CONNECTIONS, REQUEST_HEAD_TIME};
 
+/// The first byte that a TLS client sends.
+const TLS_HANDSHAKE: u8 = 0x16;
+
 /// Ends once `stop` is cancelled and the requests under way have their answers.
-pub async fn serve(mut listener: TcpListener, routes: Router, stop: CancellationToken) {
+pub async fn serve(
+    mut listener: TcpListener,
+    certificate: Option<Arc<Certificate>>,
+    routes: Router,
+    stop: CancellationToken,
+) {
     let (slots, open) = (Arc::new(Semaphore::new(CONNECTIONS)), TaskTracker::new());
     let mut next = async || {
         let slot = slots.clone().acquire_owned().await;
@@ -24,14 +36,40 @@ pub async fn serve(mut listener: TcpListener, routes: Router, stop: Cancellation
         (slot, Listener::accept(&mut listener).await.0)
     };
     while let Some((slot, stream)) = stop.run_until_cancelled(next()).await {
-        let conversation = converse(stream, routes.clone(), stop.clone());
+        // Without it, the small records of a handshake wait for each other's acknowledgements.
+        let _ = stream.set_nodelay(true);
+        let acceptor = certificate.as_ref().map(|it| it.acceptor());
+        let (routes, stop) = (routes.clone(), stop.clone());
         open.spawn(async move {
-            conversation.await;
+            match acceptor {
+                Some(acceptor) => converse_in_tls(stream, acceptor, routes, stop).await,
+                None => converse(stream, routes, stop).await,
+            }
             drop(slot);
         });
     }
     open.close();
     open.wait().await;
+}
+
+async fn converse_in_tls(
+    stream: TcpStream,
+    acceptor: TlsAcceptor,
+    routes: Router,
+    stop: CancellationToken,
+) {
+    let mut first = [0];
+    let peeked = stop.run_until_cancelled(timeout(REQUEST_HEAD_TIME, stream.peek(&mut first)));
+    let Some(Ok(Ok(_))) = peeked.await else { return };
+    if first != [TLS_HANDSHAKE] {
+        let problem = "this port serves TLS, so its address starts with https://";
+        let refuse = async move || Failure::new(StatusCode::BAD_REQUEST, problem);
+        return converse(stream, Router::new().fallback(refuse), stop).await;
+    }
+    let handshake = stop.run_until_cancelled(timeout(REQUEST_HEAD_TIME, acceptor.accept(stream)));
+    if let Some(Ok(Ok(stream))) = handshake.await {
+        converse(stream, routes, stop).await;
+    }
 }
 
 /// How a connection ends is its client's concern, and is not reported.
@@ -54,7 +92,7 @@ async fn converse(
 mod tests {
     use axum::routing::{get, post};
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    use tokio::time::{sleep, timeout};
+    use tokio::time::sleep;
 
     use super::*;
 

@@ -1,20 +1,40 @@
 //! Where people reach the dashboard, so that alerts and messages can link to it.
 
+use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use prometheus::{IntGauge, Opts};
 use url::Url;
 
 use super::dashboard::stack_path;
+use super::prefix::is_plain_path;
 use crate::reconcile::Reconciler;
 
-/// A scheme, a host and perhaps a port.
+/// A scheme, a host, and perhaps a port and a path.
 #[derive(Clone, PartialEq)]
-pub struct ExternalUrl(String);
+pub struct ExternalUrl {
+    origin: String,
+    /// Empty, or without a slash at its end.
+    path: String,
+}
 
 impl ExternalUrl {
+    pub(super) fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    pub(super) fn path(&self) -> &str {
+        &self.path
+    }
+
     pub(super) fn of_stack(&self, name: &str) -> String {
-        format!("{}{}", self.0, stack_path(name))
+        format!("{self}{}", stack_path(name))
+    }
+}
+
+impl Display for ExternalUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.origin, self.path)
     }
 }
 
@@ -22,11 +42,16 @@ impl FromStr for ExternalUrl {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let origin = url.as_ref().map(|url| url.origin().ascii_serialization());
-        let bare =
-            origin.filter(|origin| url.is_some_and(|it| it.as_str() == format!("{origin}/")));
-        bare.map(Self).ok_or("must be a URL without a path, such as https://undrift.example.com")
+        let problem = "must be a URL with only a host and perhaps a plain path, such as \
+                       https://example.com/undrift";
+        let url = Url::parse(text).map_err(|_| problem)?;
+        let origin = url.origin().ascii_serialization();
+        let has_nothing_else = url.as_str() == format!("{origin}{}", url.path());
+        let path = url.path().trim_end_matches('/').to_owned();
+        if matches!(url.scheme(), "http" | "https") && has_nothing_else && is_plain_path(&path) {
+            return Ok(Self { origin, path });
+        }
+        Err(problem)
     }
 }
 
@@ -35,7 +60,7 @@ pub fn publish_info(reconciler: &Reconciler, url: Option<&ExternalUrl>) -> prome
     let help = "1, with the daemon's version and the address of its dashboard.";
     let options = Opts::new("undrift_info", help)
         .const_label("version", env!("CARGO_PKG_VERSION"))
-        .const_label("url", url.map_or("", |url| &url.0));
+        .const_label("url", url.map(ExternalUrl::to_string).unwrap_or_default());
     let info = IntGauge::with_opts(options)?;
     info.set(1);
     reconciler.registry().register(Box::new(info))

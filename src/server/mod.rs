@@ -1,32 +1,46 @@
 //! HTTP: metrics, probes, the API, the dashboard and git's push notices coming in, and events going out.
 
 mod api;
+mod certificate;
 mod client;
 mod connections;
 mod dashboard;
+mod entrance;
 mod external;
+mod gate;
+mod hidden_names;
 mod hooks;
+pub mod login;
 mod notifications;
+mod prefix;
+mod routes;
 mod stacks;
-mod token;
+mod visible;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use futures::future::OptionFuture;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use self::routes::{Need, Routes, Surface};
+use crate::auth::token::{self, read_secret};
+use crate::auth::{AuthConfig, Authenticator, Principal};
 use crate::reconcile::{Reconciler, Refusal};
 use crate::stack::Status;
 use crate::sync::lock;
-pub use client::{Client, ClientError};
+pub use certificate::{Certificate, TlsFiles, trusting_only};
+pub use client::{Client, ClientError, server_url};
+pub use entrance::{Entrance, EntranceMetrics, ReplicaClient};
 pub use external::{ExternalUrl, publish_info};
 pub use notifications::{Notifier, Receiver};
 pub use stacks::{Command, Stacks};
@@ -36,7 +50,10 @@ pub struct Server {
     /// This process's own, for metrics and probes.
     reconciler: Reconciler,
     stacks: Arc<dyn Stacks>,
-    token: Token,
+    auth: Authenticator,
+    certificate: Option<Arc<Certificate>>,
+    external_url: Option<ExternalUrl>,
+    metrics: EntranceMetrics,
     hook_secret: Mutex<Option<PathBuf>>,
     /// Bounds the memory that bodies take before their signatures can be checked.
     hook_slots: Semaphore,
@@ -51,11 +68,15 @@ pub struct About {
 }
 
 impl Server {
-    pub fn new(reconciler: Reconciler, stacks: Arc<dyn Stacks>, token: Token) -> Arc<Self> {
+    pub fn new(reconciler: Reconciler, stacks: Arc<dyn Stacks>, entrance: Entrance) -> Arc<Self> {
+        let Entrance { auth, certificate, external_url, metrics } = entrance;
         Arc::new(Self {
             reconciler,
             stacks,
-            token,
+            auth,
+            certificate,
+            external_url,
+            metrics,
             hook_secret: Mutex::default(),
             hook_slots: Semaphore::new(hooks::AT_ONCE),
             warnings: Mutex::default(),
@@ -67,6 +88,10 @@ impl Server {
         *lock(&self.hook_secret) = file;
     }
 
+    pub fn set_auth(&self, config: AuthConfig) {
+        self.auth.configure(config);
+    }
+
     /// What is wrong with the daemon itself, for `undrift status` to show.
     pub fn set_warnings(&self, warnings: Vec<String>) {
         *lock(&self.warnings) = warnings;
@@ -74,28 +99,44 @@ impl Server {
 
     /// Ends once `stop` is cancelled and the requests under way have their answers.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
-        let routes = Router::new()
-            .route("/metrics", get(metrics))
-            .route("/healthz", get(health))
-            .route("/readyz", get(readiness))
-            .route("/hooks/git", post(hooks::push))
-            .nest("/api", api::routes(self.clone()))
-            .merge(dashboard::routes())
-            .with_state(self);
-        connections::serve(listener, routes, stop).await;
+        let routes = Routes::new(&self, Surface::Api)
+            .route("/metrics", get(metrics), Need::Metrics)
+            .route("/healthz", get(health), Need::Nothing)
+            .route("/readyz", get(readiness), Need::Nothing)
+            .route("/hooks/git", post(hooks::push), Need::Nothing)
+            .into_router()
+            .nest("/api", api::routes(&self))
+            .merge(dashboard::routes(&self))
+            .with_state(self.clone());
+        // A router's own layers run after its routing, which must see the path without the prefix.
+        let translate = from_fn_with_state(self.clone(), prefix::translate);
+        let routes = Router::new().fallback_service(routes).layer(translate);
+        let renewals =
+            self.certificate.as_ref().map(|it| it.follow(&self.metrics.certificate_is_stale));
+        tokio::select! {
+            () = connections::serve(listener, self.certificate.clone(), routes, stop) => {}
+            Some(()) = OptionFuture::from(renewals) => {}
+        }
     }
 
-    /// In a task of its own, so that a client that hangs up does not leave a command half done.
+    /// The caller has checked that `principal` may do this.
     async fn carry_out(
         &self,
         name: String,
         command: Command,
-        actor: &str,
+        principal: &Principal,
     ) -> Result<Status, Refusal> {
         let stacks = self.stacks.clone();
-        let actor = actor.to_owned();
-        let done = tokio::spawn(async move { stacks.command(&name, command, &actor).await }).await;
-        done.unwrap_or_else(|error| Err(Refusal::Unavailable(error.to_string())))
+        let (stack, actor) = (name.clone(), principal.name.clone());
+        // In a task of its own, so that a client that hangs up does not leave a command half done.
+        let done = tokio::spawn(async move { stacks.command(&stack, command, &actor).await }).await;
+        let done = done.unwrap_or_else(|error| Err(Refusal::Unavailable(error.to_string())));
+        let visible = self.visible_to(principal).await;
+        match done {
+            Ok(status) => Ok(visible.redact(status)),
+            Err(Refusal::Failed(why)) => Err(Refusal::Failed(visible.redact_message(&name, why))),
+            Err(refusal) => Err(refusal),
+        }
     }
 }
 
@@ -167,12 +208,4 @@ async fn read_body(body: axum::body::Body, limit: usize) -> Result<bytes::Bytes,
         let error = format!("the body must come whole, and have at most {limit} bytes");
         Failure::new(StatusCode::PAYLOAD_TOO_LARGE, error)
     })
-}
-
-/// The one line of a file that holds a secret, however an editor saved it.
-fn read_secret(path: &std::path::Path) -> std::io::Result<String> {
-    match crate::syntax::decode_lines(std::fs::read(path)?)?.trim() {
-        "" => Err(std::io::Error::new(std::io::ErrorKind::UnexpectedEof, "it is empty")),
-        secret => Ok(secret.to_owned()),
-    }
 }

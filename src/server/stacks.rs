@@ -49,6 +49,10 @@ pub trait Stacks: Send + Sync {
     /// In the order of their names.
     async fn statuses(&self) -> Vec<Status>;
 
+    async fn names(&self) -> Vec<String> {
+        self.statuses().await.into_iter().map(|status| status.name).collect()
+    }
+
     async fn status(&self, name: &str) -> Result<Status, Refusal>;
 
     async fn plan(&self, name: &str) -> Result<Arc<PlanView>, Refusal>;

@@ -46,7 +46,7 @@ pub use pause::{Pause, Suspension};
 pub use period::{Delay, Period};
 pub use policy::{ApprovalReason, Decision, Offer, Policy, RuleCoverage, Wait, rule_name};
 pub use proposal::{Proposal, Subject, Subjects, to_hold};
-pub use record::{ApprovalEnd, ApprovalSummary, GivenApproval, TOKEN_HOLDER};
+pub use record::{ApprovalEnd, ApprovalSummary, GivenApproval, SPEC_AUTHOR, TOKEN_HOLDER};
 pub use record::{
     Expired, Instances, LastKnown, OpenRun, Record, Refused, SeenState, StateChange, Transition,
 };

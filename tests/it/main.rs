@@ -17,6 +17,7 @@ mod layers;
 mod limits;
 mod manual;
 mod modules;
+mod people;
 mod policy;
 mod provisioners;
 mod support;

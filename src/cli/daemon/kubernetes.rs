@@ -59,6 +59,9 @@ pub struct Kubernetes {
     /// Let Stacks run provisioners and actions
     #[arg(long, env = "UNDRIFT_ALLOW_PROVISIONERS", value_parser = BoolishValueParser::new())]
     allow_provisioners: bool,
+    /// Take no approval from spec.approve, so that the right to edit a Stack is not the right to approve
+    #[arg(long, env = "UNDRIFT_IGNORE_SPEC_APPROVE", value_parser = BoolishValueParser::new())]
+    ignore_spec_approve: bool,
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {
@@ -99,6 +102,7 @@ impl Kubernetes {
             confinement: Confinement {
                 readable: self.readable.iter().map(|path| root.join(path)).collect(),
                 allow_provisioners: self.allow_provisioners,
+                ignore_spec_approve: self.ignore_spec_approve,
                 allowed_providers: self.allow_provider,
             },
         })

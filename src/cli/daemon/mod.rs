@@ -1,9 +1,12 @@
 //! `undrift run`, and the verbs that talk to a running daemon.
 
 mod config;
+mod connection;
 mod discover;
 mod kubernetes;
 mod log;
+mod login;
+mod logins;
 mod remote;
 mod report;
 mod run;
@@ -27,6 +30,8 @@ pub enum DaemonVerb {
     Run(Box<run::Run>),
     #[command(flatten)]
     Remote(remote::Remote),
+    #[command(flatten)]
+    Login(login::LoginVerb),
     /// Work with undrift.yaml, without a daemon
     #[command(subcommand)]
     Config(config::ConfigVerb),
@@ -49,6 +54,7 @@ impl DaemonVerb {
         let status = match self {
             Self::Run(run) => run.execute(env, root, terminal).await?,
             Self::Remote(remote) => remote.execute(env, root, terminal).await?,
+            Self::Login(verb) => verb.execute(env, root, terminal).await?,
             Self::Config(verb) => verb.execute(root, terminal),
             Self::Discover(discover) => discover.execute(env, root, terminal)?,
             Self::Crd { kind } => {

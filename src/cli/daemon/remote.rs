@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use jiff::Timestamp;
-use reqwest::StatusCode;
 use serde::Serialize;
 
+use super::connection::Target;
 use super::report;
 use crate::cli::Fallible;
 use crate::cli::terminal::Terminal;
-use crate::daemon::{DEFAULT_LISTEN, DataDir};
 use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 use crate::server::{Client, ClientError, Command};
@@ -150,13 +149,26 @@ pub struct Link {
     /// The daemon's data directory, which holds the token unless UNDRIFT_TOKEN is set
     #[arg(long, env = "UNDRIFT_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Trust the daemon's certificate if it, or its authority, is in this PEM file
+    #[arg(long, env = "UNDRIFT_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
     /// Print the API's answer as JSON
     #[arg(long)]
-    json: bool,
+    pub(super) json: bool,
+}
+
+impl Link {
+    pub(super) fn target(&self, root: &Path) -> Target {
+        Target {
+            server: self.server.clone(),
+            data_dir: self.data_dir.as_ref().map(|dir| root.join(dir)),
+            ca_file: self.ca_file.as_ref().map(|file| root.join(file)),
+        }
+    }
 }
 
 struct Session<'a> {
-    client: Client,
+    client: &'a Client,
     terminal: &'a Terminal,
     json: bool,
 }
@@ -171,16 +183,9 @@ impl Remote {
         terminal: &Terminal,
     ) -> Fallible<ExitCode> {
         let link = self.link();
-        let data_dir =
-            DataDir::of_running_daemon(link.data_dir.as_ref().map(|dir| root.join(dir)), env);
-        let server = link.server.clone().or_else(|| data_dir.address());
-        let token = data_dir.token(env);
-        let ask = async {
-            let server = server.as_deref().unwrap_or(DEFAULT_LISTEN);
-            let client = Client::new(server, token.as_ref().ok().cloned(), env)?;
-            self.ask(&Session { client, terminal, json: link.json }).await
-        };
-        ask.await.map_err(|error| explain(&error, token.as_ref().err()).into())
+        let connection = link.target(root).connect(env)?;
+        let session = Session { client: &connection.client, terminal, json: link.json };
+        self.ask(&session).await.map_err(|error| connection.explain(&error).into())
     }
 
     fn link(&self) -> &Link {
@@ -201,7 +206,7 @@ impl Remote {
     }
 
     async fn ask(&self, session: &Session<'_>) -> Asked {
-        let (client, colour) = (&session.client, session.terminal.colour);
+        let (client, colour) = (session.client, session.terminal.colour);
         match self {
             Self::Status { stack: None, .. } => {
                 let statuses = client.statuses().await?;
@@ -394,22 +399,4 @@ fn confirmation(command: &Command, status: &Status) -> String {
 
 fn exit_code(status: &Status) -> ExitCode {
     if status.phase == Phase::Failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
-}
-
-/// `tokenless` is why no token was sent, if none was.
-pub(super) fn explain(error: &ClientError, tokenless: Option<&Diagnostic>) -> Diagnostic {
-    let explained = Diagnostic::error(error);
-    let token = "Set UNDRIFT_TOKEN, or give --data-dir the daemon's data directory.";
-    match (error, tokenless) {
-        (ClientError::Unreachable { .. } | ClientError::Foreign { .. }, _) => {
-            explained.with_detail("Start it with `undrift run`, or say where it is with --server.")
-        }
-        (ClientError::Refused { status: StatusCode::UNAUTHORIZED, .. }, Some(why)) => {
-            Diagnostic::error(format!("the daemon needs its token: {why}")).with_detail(token)
-        }
-        (ClientError::Refused { status: StatusCode::UNAUTHORIZED, .. }, None) => {
-            explained.with_detail(token)
-        }
-        _ => explained,
-    }
 }

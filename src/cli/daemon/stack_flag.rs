@@ -2,14 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::remote::explain;
+use super::connection::{Connection, Target};
 use crate::cli::Fallible;
 use crate::cli::context::Context;
 use crate::cli::flags::{Access, Locking};
-use crate::daemon::{DEFAULT_LISTEN, DataDir};
 use crate::diagnostic::Diagnostic;
 use crate::reconcile::{RequestFile, StateEdit};
-use crate::server::{Client, Command};
+use crate::server::Command;
 
 // A plain comment, since clap would take a doc comment for the verb's description.
 #[derive(clap::Args)]
@@ -28,8 +27,7 @@ pub struct StackFlag {
 /// A stack of the running daemon.
 pub struct DaemonStack<'a> {
     name: &'a str,
-    server: String,
-    data_dir: DataDir,
+    target: Target,
     context: &'a Context,
 }
 
@@ -38,11 +36,14 @@ impl StackFlag {
     pub fn find<'a>(&'a self, context: &'a Context) -> Option<DaemonStack<'a>> {
         let name = self.stack.as_deref()?;
         let env = &context.env;
-        let dir = self.data_dir.clone().or_else(|| env.get("UNDRIFT_DATA_DIR").map(Into::into));
-        let data_dir = DataDir::of_running_daemon(dir.map(|dir| context.root.join(dir)), env);
-        let server = self.server.clone().or_else(|| env.get("UNDRIFT_SERVER").map(Into::into));
-        let server = server.or_else(|| data_dir.address()).unwrap_or(DEFAULT_LISTEN.into());
-        Some(DaemonStack { name, server, data_dir, context })
+        let data_dir =
+            self.data_dir.clone().or_else(|| env.get("UNDRIFT_DATA_DIR").map(Into::into));
+        let target = Target {
+            server: self.server.clone().or_else(|| env.get("UNDRIFT_SERVER").map(Into::into)),
+            data_dir: data_dir.map(|dir| context.root.join(dir)),
+            ca_file: env.get("UNDRIFT_CA_FILE").map(|file| context.root.join(file)),
+        };
+        Some(DaemonStack { name, target, context })
     }
 }
 
@@ -70,7 +71,7 @@ impl DaemonStack<'_> {
 
     pub async fn edit(&self, edit: &StateEdit) -> Fallible {
         self.refuse_flags(&[("-var or -var-file", !self.context.variables.is_empty())])?;
-        let dir = &self.data_dir.0;
+        let dir = &self.connect()?.data_dir.0;
         let request = RequestFile::write(dir, self.name, edit).map_err(|error| {
             Diagnostic::error(format!("cannot write to {}: {error}", dir.display())).with_detail(
                 "Editing a stack's state takes the right to write to the daemon's data directory. \
@@ -83,16 +84,16 @@ impl DaemonStack<'_> {
     }
 
     pub async fn send(&self, command: &Command) -> Fallible {
-        let env = &self.context.env;
-        let token = self.data_dir.token(env);
-        let sent = async {
-            let client = Client::new(&self.server, token.as_ref().ok().cloned(), env)?;
-            client.command(self.name, command).await
-        };
+        let connection = self.connect()?;
+        let sent = connection.client.command(self.name, command);
         let answer = self.context.unless_stopped(sent).await.map_err(|interrupted| {
             interrupted.with_detail("The daemon may still carry the command out.")
         })?;
-        answer.map_err(|error| explain(&error, token.as_ref().err()))?;
+        answer.map_err(|error| connection.explain(&error))?;
         Ok(())
+    }
+
+    fn connect(&self) -> Result<Connection, Diagnostic> {
+        self.target.clone().connect(&self.context.env)
     }
 }

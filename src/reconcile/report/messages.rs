@@ -39,6 +39,10 @@ fn quoted_name(stack: &Definition) -> impl std::fmt::Display {
 }
 
 pub fn how_to_approve(stack: &Definition, id: &str) -> String {
+    if stack.resolved.confinement.as_ref().is_some_and(|it| it.ignore_spec_approve) {
+        let name = quoted_name(stack);
+        return format!("run `undrift approve {name} {id}` (this controller ignores spec.approve)");
+    }
     if stack.resolved.platform.approves_in_spec() {
         let also =
             if stack.spec.approve_only.is_empty() { "" } else { " and review spec.approveOnly" };

@@ -10,9 +10,11 @@ use super::frame::Notice;
 use super::session::Session;
 use super::stack::Scope;
 use super::{Refused, approval, draw_stack, parts, stack_path, watching};
+use crate::auth::{Action, Principal};
 use crate::reconcile::Refusal;
+use crate::server::gate::require;
 use crate::server::{Command, Failure, Served, Server};
-use crate::stack::{Pattern, Period, Phase, Status, TOKEN_HOLDER};
+use crate::stack::{Pattern, Period, Phase, Status};
 
 pub async fn act(
     State(server): Served,
@@ -23,7 +25,7 @@ pub async fn act(
     body: Body,
 ) -> Result<Redirect, Refused> {
     let form = Form::read_in(&session, &headers, body).await?;
-    match carry_out(&server, &name, &form).await {
+    match carry_out(&server, &session.principal, &name, &form).await {
         Ok(status) => Ok(Redirect::to(&next_page(&name, &form, &status))),
         Err(failure) => {
             let why = parts::sentence(&failure.error);
@@ -33,7 +35,27 @@ pub async fn act(
     }
 }
 
-async fn carry_out(server: &Server, name: &str, form: &Form) -> Result<Status, Failure> {
+/// The right that a button needs.
+pub fn right_of(button: &str) -> Option<Action> {
+    match button {
+        "approve" | "unapprove" => Some(Action::Approve),
+        "accept" => Some(Action::Accept),
+        "reconcile" => Some(Action::Reconcile),
+        "suspend" | "resume" => Some(Action::Suspend),
+        "pause" | "unpause" => Some(Action::Pause),
+        _ => None,
+    }
+}
+
+async fn carry_out(
+    server: &Server,
+    principal: &Principal,
+    name: &str,
+    form: &Form,
+) -> Result<Status, Failure> {
+    let unknown = || Failure::new(StatusCode::BAD_REQUEST, "there is no such action");
+    let right = right_of(form.field("action")).ok_or_else(unknown)?;
+    require(principal, right, name).inspect_err(|it| server.metrics.count_if_denial(it.status))?;
     let command = match form.field("action") {
         "approve" => {
             let only = chosen_part(server, name, form).await.map_err(explain)?;
@@ -62,9 +84,9 @@ async fn carry_out(server: &Server, name: &str, form: &Form) -> Result<Status, F
         },
         "unpause" => Command::Unpause { pattern: Pattern(form.field("match").to_owned()) },
         "resume" => Command::Resume,
-        _ => return Err(Failure::new(StatusCode::BAD_REQUEST, "there is no such action")),
+        _ => return Err(unknown()),
     };
-    server.carry_out(name.to_owned(), command, TOKEN_HOLDER).await.map_err(explain)
+    server.carry_out(name.to_owned(), command, principal).await.map_err(explain)
 }
 
 fn period(form: &Form) -> Result<Period, Failure> {

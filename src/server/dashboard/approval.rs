@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use super::session::Session;
 use super::{parts, stack_path};
+use crate::auth;
 use crate::limits::NOTE_CHARACTERS;
 use crate::reconcile::{ChangeDiff, Detail};
 use crate::stack::{Action, ApprovalResult, Approved, LastApproval, Pattern, Phase, Status};
@@ -157,7 +158,9 @@ fn unused(session: &Session, status: &Status, approved: &Approved) -> Markup {
                 }
                 p.faint { "Given at " (format!("{:.0}", approved.time)) ", and expires at " (format!("{:.0}", approved.expires)) "." }
             }
-            button #unapprove name="action" value="unapprove" { "Withdraw" }
+            @if session.may(auth::Action::Approve, &status.name) {
+                button #unapprove name="action" value="unapprove" { "Withdraw" }
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
 
-use super::session::Session;
+use super::session::{Proofs, Session};
 use super::{Refused, frame, refused};
 use crate::limits::API_BODY_BYTES;
 use crate::server::read_body;
@@ -27,12 +27,12 @@ impl Form {
         body: Body,
     ) -> Result<Self, Refused> {
         let form = Self::read(headers, body).await?;
-        form.check_proof(session)?;
+        form.check_proof(&session.proofs)?;
         Ok(form)
     }
 
-    pub fn check_proof(&self, session: &Session) -> Result<(), Refused> {
-        if session.has_proof(self.field("proof")) {
+    pub fn check_proof(&self, proofs: &Proofs) -> Result<(), Refused> {
+        if proofs.allow_form(self.field("proof")) {
             return Ok(());
         }
         let why = if self.field("action") == "approve" {

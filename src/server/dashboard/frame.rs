@@ -39,6 +39,7 @@ pub fn page(session: &Session, title: &str, notice: Option<Notice<'_>>, body: Ma
     let tools = html! {
         form method="post" action="/sign-out" {
             (session.field()) (session.sign_out_field())
+            span #user { (session.principal.name) }
             button #sign-out .quiet { "Sign out" }
         }
     };
@@ -56,29 +57,11 @@ pub fn page(session: &Session, title: &str, notice: Option<Notice<'_>>, body: Ma
     document(title, tools, body)
 }
 
-pub fn sign_in(next: &str, problem: Option<&str>) -> Markup {
-    let body = html! {
-        main.card.alone {
-            h1 { "Sign in" }
-            @if let Some(problem) = problem { p.notice.bad role="alert" { (problem) } }
-            form method="post" action="/sign-in" {
-                input type="hidden" name="next" value=(next);
-                label for="token" { "API token" }
-                input #token type="password" name="token" autocomplete="current-password" required autofocus;
-                button.primary { "Sign in" }
-            }
-            p.faint {
-                "It is " code { "UNDRIFT_TOKEN" } ", or else in the file " code { "token" }
-                " of the daemon's data directory."
-            }
-        }
-    };
-    document("Sign in", html! {}, body)
+/// A page with one small box, which does not update itself.
+pub fn card(title: &str, body: Markup) -> Markup {
+    document(title, html! {}, html! { main.card.alone { (body) } })
 }
 
 pub fn refusal(why: &str) -> Markup {
-    let body = html! {
-        main.card.alone { p #refusal role="alert" { (why) } a href="/" { "All stacks" } }
-    };
-    document(why, html! {}, body)
+    card(why, html! { p #refusal role="alert" { (why) } a href="/" { "All stacks" } })
 }

@@ -3,37 +3,40 @@
 mod actions;
 mod approval;
 mod changes;
+mod cookies;
 mod fleet;
 mod form;
 mod frame;
 mod graph;
+mod login;
 mod parts;
 mod pausing;
 mod rules;
 mod session;
+mod sign_in;
 mod stack;
 mod watching;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Body;
 use axum::extract::{Path, Query, State};
-use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, Method, StatusCode, header};
+use axum::http::{HeaderName, StatusCode, header};
 use axum::middleware::map_response;
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{Redirect, Response};
 use axum::routing::{get, post};
 use maud::Markup;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use self::form::Form;
 use self::frame::Notice;
 use self::session::Session;
+pub(super) use self::session::find_session;
+pub(super) use self::sign_in::unknown_visitor;
+use super::routes::{Need, Routes, Surface};
 use super::{Failure, Served, Server};
+use crate::auth::Action;
 use crate::reconcile::{Detail, Refusal};
-use crate::sync::lock;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -49,17 +52,27 @@ const HEADERS: [(HeaderName, &str); 4] = [
 /// A page that says why a request was not carried out.
 type Refused = (StatusCode, Markup);
 
-pub fn routes() -> Router<Arc<Server>> {
-    let asset =
-        |kind, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
-    Router::new()
-        .route("/", get(show_fleet))
-        .route("/stacks/{*name}", get(show_stack).post(actions::act))
-        .route("/sign-in", get(Redirect::to("/")).post(sign_in))
-        .route("/sign-out", post(sign_out))
-        .route("/assets/style.css", asset("text/css", include_str!("assets/style.css")))
-        .route("/assets/live.js", asset("text/javascript", include_str!("assets/live.js")))
-        .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
+pub fn routes(server: &Arc<Server>) -> Router<Arc<Server>> {
+    let asset = |kind: &'static str, text: &'static str| ([(header::CONTENT_TYPE, kind)], text);
+    let style = asset("text/css", include_str!("assets/style.css"));
+    let script = asset("text/javascript", include_str!("assets/live.js"));
+    let icon = asset("image/svg+xml", include_str!("assets/icon.svg"));
+    Routes::new(server, Surface::Dashboard)
+        .route("/", get(show_fleet), Need::SignIn)
+        .route("/stacks/{*name}", get(show_stack), Need::Stack(Action::View))
+        // The handler checks the right to the form's own action.
+        .route("/stacks/{*name}", post(actions::act), Need::Stack(Action::View))
+        .route("/sign-in", get(Redirect::to("/")), Need::Nothing)
+        .route("/sign-in", post(sign_in::with_token), Need::Nothing)
+        .route("/sign-out", post(sign_in::sign_out), Need::Nothing)
+        .route("/auth/oidc", get(sign_in::go_to_provider), Need::Nothing)
+        .route("/auth/callback", get(sign_in::return_from_provider), Need::Nothing)
+        .route("/login", get(login::ask), Need::SignIn)
+        .route("/login", post(login::allow), Need::SignIn)
+        .route("/assets/style.css", get(style), Need::Nothing)
+        .route("/assets/live.js", get(script), Need::Nothing)
+        .route("/assets/icon.svg", get(icon), Need::Nothing)
+        .into_router()
         .layer(map_response(async |response: Response| (HEADERS, response)))
 }
 
@@ -70,46 +83,9 @@ pub fn stack_path(name: &str) -> String {
     format!("/stacks/{}", utf8_percent_encode(name, ESCAPED))
 }
 
-fn refused(failure: impl Into<Failure>) -> Refused {
+pub(super) fn refused(failure: impl Into<Failure>) -> Refused {
     let Failure { status, error } = failure.into();
     (status, frame::refusal(&parts::sentence(&error)))
-}
-
-async fn sign_in(
-    State(server): Served,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response, Refused> {
-    let form = Form::read(&headers, body).await?;
-    let next = own_page(form.field("next"));
-    if !server.token.is(form.field("token").trim()) {
-        let page = frame::sign_in(next, Some("That is not this daemon's token."));
-        return Err((StatusCode::UNAUTHORIZED, page));
-    }
-    let cookie = session::begin(&server.token, &headers);
-    Ok(([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response())
-}
-
-/// A link must not be able to send someone elsewhere by way of the sign-in.
-fn own_page(wanted: &str) -> &str {
-    let ours = wanted.starts_with("/stacks/") || wanted.starts_with("/?");
-    if ours && wanted.bytes().all(|byte| byte.is_ascii_graphic()) { wanted } else { "/" }
-}
-
-/// Also works from a page whose own session has ended, or has been replaced in another tab.
-async fn sign_out(
-    State(server): Served,
-    session: Result<Session, Refused>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<impl IntoResponse, Refused> {
-    let form = Form::read(&headers, body).await?;
-    if let Ok(session) = &session
-        && !session.has_sign_out_proof(form.field("sign-out"))
-    {
-        form.check_proof(session)?;
-    }
-    Ok(([(header::SET_COOKIE, session::end(&server.token))], Redirect::to("/")))
 }
 
 async fn show_fleet(
@@ -117,8 +93,9 @@ async fn show_fleet(
     session: Session,
     Query(filter): Query<fleet::Filter>,
 ) -> Markup {
-    let statuses = server.stacks.statuses().await;
-    let warnings = lock(&server.warnings).clone();
+    let visible = server.visible_to(&session.principal).await;
+    let statuses = visible.statuses().await;
+    let warnings = visible.warnings();
     frame::page(&session, "Stacks", None, fleet::page(&statuses, &warnings, &filter))
 }
 
@@ -147,12 +124,12 @@ async fn draw_stack(
     scope: &stack::Scope,
     notice: Option<Notice<'_>>,
 ) -> Result<Markup, Refused> {
-    let (detail, events) =
-        tokio::join!(server.stacks.detail(name), server.stacks.events(Some(name)));
+    let visible = server.visible_to(&session.principal).await;
+    let (detail, events) = tokio::join!(visible.detail(name), visible.events(Some(name)));
     let (detail, gap) = match detail {
         Ok(detail) => (detail, None),
         Err(Refusal::Unavailable(why)) => {
-            let status = server.stacks.status(name).await.map_err(refused)?;
+            let status = visible.status(name).await.map_err(refused)?;
             (Detail { status, ..Detail::default() }, Some(why))
         }
         Err(refusal) => return Err(refused(refusal)),
@@ -160,18 +137,4 @@ async fn draw_stack(
     let events = events.map_err(refused)?;
     let body = stack::page(session, &detail, &events, scope, gap.as_deref());
     Ok(frame::page(session, name, notice, body))
-}
-
-/// The answer to someone without a session. Signing in leads back to the page that they asked for.
-fn unknown_visitor(request: &Parts) -> Refused {
-    let wanted = request.uri.path_and_query().map_or("/", |it| it.as_str());
-    let is_approval = request.uri.query().is_some_and(|query| query.starts_with("approval="));
-    let problem = if request.method != Method::POST {
-        None
-    } else if is_approval {
-        Some("Your session has ended, so the approval was not given. Sign in, and approve again.")
-    } else {
-        Some("Your session has ended, so nothing was done. Sign in, and try again.")
-    };
-    (StatusCode::UNAUTHORIZED, frame::sign_in(own_page(wanted), problem))
 }

@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use super::session::Session;
 use super::stack_path;
+use crate::auth::Action;
 use crate::limits::NOTE_CHARACTERS;
 use crate::stack::{Change, Pause, Phase, Status};
 
@@ -21,6 +22,12 @@ pub fn list(session: &Session, status: &Status) -> Markup {
             h2 { "Pauses " span.count { (status.pauses.len()) } }
             ul.card.rows { @for pause in &status.pauses { li { (row(session, status, pause)) } } }
         }
+        @if session.may(Action::Pause, &status.name) { (forms(session, status)) }
+    }
+}
+
+fn forms(session: &Session, status: &Status) -> Markup {
+    html! {
         details #new-pause .card.change {
             summary { "Pause resources, or suspend for a while" }
             form #pause-form .inline method="post" action=(stack_path(&status.name)) {
@@ -47,7 +54,9 @@ fn row(session: &Session, status: &Status, pause: &Pause) -> Markup {
         form method="post" action=(stack_path(&status.name)) {
             (session.field())
             input type="hidden" name="match" value=(pause.pattern.0);
-            button name="action" value="unpause" { "Unpause" }
+            @if session.may(Action::Pause, &status.name) {
+                button name="action" value="unpause" { "Unpause" }
+            }
         }
     }
 }
@@ -55,7 +64,7 @@ fn row(session: &Session, status: &Status, pause: &Pause) -> Markup {
 /// Stands beside a drift that is not paused yet.
 pub fn offer(session: &Session, status: &Status, change: &Change) -> Markup {
     html! {
-        @if change.drifted && !status.is_paused(change) {
+        @if change.drifted && !status.is_paused(change) && session.may(Action::Pause, &status.name) {
             form.inline id={ "pause-" (change.address) } method="post" action=(stack_path(&status.name)) {
                 (session.field())
                 input type="hidden" name="match" value=(change.address);

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 use serde::Deserialize;
 
+use super::actions::right_of;
 use super::session::Session;
 use super::{approval, changes, graph, parts, pausing, rules, stack_path, watching};
+use crate::auth::Action;
 use crate::reconcile::Detail;
 use crate::stack::{Event, EventType, Phase, Reason, Status};
 
@@ -47,7 +49,8 @@ pub fn page(
         let parameters = [("module", scope.module.as_str()), ("all", &scope.all), ("diff", name)];
         (scope.diff != name).then(|| parts::link(&path, &parameters))
     };
-    let offer = approval::offered_id(status).filter(|_| gap.is_none());
+    let may_approve = session.may(Action::Approve, &status.name);
+    let offer = approval::offered_id(status).filter(|_| gap.is_none() && may_approve);
     html! {
         a.back href="/" { "← All stacks" }
         div #heading .heading {
@@ -107,7 +110,8 @@ pub fn page(
 fn actions(session: &Session, status: &Status, approvable: bool) -> Markup {
     // Each has an id, so that a button never turns into another under someone's finger.
     let button = |action: &str, words: &str| {
-        html! { button id=(action) name="action" value=(action) { (words) } }
+        let is_allowed = right_of(action).is_some_and(|right| session.may(right, &status.name));
+        html! { @if is_allowed { button id=(action) name="action" value=(action) { (words) } } }
     };
     html! {
         form.actions method="post" action=(stack_path(&status.name)) {

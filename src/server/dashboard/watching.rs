@@ -6,6 +6,7 @@ use maud::{Markup, html};
 
 use super::session::Session;
 use super::{parts, stack_path};
+use crate::auth::Action;
 use crate::stack::Status;
 
 /// Stands for the changes made outside, so that Accept takes none that its page did not list.
@@ -40,7 +41,9 @@ pub fn changed_outside(session: &Session, status: &Status) -> Markup {
             }
             div.with-button {
                 p.faint { "No plan undoes these. Put the values back, or accept them as they are." }
-                button #accept name="action" value="accept" { "Accept" }
+                @if session.may(Action::Accept, &status.name) {
+                    button #accept name="action" value="accept" { "Accept" }
+                }
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::stack::{ApprovalResult, Approved, Findings, LastApproval, Pattern, St
 /// The name of whoever holds the daemon's token.
 pub const TOKEN_HOLDER: &str = "admin";
 /// The name of whoever sets the stack's field `approve`.
-const SPEC_AUTHOR: &str = "spec.approve";
+pub const SPEC_AUTHOR: &str = "spec.approve";
 /// An older id is still refused, but as a wrong one and not as a used one.
 const MOST_ENDED: usize = 20;
 
@@ -153,7 +153,7 @@ impl Record {
 
     pub(super) fn approval_given(&mut self, id: &str, given: GivenApproval) -> Result<(), Refused> {
         self.check_on_offer(id)?;
-        self.approvals.retain(|earlier| earlier.by != given.by);
+        self.approvals.retain(|earlier| !earlier.by.eq_ignore_ascii_case(&given.by));
         self.approvals.push(given);
         Ok(())
     }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
 use approvals::EndedApproval;
-pub use approvals::{ApprovalEnd, ApprovalSummary, GivenApproval, TOKEN_HOLDER};
+pub use approvals::{ApprovalEnd, ApprovalSummary, GivenApproval, SPEC_AUTHOR, TOKEN_HOLDER};
 pub use pauses::Expired;
 pub use pending::{PendingChange, UnfinishedChange};
 pub use transition::{Refused, StateChange, Transition};

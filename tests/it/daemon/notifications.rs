@@ -95,8 +95,8 @@ fn events_go_out_before_the_daemon_ends_and_are_there_after_a_restart() {
 fn a_slack_message_and_the_metric_for_alerts_lead_to_the_external_url() {
     let slack = Webhook::start(&[]);
     let project = notifying(json!([{"url": slack.url, "format": "slack"}]));
-    for bad in ["example.test", "https://example.test/undrift", "https://me@example.test"] {
-        project.undrift(&format!("run . --once --external-url {bad}")).says("without a path");
+    for bad in ["example.test", "https://example.test/?a", "https://me@example.test"] {
+        project.undrift(&format!("run . --once --external-url {bad}")).fails("only a host");
     }
     let daemon = project.daemon(". --config undrift.yaml --external-url https://example.test/");
     wait_until("a message", || !slack.bodies().is_empty());

@@ -4,7 +4,7 @@ mod access;
 mod browser;
 mod pages;
 pub mod visitor;
-mod webdriver;
+pub mod webdriver;
 
 use crate::support::Project;
 use crate::support::daemon::Daemon;

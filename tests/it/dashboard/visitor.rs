@@ -54,6 +54,7 @@ impl Visitor {
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let http = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
+        let http = http.tls_danger_accept_invalid_certs(true);
         let url = format!("{}{path}", self.url);
         http.build().unwrap().request(method, url).header("cookie", &self.cookie)
     }

@@ -11,6 +11,7 @@ mod inputs;
 pub mod installation;
 mod large_records;
 mod lifecycle;
+mod people;
 mod repairs;
 mod sets;
 mod shards;

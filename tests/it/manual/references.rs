@@ -124,7 +124,7 @@ fn every_example_of_undrift_yaml_is_valid() {
         if file["kind"].is_string() {
             continue;
         }
-        if file["notifications"].is_array() || file["discover"].is_array() {
+        if ["notifications", "discover", "tls", "auth"].iter().any(|key| !file[key].is_null()) {
             file["stacks"] = serde_json::json!([]);
         } else if file["stacks"].is_null() {
             let own = serde_json::json!([{"name": "a", "source": file.get("source").cloned().unwrap_or(serde_json::json!({"path": "a"}))}]);

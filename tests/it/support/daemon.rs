@@ -37,7 +37,7 @@ impl Daemon {
     #[track_caller]
     pub fn start(command: &mut std::process::Command) -> Self {
         let mut process = Running::start(command);
-        let said = regex::Regex::new(r#"listening on (http://[\d.:]+)\D"#).unwrap();
+        let said = regex::Regex::new(r#"listening on (https?://[\d.:]+)\D"#).unwrap();
         let kept = regex::Regex::new(r#"data_dir"?[=:]"?([^"\n]+)["\n]"#).unwrap();
         let found = |process: &Running| {
             let log = process.output();
@@ -182,12 +182,12 @@ impl Answer {
     }
 }
 
-/// To any server that the test has started.
+/// To any server that the test has started, whatever its certificate.
 pub fn request(method: Method, url: &str) -> RequestBuilder {
     static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let builder = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0);
-        builder.timeout(PATIENCE).build().unwrap()
+        builder.tls_danger_accept_invalid_certs(true).timeout(PATIENCE).build().unwrap()
     });
     HTTP.request(method, url)
 }

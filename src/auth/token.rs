@@ -1,4 +1,4 @@
-//! The secret that opens the API and the dashboard.
+//! A secret that opens the API and the dashboard.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -6,7 +6,6 @@ use std::path::Path;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256, Sha512};
 
-use super::read_secret;
 use crate::disk::write_private;
 
 #[derive(Clone)]
@@ -42,7 +41,7 @@ impl Token {
     }
 
     /// What only a holder of the token can make of `text`. Each `purpose` gives another.
-    pub(super) fn sign(&self, purpose: &str, text: &str) -> String {
+    pub fn sign(&self, purpose: &str, text: &str) -> String {
         let mac = Hmac::<Sha256>::new(&Sha512::digest(&self.0));
         hex::encode(mac.chain_update(format!("{purpose}\n{text}")).finalize().into_bytes())
     }
@@ -53,6 +52,14 @@ impl Token {
 }
 
 /// Compares digests, so that the time taken says nothing of how much of a guess was right.
-pub(super) fn same_secret(secret: &str, given: &str) -> bool {
+pub fn same_secret(secret: &str, given: &str) -> bool {
     Sha256::digest(secret) == Sha256::digest(given)
+}
+
+/// The one line of a file that holds a secret, however an editor saved it.
+pub fn read_secret(path: &Path) -> io::Result<String> {
+    match crate::syntax::decode_lines(std::fs::read(path)?)?.trim() {
+        "" => Err(io::Error::new(ErrorKind::UnexpectedEof, "it is empty")),
+        secret => Ok(secret.to_owned()),
+    }
 }

@@ -1,0 +1,206 @@
+//! From a token or a session to a principal.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use super::config::NamedToken;
+use super::oidc::{OidcConfig, Provider};
+use super::session::looks_sealed;
+use super::token::Token;
+use super::{AuthConfig, Identity, IdentitySource, OidcError, Permission, Principal, Role};
+use super::{Session, SessionKind, SignInSecrets, SignOutStore};
+use crate::environment::Environment;
+use crate::limits::SESSION_BYTES;
+use crate::stack::{SPEC_AUTHOR, TOKEN_HOLDER};
+use crate::sync::lock;
+
+/// A session does not hold the cluster's token, and so cannot tell when that is revoked.
+const LONGEST_CLUSTER_SESSION: Duration = Duration::from_secs(60 * 60);
+
+/// Whether a request is allowed cannot be told just now.
+#[derive(Debug, thiserror::Error)]
+pub enum AuthError {
+    #[error("the list of ended sessions is out of reach: {0}")]
+    SignOuts(String),
+    #[error("{0}")]
+    Cluster(String),
+}
+
+/// The Kubernetes API server, as the judge of its own tokens.
+#[async_trait]
+pub trait Cluster: Send + Sync {
+    async fn identify(&self, token: &str) -> Result<Option<Identity>, AuthError>;
+
+    /// All that is allowed on `stack`, or without one, which stacks may be viewed.
+    async fn permissions(
+        &self,
+        identity: &Identity,
+        stack: Option<&str>,
+    ) -> Result<Vec<Permission>, AuthError>;
+}
+
+pub struct Authenticator {
+    /// The daemon's own. It has every right, and signs sessions.
+    pub token: Token,
+    config: Mutex<Arc<AuthConfig>>,
+    sign_outs: Arc<dyn SignOutStore>,
+    cluster: Option<Arc<dyn Cluster>>,
+    /// For the proxies on the way to the OIDC provider.
+    env: Environment,
+}
+
+impl Authenticator {
+    pub fn new(
+        token: Token,
+        sign_outs: Arc<dyn SignOutStore>,
+        cluster: Option<Arc<dyn Cluster>>,
+        env: Environment,
+    ) -> Self {
+        Self { token, config: Mutex::default(), sign_outs, cluster, env }
+    }
+
+    /// Also holds for the sessions that have begun.
+    pub fn configure(&self, config: AuthConfig) {
+        *lock(&self.config) = Arc::new(config);
+    }
+
+    pub fn config(&self) -> Arc<AuthConfig> {
+        lock(&self.config).clone()
+    }
+
+    /// The holder of the daemon's token, a named token or one of the cluster's.
+    pub async fn identify(&self, given: &str) -> Result<Option<Identity>, AuthError> {
+        if self.token.is(given) {
+            let source = IdentitySource::DaemonToken;
+            return Ok(Some(Identity { name: TOKEN_HOLDER.into(), groups: Vec::new(), source }));
+        }
+        if let Some((name, token)) = self.named_tokens().into_iter().find(|(_, it)| it.is(given)) {
+            return Ok(Some(self.holder_of(name, &token)));
+        }
+        match &self.cluster {
+            Some(cluster) if !given.is_empty() && !looks_sealed(given) => {
+                Ok(cluster.identify(given).await?.filter(|it| it.name != SPEC_AUTHOR))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// `stack` is the one that the request is about, if there is one.
+    pub async fn principal(
+        &self,
+        identity: &Identity,
+        stack: Option<&str>,
+    ) -> Result<Principal, AuthError> {
+        let Identity { name, groups, source } = identity;
+        let permissions = match (source, &self.cluster) {
+            (IdentitySource::DaemonToken, _) => Role::ALL.map(Permission::on_every_stack).into(),
+            (IdentitySource::NamedToken { .. } | IdentitySource::Oidc { .. }, _) => {
+                return Ok(self.config().grants.principal(name, groups));
+            }
+            (IdentitySource::Cluster { .. }, Some(cluster)) => {
+                cluster.permissions(identity, stack).await?
+            }
+            (IdentitySource::Cluster { .. }, None) => Vec::new(),
+        };
+        Ok(Principal { name: name.clone(), groups: groups.clone(), permissions })
+    }
+
+    /// None if it would not fit in a cookie.
+    pub fn begin_session(&self, identity: Identity) -> Option<Session> {
+        let config = self.config();
+        let mut lifetime = config.session_lifetime();
+        if matches!(identity.source, IdentitySource::Cluster { .. }) {
+            lifetime = lifetime.min(LONGEST_CLUSTER_SESSION);
+        }
+        let fits = |it: &Session| it.seal(&self.token, SessionKind::Browser).len() <= SESSION_BYTES;
+        let mut session = Session::new(identity, Timestamp::now(), lifetime);
+        if !fits(&session) && matches!(session.identity.source, IdentitySource::Oidc { .. }) {
+            session.identity.groups.retain(|group| config.grants.names_group(group));
+        }
+        fits(&session).then_some(session)
+    }
+
+    /// None if `text` is no session of ours, or one that has ended.
+    pub async fn resume_session(
+        &self,
+        kind: SessionKind,
+        text: &str,
+    ) -> Result<Option<Session>, AuthError> {
+        let opened = Session::open(&self.token, kind, text, Timestamp::now());
+        let Some(session) = opened.filter(|it| self.still_vouches_for(&it.identity)) else {
+            return Ok(None);
+        };
+        let has_ended = self.sign_outs.read().await?.has_ended(&session);
+        Ok((!has_ended).then_some(session))
+    }
+
+    pub async fn end_session(&self, session: &Session) -> Result<(), AuthError> {
+        self.sign_outs.add(session).await?;
+        tracing::info!(actor = session.identity.name, "signed out");
+        Ok(())
+    }
+
+    /// Where a browser signs in with the OIDC provider, which then sends it to `callback`.
+    pub async fn provider_url(
+        &self,
+        callback: &str,
+        secrets: &SignInSecrets,
+    ) -> Result<String, OidcError> {
+        let config = self.config();
+        let oidc = config.oidc.as_ref().ok_or(OidcError::NotConfigured)?;
+        Ok(Provider::discover(oidc, callback, &self.env).await?.authorization_url(secrets))
+    }
+
+    /// The person for whom the OIDC provider has issued `code`.
+    pub async fn identify_by_code(
+        &self,
+        callback: &str,
+        secrets: &SignInSecrets,
+        code: &str,
+    ) -> Result<Identity, OidcError> {
+        let config = self.config();
+        let oidc = config.oidc.as_ref().ok_or(OidcError::NotConfigured)?;
+        let provider = Provider::discover(oidc, callback, &self.env).await?;
+        let (name, groups) = provider.redeem(code, secrets).await?;
+        config.check_person(&name).map_err(OidcError::Person)?;
+        Ok(Identity { name, groups, source: self.source_of(oidc) })
+    }
+
+    fn still_vouches_for(&self, identity: &Identity) -> bool {
+        match &identity.source {
+            IdentitySource::DaemonToken => true,
+            IdentitySource::NamedToken { .. } => {
+                let mut tokens = self.named_tokens().into_iter();
+                tokens.any(|(name, token)| self.holder_of(name, &token) == *identity)
+            }
+            IdentitySource::Oidc { .. } => {
+                let config = self.config();
+                config.oidc.as_ref().is_some_and(|oidc| self.source_of(oidc) == identity.source)
+                    && config.check_person(&identity.name).is_ok()
+            }
+            IdentitySource::Cluster { .. } => self.cluster.is_some(),
+        }
+    }
+
+    /// One whose file cannot be read is left out, and so opens nothing.
+    fn named_tokens(&self) -> Vec<(String, Token)> {
+        let read = |named: &NamedToken| Some((named.name.clone(), Token::read(&named.file).ok()?));
+        self.config().tokens.iter().filter_map(read).collect()
+    }
+
+    fn holder_of(&self, name: String, token: &Token) -> Identity {
+        let source = IdentitySource::NamedToken { fingerprint: self.fingerprint(token.reveal()) };
+        Identity { name, groups: Vec::new(), source }
+    }
+
+    fn source_of(&self, oidc: &OidcConfig) -> IdentitySource {
+        IdentitySource::Oidc { fingerprint: self.fingerprint(&oidc.naming_scheme()) }
+    }
+
+    fn fingerprint(&self, text: &str) -> String {
+        format!("{:.16}", self.token.sign("fingerprint", text))
+    }
+}

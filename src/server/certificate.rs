@@ -1,0 +1,204 @@
+//! The certificate that the daemon serves, and its renewal.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use base64::prelude::*;
+use prometheus::IntGauge;
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde::Deserialize;
+use tokio_rustls::TlsAcceptor;
+
+use crate::disk::write_private;
+use crate::sync::lock;
+use crate::tls::{Authorities, Check, Tls};
+
+/// The files are read and compared, since mounts and links defeat notices of change.
+const POLL_PERIOD: Duration = Duration::from_secs(1);
+
+/// The key `tls` of `undrift.yaml`.
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TlsFiles {
+    cert_file: PathBuf,
+    key_file: PathBuf,
+    /// Replicas trust each other's certificates if this authority has issued them.
+    ca_file: Option<PathBuf>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum CertificateError {
+    #[error("tls.{field}: cannot use {}: {cause}", path.display())]
+    File { field: &'static str, path: PathBuf, cause: String },
+    #[error("tls: cannot serve the certificate in certFile with the key in keyFile: {0}")]
+    Pair(#[from] rustls::Error),
+    #[error("tls: cannot make a client for the other replicas: {0}")]
+    Client(String),
+    #[error("cannot write {}: {cause}", path.display())]
+    Copy { path: PathBuf, cause: String },
+}
+
+pub struct Certificate {
+    files: TlsFiles,
+    /// Where commands on this machine learn which certificates are the daemon's.
+    copy: PathBuf,
+    state: Mutex<State>,
+}
+
+struct State {
+    loaded: Arc<Loaded>,
+    /// Why the files as they are now are not the ones that are served.
+    problem: Option<CertificateError>,
+}
+
+#[derive(PartialEq)]
+struct Contents {
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+    authorities: Vec<CertificateDer<'static>>,
+}
+
+struct Loaded {
+    contents: Contents,
+    acceptor: TlsAcceptor,
+    replica_client: reqwest::Client,
+}
+
+impl TlsFiles {
+    pub fn within(self, base: &Path) -> Self {
+        Self {
+            cert_file: base.join(self.cert_file),
+            key_file: base.join(self.key_file),
+            ca_file: self.ca_file.map(|file| base.join(file)),
+        }
+    }
+
+    fn read(&self) -> Result<Contents, CertificateError> {
+        let pem = read_pem("keyFile", &self.key_file)?;
+        let no_key = |_| unusable("keyFile", &self.key_file, "it holds no unencrypted key in PEM");
+        let authorities = self.ca_file.as_deref().map(|file| read_certificates("caFile", file));
+        Ok(Contents {
+            chain: read_certificates("certFile", &self.cert_file)?,
+            key: PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(no_key)?,
+            authorities: authorities.transpose()?.unwrap_or_default(),
+        })
+    }
+}
+
+fn unusable(field: &'static str, path: &Path, cause: impl ToString) -> CertificateError {
+    CertificateError::File { field, path: path.to_owned(), cause: cause.to_string() }
+}
+
+fn read_pem(field: &'static str, path: &Path) -> Result<String, CertificateError> {
+    let text = std::fs::read(path).and_then(crate::syntax::decode_lines);
+    text.map_err(|error| unusable(field, path, error))
+}
+
+fn read_certificates(
+    field: &'static str,
+    path: &Path,
+) -> Result<Vec<CertificateDer<'static>>, CertificateError> {
+    let pem = read_pem(field, path)?;
+    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(found) if !found.is_empty() => Ok(found),
+        _ => Err(unusable(field, path, "it holds no certificate in PEM")),
+    }
+}
+
+impl Certificate {
+    pub fn load(files: TlsFiles, copy: PathBuf) -> Result<Arc<Self>, CertificateError> {
+        let loaded = Arc::new(Loaded::new(files.read()?, None, &copy)?);
+        Ok(Arc::new(Self { files, copy, state: Mutex::new(State { loaded, problem: None }) }))
+    }
+
+    pub(super) fn acceptor(&self) -> TlsAcceptor {
+        lock(&self.state).loaded.acceptor.clone()
+    }
+
+    pub fn replica_client(&self) -> reqwest::Client {
+        lock(&self.state).loaded.replica_client.clone()
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let state = lock(&self.state);
+        state
+            .problem
+            .as_ref()
+            .map(|problem| format!("keeping the last good certificate: {problem}"))
+    }
+
+    /// Serves whatever the files hold, as soon as they make a valid pair. It never ends.
+    pub async fn follow(&self, is_stale: &IntGauge) {
+        loop {
+            tokio::time::sleep(POLL_PERIOD).await;
+            let problem = self.renew().err();
+            let mut state = lock(&self.state);
+            if let Some(problem) = problem.as_ref().filter(|it| Some(*it) != state.problem.as_ref())
+            {
+                tracing::warn!("keeping the last good certificate: {problem}");
+            }
+            is_stale.set(problem.is_some().into());
+            state.problem = problem;
+        }
+    }
+
+    fn renew(&self) -> Result<(), CertificateError> {
+        let contents = self.files.read()?;
+        let current = lock(&self.state).loaded.clone();
+        if contents != current.contents {
+            let renewed = Loaded::new(contents, current.contents.chain.first(), &self.copy)?;
+            lock(&self.state).loaded = Arc::new(renewed);
+            tracing::info!("serving a renewed certificate");
+        }
+        Ok(())
+    }
+}
+
+impl Loaded {
+    /// `previous` stays trusted, since the other replicas may not have the new one yet.
+    fn new(
+        contents: Contents,
+        previous: Option<&CertificateDer<'static>>,
+        copy: &Path,
+    ) -> Result<Self, CertificateError> {
+        let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder = ServerConfig::builder_with_provider(crypto);
+        let builder = builder.with_safe_default_protocol_versions()?.with_no_client_auth();
+        let config = builder.with_single_cert(contents.chain.clone(), contents.key.clone_key())?;
+        let acceptor = TlsAcceptor::from(Arc::new(config));
+
+        let own = contents.chain.first().into_iter().chain(previous);
+        let trusted: String = own.chain(&contents.authorities).map(to_pem).collect();
+        let replica_client = replica_client(trusted.clone().into_bytes());
+        let replica_client =
+            replica_client.map_err(|it| CertificateError::Client(it.to_string()))?;
+        let unwritten = |error: std::io::Error| CertificateError::Copy {
+            path: copy.to_owned(),
+            cause: error.to_string(),
+        };
+        write_private(copy, trusted.as_bytes()).map_err(unwritten)?;
+        Ok(Self { contents, acceptor, replica_client })
+    }
+}
+
+/// For reaching the daemon by an IP address, which its certificate need not name.
+pub fn trusting_only(certificates: Vec<u8>) -> Tls {
+    Tls {
+        authorities: Authorities::Only(certificates),
+        check: Check::AllButTheName,
+        identity: None,
+    }
+}
+
+fn replica_client(trusted: Vec<u8>) -> Result<reqwest::Client, Box<dyn std::error::Error>> {
+    let tls = trusting_only(trusted).client_config()?;
+    Ok(super::entrance::replica_client_builder().tls_backend_preconfigured(tls).build()?)
+}
+
+fn to_pem(certificate: &CertificateDer<'_>) -> String {
+    let encoded = BASE64_STANDARD.encode(certificate);
+    format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n")
+}

@@ -1,0 +1,84 @@
+//! What stands between the network and the stacks: TLS, and the check of who is asking.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use prometheus::{IntCounterVec, IntGauge, Opts, Registry};
+use reqwest::{ClientBuilder, RequestBuilder, StatusCode};
+
+use super::{Certificate, ExternalUrl, Token};
+use crate::auth::Authenticator;
+
+const REPLICA_CONNECT_TIME: Duration = Duration::from_secs(5);
+const DENIALS: [StatusCode; 2] = [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN];
+
+pub struct Entrance {
+    pub auth: Authenticator,
+    /// None for plain HTTP.
+    pub certificate: Option<Arc<Certificate>>,
+    pub external_url: Option<ExternalUrl>,
+    pub metrics: EntranceMetrics,
+}
+
+pub struct EntranceMetrics {
+    denials: IntCounterVec,
+    pub(super) certificate_is_stale: IntGauge,
+}
+
+/// Asks the other replicas, which have the same token and serve TLS if this one does.
+pub struct ReplicaClient {
+    token: Token,
+    certificate: Option<Arc<Certificate>>,
+    plain: reqwest::Client,
+}
+
+impl Entrance {
+    pub fn scheme(&self) -> &'static str {
+        if self.certificate.is_some() { "https" } else { "http" }
+    }
+
+    pub fn replica_client(&self) -> Result<ReplicaClient, reqwest::Error> {
+        Ok(ReplicaClient {
+            token: self.auth.token.clone(),
+            certificate: self.certificate.clone(),
+            plain: replica_client_builder().build()?,
+        })
+    }
+}
+
+impl EntranceMetrics {
+    pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let help = "Requests and sign-ins that were refused for who they came from.";
+        let denials = IntCounterVec::new(Opts::new("undrift_denied_total", help), &["code"])?;
+        for status in DENIALS {
+            denials.with_label_values(&[status.as_str()]).reset();
+        }
+        let help = "1 while the TLS files cannot be used, and the last good ones are served.";
+        let certificate_is_stale = IntGauge::new("undrift_certificate_stale", help)?;
+        registry.register(Box::new(denials.clone()))?;
+        registry.register(Box::new(certificate_is_stale.clone()))?;
+        Ok(Self { denials, certificate_is_stale })
+    }
+
+    pub(super) fn count_if_denial(&self, status: StatusCode) {
+        if DENIALS.contains(&status) {
+            self.denials.with_label_values(&[status.as_str()]).inc();
+        }
+    }
+}
+
+impl ReplicaClient {
+    /// `peer` is `IP:PORT`.
+    pub fn post(&self, peer: &str, path: &str) -> RequestBuilder {
+        let request = match &self.certificate {
+            Some(certificate) => certificate.replica_client().post(format!("https://{peer}{path}")),
+            None => self.plain.post(format!("http://{peer}{path}")),
+        };
+        request.bearer_auth(self.token.reveal())
+    }
+}
+
+pub(super) fn replica_client_builder() -> ClientBuilder {
+    crate::net::install_crypto();
+    reqwest::Client::builder().no_proxy().connect_timeout(REPLICA_CONNECT_TIME)
+}

@@ -1,0 +1,148 @@
+//! What stands before every handler: who is asking, and whether they have what the route needs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use super::routes::{Need, Surface};
+use super::{Failure, Server, dashboard};
+use crate::auth::{Action, AuthError, Identity, IdentitySource, Principal, SessionKind};
+use crate::reconcile::Refusal;
+
+#[derive(Clone)]
+pub struct Gate {
+    pub server: Arc<Server>,
+    pub surface: Surface,
+    pub need: Need,
+}
+
+pub async fn admit(State(gate): State<Gate>, request: Request, next: Next) -> Response {
+    if gate.is_open() {
+        return next.run(request).await;
+    }
+    let (mut parts, body) = request.into_parts();
+    let principal = match gate.check(&mut parts).await {
+        Ok(principal) => principal,
+        Err(failure) => return gate.refuse(&parts, failure),
+    };
+    parts.extensions.insert(principal);
+    let response = next.run(Request::from_parts(parts, body)).await;
+    ([(header::CACHE_CONTROL, "no-store")], response).into_response()
+}
+
+impl Gate {
+    fn is_open(&self) -> bool {
+        match self.need {
+            Need::Nothing => true,
+            Need::Metrics => !self.server.auth.config().protect_metrics,
+            Need::SignIn | Need::Stack(_) | Need::DaemonToken => false,
+        }
+    }
+
+    async fn check(&self, request: &mut Parts) -> Result<Principal, Failure> {
+        let Some(identity) = self.identify(request).await? else {
+            return Err(Failure::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong"));
+        };
+        if let Need::Stack(action) = self.need {
+            let stack = stack_in_path(request).await?;
+            let principal = self.server.auth.principal(&identity, Some(&stack)).await?;
+            require(&principal, action, &stack)?;
+            return Ok(principal);
+        }
+        let principal = self.server.auth.principal(&identity, None).await?;
+        match self.need {
+            Need::DaemonToken if identity.source != IdentitySource::DaemonToken => {
+                Err(Failure::new(StatusCode::FORBIDDEN, "this route needs the daemon's own token"))
+            }
+            Need::Metrics if !principal.may_view_every_stack() => {
+                Err(Failure::new(StatusCode::FORBIDDEN, "this needs the right to view every stack"))
+            }
+            _ => Ok(principal),
+        }
+    }
+
+    /// If it is by a session, that is left in the request's extensions.
+    async fn identify(&self, request: &mut Parts) -> Result<Option<Identity>, AuthError> {
+        let auth = &self.server.auth;
+        let session = match self.surface {
+            Surface::Dashboard => dashboard::find_session(auth, &request.headers).await?,
+            Surface::Api => {
+                let Some(token) = bearer_token(&request.headers) else { return Ok(None) };
+                if let Some(identity) = auth.identify(token).await? {
+                    return Ok(Some(identity));
+                }
+                auth.resume_session(SessionKind::CommandLine, token).await?
+            }
+        };
+        let Some(session) = session else { return Ok(None) };
+        let identity = session.identity.clone();
+        request.extensions.insert(session);
+        Ok(Some(identity))
+    }
+
+    fn refuse(&self, request: &Parts, failure: Failure) -> Response {
+        self.server.metrics.count_if_denial(failure.status);
+        let is_unknown = failure.status == StatusCode::UNAUTHORIZED;
+        match self.surface {
+            Surface::Api if is_unknown => {
+                ([(header::WWW_AUTHENTICATE, "Bearer")], failure).into_response()
+            }
+            Surface::Api => failure.into_response(),
+            Surface::Dashboard if is_unknown => {
+                dashboard::unknown_visitor(&self.server, request).into_response()
+            }
+            Surface::Dashboard => dashboard::refused(failure).into_response(),
+        }
+    }
+}
+
+/// A stack that may not be viewed gets the same answer as one that does not exist.
+pub fn require(principal: &Principal, action: Action, stack: &str) -> Result<(), Failure> {
+    if principal.may(action, stack) {
+        return Ok(());
+    }
+    if !principal.may(Action::View, stack) {
+        return Err(Refusal::NoSuchStack(stack.to_owned()).into());
+    }
+    let (name, role) = (&principal.name, action.role());
+    tracing::info!(actor = name, stack, "refused a request that needs the role {role}");
+    let why = format!("that needs the role {role} on this stack, which {name} does not have");
+    Err(Failure::new(StatusCode::FORBIDDEN, why))
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+pub async fn stack_in_path(request: &mut Parts) -> Result<String, Failure> {
+    let parameters = Path::<HashMap<String, String>>::from_request_parts(request, &()).await;
+    let name = parameters.ok().and_then(|Path(mut parameters)| parameters.remove("name"));
+    name.ok_or_else(|| Failure::new(StatusCode::BAD_REQUEST, "the path names no stack"))
+}
+
+impl From<AuthError> for Failure {
+    /// The cause goes only to the log, since whoever asks is not known yet.
+    fn from(error: AuthError) -> Self {
+        tracing::error!("{error}");
+        let why = match error {
+            AuthError::SignOuts(_) => "sessions cannot be checked or ended just now",
+            AuthError::Cluster(_) => "the cluster cannot be asked about your rights just now",
+        };
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("{why}; the daemon's log says why"))
+    }
+}
+
+/// Fails for the handler of an open route, which has no principal.
+impl FromRequestParts<Arc<Server>> for Principal {
+    type Rejection = StatusCode;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Arc<Server>) -> Result<Self, StatusCode> {
+        parts.extensions.get().cloned().ok_or(StatusCode::UNAUTHORIZED)
+    }
+}

@@ -1,0 +1,88 @@
+//! The stacks as one principal may see them. Handlers read statuses and events only through this.
+
+use super::gate::require;
+use super::hidden_names::HiddenNames;
+use super::{Failure, Server};
+use crate::auth::{Action, Principal};
+use crate::reconcile::{Detail, Refusal};
+use crate::stack::{Event, Status};
+use crate::sync::lock;
+
+pub struct Visible<'a> {
+    server: &'a Server,
+    principal: &'a Principal,
+    hidden: HiddenNames,
+}
+
+impl Server {
+    pub(super) async fn visible_to<'a>(&'a self, principal: &'a Principal) -> Visible<'a> {
+        let mut hidden = HiddenNames::default();
+        if !principal.may_view_every_stack() {
+            hidden = HiddenNames::new(self.stacks.names().await, principal);
+        }
+        Visible { server: self, principal, hidden }
+    }
+}
+
+impl Visible<'_> {
+    pub async fn statuses(&self) -> Vec<Status> {
+        let statuses = self.server.stacks.statuses().await;
+        let statuses = self.principal.visible(statuses, |status| &status.name);
+        statuses.into_iter().map(|status| self.redact(status)).collect()
+    }
+
+    pub async fn status(&self, name: &str) -> Result<Status, Failure> {
+        require(self.principal, Action::View, name)?;
+        Ok(self.redact(self.server.stacks.status(name).await?))
+    }
+
+    pub async fn detail(&self, name: &str) -> Result<Detail, Refusal> {
+        if !self.principal.may(Action::View, name) {
+            return Err(Refusal::NoSuchStack(name.to_owned()));
+        }
+        let detail = self.server.stacks.detail(name).await?;
+        let redact = |message: &String| self.redact_message(name, message.clone());
+        Ok(Detail {
+            question: detail.question.as_ref().map(redact),
+            errors: detail.errors.iter().map(redact).collect(),
+            status: self.redact(detail.status),
+            ..detail
+        })
+    }
+
+    /// A stack that may not be viewed has none, like one that does not exist.
+    pub async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal> {
+        let events = self.server.stacks.events(stack).await?;
+        let mut events = self.principal.visible(events, |event| &event.stack);
+        for event in &mut events {
+            self.hidden.hide(&event.stack, &mut event.message);
+        }
+        Ok(events)
+    }
+
+    /// What is wrong with the daemon itself. It may name any stack or directory.
+    pub fn warnings(&self) -> Vec<String> {
+        if !self.principal.may_view_every_stack() {
+            return Vec::new();
+        }
+        let mut warnings = lock(&self.server.warnings).clone();
+        let of_files = self.server.auth.config().check_files().err();
+        warnings.extend(of_files.map(|problem| format!("auth.{problem}")));
+        warnings.extend(self.server.certificate.as_ref().and_then(|it| it.warning()));
+        warnings
+    }
+
+    pub fn redact(&self, mut status: Status) -> Status {
+        self.hidden.hide(&status.name, &mut status.message);
+        if let Some(failure) = &mut status.last_failure {
+            self.hidden.hide(&status.name, &mut failure.message);
+        }
+        status
+    }
+
+    /// For a message of the daemon's about `stack`.
+    pub fn redact_message(&self, stack: &str, mut message: String) -> String {
+        self.hidden.hide(stack, &mut message);
+        message
+    }
+}
