@@ -74,3 +74,7 @@ pub const KEY_ITERATIONS: u32 = 20_000_000;
 pub const KEY_BYTES: usize = 1024;
 /// Time for one run of an external key provider or encryption method.
 pub const KEY_PROGRAM_TIME: std::time::Duration = std::time::Duration::from_secs(60);
+/// A backend's own versions of a state that `state history` reads, counting from the newest.
+pub const STATE_VERSIONS: usize = 100;
+/// Private copies that are kept of one state.
+pub const STATE_COPIES: usize = 20;

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod batch;
+mod copies;
 mod error;
 mod file;
 mod files_read;
@@ -22,6 +23,7 @@ mod settings;
 mod signer;
 mod store;
 mod verbatim;
+mod versions;
 mod web;
 
 pub use error::BackendError;
@@ -39,6 +41,9 @@ pub use locked::Locked;
 pub use objects::Objects;
 pub use settings::{Cluster, Settings, Surroundings};
 pub use store::Store;
+pub use versions::{
+    Rollback, RollbackError, StateHistory, StoredVersion, VersionSource, VersionSummary,
+};
 
 pub const DEFAULT_WORKSPACE: &str = "default";
 

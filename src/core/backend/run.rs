@@ -267,6 +267,21 @@ impl Run {
         }
     }
 
+    /// Keeps a private copy of what the backend holds. Failing at that is no reason to store less.
+    async fn copy_stored_state(&self) {
+        let Some(state) = self.journal.book().ledger.versions.confirmed.clone() else { return };
+        let copies = self.store.copies();
+        let path = copies.path_for(&state, self.encryptor.encrypts());
+        let copy = async {
+            let bytes = self.encryptor.encode_state(state).await?;
+            blocking(move || copies.add(&path, &bytes).map_err(BackendError::io("write", &path)))
+                .await
+        };
+        if let Err(error) = copy.await {
+            tracing::warn!("no copy of the state is kept for `state rollback`: {error}");
+        }
+    }
+
     /// Brings the backend up to all that has been recorded.
     pub async fn flush(&self) -> Result<()> {
         let mut last_digest = self.writing.lock().await;
@@ -277,6 +292,9 @@ impl Run {
                 && self.store.0.backend.writes_in_place()
             {
                 return Err(error);
+            }
+            if last_digest.is_none() {
+                self.copy_stored_state().await;
             }
             let bytes = self.encryptor.encode_state(state).await?;
             let send = self.store.call(|backend| async {
@@ -323,6 +341,9 @@ impl Run {
             self.give_up(&cause).await;
             let journal = self.store.journal_path().to_owned();
             return Err(BackendError::Unsaved { journal, cause: Box::new(cause) });
+        }
+        if self.writing.lock().await.is_some() {
+            self.copy_stored_state().await;
         }
         self.journal.book().ledger.forget_known_outcomes();
         self.release().await

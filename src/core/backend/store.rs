@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
+use super::copies::Copies;
 use super::files_read::FilesRead;
 use super::journal::Journal;
 use super::kinds::{self, Backend};
@@ -117,6 +118,11 @@ impl Store {
 
     pub fn journal_path(&self) -> &Path {
         &self.0.journal_path
+    }
+
+    pub(super) fn copies(&self) -> Copies {
+        let path = self.journal_path();
+        Copies::beside(path.parent().unwrap_or(path), self.identity())
     }
 
     pub(super) async fn call<'a, T, F: Future<Output = Result<T>>>(

@@ -6,6 +6,7 @@ mod fields;
 mod push;
 mod read;
 mod relocate;
+mod rollback;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +17,7 @@ use serde_json::value::RawValue;
 pub use checks::{BlockResult, CheckKind, CheckResults, CheckStatus, ObjectResult};
 pub use write::escaped_as_go_does;
 
+pub use self::rollback::Difference;
 use crate::address::{
     ConfigResource, DeposedKey, InstanceAddress, InstanceKey, Name, ObjectAddress,
     ProviderConfigAddress, ResourceAddress, Target,
@@ -317,11 +319,11 @@ impl State {
     }
 }
 
-#[cfg(test)]
-mod tests;
-
 impl From<StateError> for Diagnostics {
     fn from(error: StateError) -> Self {
         Diagnostic::error(error).into()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -14,7 +14,9 @@ use rustix::io::Errno;
 use super::Backend;
 use crate::backend::arguments::Arguments;
 use crate::backend::file::{self, LockedFile};
-use crate::backend::{BackendError, DEFAULT_WORKSPACE, Holder, LockInfo, Result, blocking};
+use crate::backend::{
+    BackendError, DEFAULT_WORKSPACE, Holder, LockInfo, Result, StoredVersion, blocking,
+};
 use crate::disk::{if_present, resolve};
 use crate::state::{State, StateError};
 use crate::sync::lock;
@@ -131,6 +133,21 @@ impl Backend for Local {
             state.is_in_place().map_err(failed)?.then_some(()).ok_or(BackendError::LockLost)
         })
         .await
+    }
+
+    /// The one backup that Terraform keeps too.
+    async fn versions(&self) -> Result<Vec<StoredVersion>> {
+        let path = file::with_suffix(&self.path, ".backup");
+        let modified = if_present(fs::metadata(&path).and_then(|it| it.modified()));
+        let time = modified.map_err(BackendError::io("read", &path))?;
+        let version = |time| StoredVersion { id: String::new(), time };
+        Ok(time.and_then(|it| it.try_into().ok()).map(version).into_iter().collect())
+    }
+
+    async fn read_version(&self, _id: &str) -> Result<Vec<u8>> {
+        let path = file::with_suffix(&self.path, ".backup");
+        let bytes = blocking(move || file::read(&path).map_err(BackendError::io("read", &path)));
+        Ok(bytes.await?.unwrap_or_default())
     }
 
     async fn replace_backup(&self, bytes: Vec<u8>) -> Result<()> {

@@ -14,7 +14,9 @@ use async_trait::async_trait;
 use super::arguments::Arguments;
 use super::files_read::FilesRead;
 use super::retry::Retry;
-use super::{BackendError, Holder, HostedWorkspace, LockInfo, Result, Settings, Surroundings};
+use super::{
+    BackendError, Holder, HostedWorkspace, LockInfo, Result, Settings, StoredVersion, Surroundings,
+};
 
 pub const NAMES: &str = "local, s3, pg, kubernetes, http, gcs, azurerm and remote";
 
@@ -35,6 +37,16 @@ pub trait Backend: Send + Sync {
 
     /// `lock` is the id of the lock that is held, if any.
     async fn write(&self, bytes: &[u8], lock: Option<&str>) -> Result<()>;
+
+    /// The versions of the state that the backend itself keeps, in any order.
+    async fn versions(&self) -> Result<Vec<StoredVersion>> {
+        Ok(Vec::new())
+    }
+
+    /// What one of [`Backend::versions`] holds.
+    async fn read_version(&self, _id: &str) -> Result<Vec<u8>> {
+        Err(BackendError::failed("read an earlier state", "this backend keeps none"))
+    }
 
     /// Has a backend that keeps a copy of what a run first overwrites keep these bytes instead.
     async fn replace_backup(&self, _bytes: Vec<u8>) -> Result<()> {

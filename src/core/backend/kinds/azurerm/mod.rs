@@ -20,7 +20,7 @@ use super::Backend;
 use crate::backend::arguments::Arguments;
 use crate::backend::signer::Signer;
 use crate::backend::web::{self, Call, Reply};
-use crate::backend::{DEFAULT_WORKSPACE, Holder, LockInfo, Result, identity};
+use crate::backend::{DEFAULT_WORKSPACE, Holder, LockInfo, Result, StoredVersion, identity};
 
 const API_VERSION: &str = "2023-11-03";
 const LOCK_INFO: &str = "x-ms-meta-terraformlockid";
@@ -53,6 +53,18 @@ struct Blobs {
 #[serde(rename_all = "PascalCase")]
 struct Blob {
     name: String,
+    /// Each of these is the time at which it was made.
+    snapshot: Option<String>,
+    version_id: Option<String>,
+}
+
+impl Blob {
+    /// Its id is the query that selects it.
+    fn into_version(self) -> Option<StoredVersion> {
+        let snapshot = self.snapshot.filter(|time| !time.is_empty()).map(|time| ("snapshot", time));
+        let (parameter, time) = snapshot.or(self.version_id.map(|time| ("versionid", time)))?;
+        Some(StoredVersion { id: format!("{parameter}={time}"), time: time.parse().ok()? })
+    }
 }
 
 /// A blob's metadata as headers. Each write replaces it all.
@@ -120,6 +132,25 @@ impl Azurerm {
         self.access.web.send_signed(&action, call, &self.signer).await
     }
 
+    /// The blobs on all pages of a listing.
+    async fn list(&self, verb: &str, prefix: &str, include: Option<&str>) -> Result<Vec<Blob>> {
+        let first = Call::new(Method::GET, self.container_url().await?).query("comp", "list");
+        let mut first = first.query("restype", "container").query("prefix", prefix);
+        if let Some(include) = include {
+            first = first.query("include", include);
+        }
+        let mut call = first.clone();
+        let mut blobs = Vec::new();
+        loop {
+            let page: Page = self.send(verb, call).await?.xml()?;
+            blobs.extend(page.blobs.all);
+            match page.next_marker.filter(|marker| !marker.is_empty()) {
+                Some(marker) => call = first.clone().query("marker", &marker),
+                None => return Ok(blobs),
+            }
+        }
+    }
+
     async fn properties(&self) -> Result<Option<Reply>> {
         if_present(self.send("read", self.call(Method::HEAD, None).await?).await?)
     }
@@ -162,6 +193,20 @@ impl Backend for Azurerm {
         }
         let call = self.upload(bytes, lock).await?.headers(properties.iter().flat_map(metadata));
         self.send("write", call).await?.ok().map(drop)
+    }
+
+    /// The storage account's versions, and the snapshots that the argument `snapshot` asks for.
+    async fn versions(&self) -> Result<Vec<StoredVersion>> {
+        let blobs =
+            self.list("list the versions of", &self.blob, Some("snapshots,versions")).await?;
+        let own = blobs.into_iter().filter(|blob| blob.name == self.blob);
+        Ok(own.filter_map(Blob::into_version).collect())
+    }
+
+    async fn read_version(&self, id: &str) -> Result<Vec<u8>> {
+        let (parameter, time) = id.split_once('=').unwrap_or_default();
+        let call = self.call(Method::GET, None).await?.query(parameter, time);
+        Ok(self.send("read a version of", call).await?.ok()?.body)
     }
 
     async fn holder(&self) -> Result<Holder> {
@@ -207,19 +252,9 @@ impl Backend for Azurerm {
     }
 
     async fn workspaces(&self) -> Result<Vec<String>> {
-        let first = Call::new(Method::GET, self.container_url().await?).query("comp", "list");
-        let first = first.query("restype", "container").query("prefix", &self.workspace_prefix);
-        let (mut call, mut names) = (first.clone(), Vec::new());
-        loop {
-            let page: Page = self.send("list the workspaces of", call).await?.xml()?;
-            let found = page.blobs.all.iter();
-            let found = found.filter_map(|blob| blob.name.strip_prefix(&self.workspace_prefix));
-            names.extend(found.filter(|name| !name.contains('/')).map(str::to_owned));
-            match page.next_marker.filter(|marker| !marker.is_empty()) {
-                Some(marker) => call = first.clone().query("marker", &marker),
-                None => return Ok(names),
-            }
-        }
+        let blobs = self.list("list the workspaces of", &self.workspace_prefix, None).await?;
+        let names = blobs.iter().filter_map(|blob| blob.name.strip_prefix(&self.workspace_prefix));
+        Ok(names.filter(|name| !name.contains('/')).map(str::to_owned).collect())
     }
 
     async fn delete(&self, lock: &str) -> Result<()> {

@@ -15,7 +15,7 @@ use super::Backend;
 use crate::backend::arguments::Arguments;
 use crate::backend::signer::Signer;
 use crate::backend::web::{self, Call, Reply, Web};
-use crate::backend::{Holder, LockInfo, Result};
+use crate::backend::{Holder, LockInfo, Result, StoredVersion};
 
 const STATE_SUFFIX: &str = ".tfstate";
 
@@ -39,6 +39,8 @@ pub struct Gcs {
 struct Object {
     name: String,
     generation: String,
+    #[serde(rename = "timeCreated", default)]
+    created: jiff::Timestamp,
 }
 
 #[derive(Deserialize)]
@@ -124,6 +126,18 @@ impl Gcs {
         Call::new(Method::GET, &self.objects).query("prefix", prefix).query("delimiter", "/")
     }
 
+    /// The objects on all pages of a listing.
+    async fn list_all(&self, prefix: &str, first: Call) -> Result<Vec<Object>> {
+        let mut call = first.clone();
+        let mut objects = Vec::new();
+        loop {
+            let page: Page = self.send("list", prefix, call).await?.json()?;
+            objects.extend(page.items);
+            let Some(token) = page.next_page_token else { return Ok(objects) };
+            call = first.clone().query("pageToken", &token);
+        }
+    }
+
     async fn send(&self, verb: &str, name: &str, call: Call) -> Result<Reply> {
         let action = format!("{verb} gs://{}/{name}", self.bucket);
         self.web.send_signed(&action, call, &self.signer).await
@@ -171,6 +185,19 @@ impl Backend for Gcs {
         self.send("write", &self.state_name, call).await?.ok().map(drop)
     }
 
+    async fn versions(&self) -> Result<Vec<StoredVersion>> {
+        let name = &self.state_name;
+        let objects = self.list_all(name, self.list(name).query("versions", "true")).await?;
+        let own = objects.into_iter().filter(|object| object.name == *name);
+        Ok(own.map(|it| StoredVersion { id: it.generation, time: it.created }).collect())
+    }
+
+    async fn read_version(&self, id: &str) -> Result<Vec<u8>> {
+        let call = self.download(&self.state_name).query("generation", id);
+        let call = call.headers(self.customer_key.clone());
+        Ok(self.send("read a version of", &self.state_name, call).await?.ok()?.body)
+    }
+
     async fn holder(&self) -> Result<Holder> {
         let found = self.fetch(&self.lock_name, self.download(&self.lock_name)).await?;
         Ok(Holder::recorded(found.map(|reply| reply.body)))
@@ -201,15 +228,11 @@ impl Backend for Gcs {
     }
 
     async fn workspaces(&self) -> Result<Vec<String>> {
-        let (mut call, mut names) = (self.list(&self.prefix), Vec::new());
-        loop {
-            let page: Page = self.send("list", &self.prefix, call).await?.json()?;
-            names.extend(page.items.iter().filter_map(|object| {
-                Some(object.name.strip_prefix(&self.prefix)?.strip_suffix(STATE_SUFFIX)?.to_owned())
-            }));
-            let Some(token) = page.next_page_token else { return Ok(names) };
-            call = self.list(&self.prefix).query("pageToken", &token);
-        }
+        let objects = self.list_all(&self.prefix, self.list(&self.prefix)).await?;
+        let name_of = |object: &Object| {
+            Some(object.name.strip_prefix(&self.prefix)?.strip_suffix(STATE_SUFFIX)?.to_owned())
+        };
+        Ok(objects.iter().filter_map(name_of).collect())
     }
 
     async fn delete(&self, _lock: &str) -> Result<()> {

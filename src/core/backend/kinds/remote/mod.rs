@@ -19,7 +19,9 @@ use self::mapping::{Mapping, Strategy};
 use super::Backend;
 use crate::backend::arguments::Arguments;
 use crate::backend::retry::Retry;
-use crate::backend::{BackendError, DEFAULT_WORKSPACE, Holder, HostedWorkspace, LockInfo, Result};
+use crate::backend::{
+    BackendError, DEFAULT_WORKSPACE, Holder, HostedWorkspace, LockInfo, Result, StoredVersion,
+};
 
 pub struct Remote {
     api: Api,
@@ -78,6 +80,14 @@ impl Backend for Remote {
 
     async fn write(&self, bytes: &[u8], _lock: Option<&str>) -> Result<()> {
         self.write_state(bytes).await
+    }
+
+    async fn versions(&self) -> Result<Vec<StoredVersion>> {
+        self.newest_versions().await
+    }
+
+    async fn read_version(&self, id: &str) -> Result<Vec<u8>> {
+        self.api.download(&self.action("read an earlier state of"), id).await
     }
 
     fn writes_only_under_lock(&self) -> bool {

@@ -11,13 +11,15 @@ use serde_json::value::RawValue;
 
 use super::Remote;
 use super::api::{Document, Request, Resource};
-use crate::backend::{BackendError, Result};
+use crate::backend::{BackendError, Result, StoredVersion};
+use crate::limits::STATE_VERSIONS;
 use crate::sync::lock;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct StateVersion {
     status: Option<String>,
+    created_at: Option<jiff::Timestamp>,
     hosted_state_download_url: Option<String>,
     hosted_state_upload_url: Option<String>,
 }
@@ -80,6 +82,24 @@ impl Remote {
         }
         *lock(&self.last_read) = Some(Summary::of(&bytes));
         Ok(Some(bytes))
+    }
+
+    /// The id of each is the address of its content.
+    pub(super) async fn newest_versions(&self) -> Result<Vec<StoredVersion>> {
+        let request = Request::get(&["state-versions"])
+            .query("filter[organization][name]", &self.mapping.organization)
+            .query("filter[workspace][name]", self.name()?)
+            .query("page[size]", &STATE_VERSIONS.to_string());
+        let reply = self.api.send(&self.action("list the states of"), &request).await?;
+        let listed = reply.json::<Document<Vec<Resource<StateVersion>>>>()?.data;
+        let stored = |version: StateVersion| {
+            if version.status.is_some_and(|status| status != "finalized") {
+                return None;
+            }
+            let id = version.hosted_state_download_url.filter(|url| !url.is_empty())?;
+            Some(StoredVersion { id, time: version.created_at? })
+        };
+        Ok(listed.into_iter().filter_map(|it| stored(it.attributes)).collect())
     }
 
     /// The caller has just read the state, and has decided that this one may replace it.

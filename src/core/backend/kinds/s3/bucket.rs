@@ -10,9 +10,10 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::service::Service;
-use crate::backend::Result;
 use crate::backend::arguments::Arguments;
 use crate::backend::web::{self, Call, Reply};
+use crate::backend::{Result, StoredVersion};
+use crate::limits::STATE_VERSIONS;
 
 const ENCRYPTION: &str = "x-amz-server-side-encryption";
 
@@ -40,6 +41,25 @@ struct Page {
 #[serde(rename_all = "PascalCase")]
 struct Entry {
     key: String,
+}
+
+/// Versions and delete markers come mixed, so they cannot be two lists.
+#[derive(Deserialize)]
+struct VersionsPage {
+    #[serde(rename = "$value", default)]
+    elements: Vec<VersionsElement>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all_fields = "PascalCase")]
+enum VersionsElement {
+    Version {
+        key: String,
+        version_id: String,
+        last_modified: jiff::Timestamp,
+    },
+    #[serde(other)]
+    Other,
 }
 
 /// The headers for writing and for reading. As in Terraform, a key counts only with `encrypt`.
@@ -115,6 +135,25 @@ impl Bucket {
 
     pub async fn remove(&self, key: &str) -> Result<()> {
         self.send("remove", key, self.call(Method::DELETE, key)).await?.ok().map(drop)
+    }
+
+    /// The newest. They come before those of any longer key, so one page has them.
+    pub async fn versions(&self, wanted: &str) -> Result<Vec<StoredVersion>> {
+        let call = self.call(Method::GET, "").query("versions", "").query("prefix", wanted);
+        let call = call.query("max-keys", &STATE_VERSIONS.to_string());
+        let page: VersionsPage = self.send("list the versions of", wanted, call).await?.xml()?;
+        let versions = page.elements.into_iter().filter_map(|element| match element {
+            VersionsElement::Version { key, version_id, last_modified } if key == wanted => {
+                Some(StoredVersion { id: version_id, time: last_modified })
+            }
+            _ => None,
+        });
+        Ok(versions.collect())
+    }
+
+    pub async fn fetch_version(&self, key: &str, id: &str) -> Result<Vec<u8>> {
+        let call = self.call(Method::GET, key).query("versionId", id).headers(self.on_get.clone());
+        Ok(self.send("read a version of", key, call).await?.ok()?.body)
     }
 
     pub async fn keys(&self, prefix: &str) -> Result<Vec<String>> {

@@ -27,7 +27,8 @@ use super::Backend;
 use crate::backend::arguments::Arguments;
 use crate::backend::retry::Retry;
 use crate::backend::{
-    BackendError, DEFAULT_WORKSPACE, Holder, LockInfo, Result, Surroundings, identity, web,
+    BackendError, DEFAULT_WORKSPACE, Holder, LockInfo, Result, StoredVersion, Surroundings,
+    identity, web,
 };
 
 /// They skip or steer checks that undrift does not make.
@@ -196,6 +197,14 @@ impl Backend for S3 {
 
     async fn read(&self) -> Result<Option<Vec<u8>>> {
         content(self.bucket.fetch(&self.key).await?)
+    }
+
+    async fn versions(&self) -> Result<Vec<StoredVersion>> {
+        self.bucket.versions(&self.key).await
+    }
+
+    async fn read_version(&self, id: &str) -> Result<Vec<u8>> {
+        self.bucket.fetch_version(&self.key, id).await
     }
 
     async fn vouch_for(&self, bytes: Option<&[u8]>) -> Result<()> {

@@ -1,0 +1,212 @@
+//! The earlier versions of a state: those that its backend keeps, and the private copies.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::copies::Copies;
+use super::{BackendError, Result, Store, blocking};
+use crate::limits::STATE_VERSIONS;
+use crate::state::{Difference, State};
+
+const READS_AT_ONCE: usize = 4;
+
+/// A version as its backend lists it.
+pub struct StoredVersion {
+    /// What [`Backend::read_version`](super::Backend::read_version) takes.
+    pub id: String,
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum VersionSource {
+    Backend,
+    Copy,
+}
+
+/// What can be shown of one version. It holds no value.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct VersionSummary {
+    pub serial: u64,
+    pub lineage: String,
+    /// When it was stored or copied, if that is known.
+    pub time: Option<Timestamp>,
+    pub source: VersionSource,
+    /// Whether it is the state that is stored now.
+    pub current: bool,
+    /// Its managed instances.
+    pub resources: usize,
+    /// What going back to it would do to the state that is stored now.
+    #[serde(flatten)]
+    pub difference: Difference,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StateHistory {
+    /// The highest serial first.
+    pub versions: Vec<VersionSummary>,
+    /// Why versions may be missing.
+    pub warnings: Vec<String>,
+}
+
+/// A state to write in place of the stored one.
+pub struct Rollback {
+    /// The earlier content, under a new serial.
+    pub state: State,
+    pub difference: Difference,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RollbackError {
+    #[error("no earlier state with the serial {serial} is at hand{}", reasons(.warnings))]
+    NotFound { serial: u64, warnings: Vec<String> },
+    #[error("{0} is the serial of the state that is stored now")]
+    Current(u64),
+    #[error(
+        "there are different states with the serial {0}, so it does not tell which to go back to; \
+         restore the right one with `undrift state push`"
+    )]
+    Ambiguous(u64),
+}
+
+fn reasons(warnings: &[String]) -> String {
+    warnings.iter().map(|warning| format!("; {warning}")).collect()
+}
+
+struct Version {
+    state: State,
+    time: Timestamp,
+    source: VersionSource,
+}
+
+impl Store {
+    /// `other_journal_dirs` are those of others on this machine, whose copies count too.
+    pub async fn history(&self, other_journal_dirs: &[PathBuf]) -> Result<StateHistory> {
+        let stored = self.read().await?.unwrap_or_default();
+        let summarise = |state: &State, time, source| VersionSummary {
+            serial: state.serial,
+            lineage: state.lineage.clone(),
+            time,
+            source,
+            current: state.serial == stored.serial && state.lineage == stored.lineage,
+            resources: state.managed_instances().count(),
+            difference: Difference::between(&stored, state),
+        };
+        let mut versions = Vec::new();
+        let mut add = |it: Version| versions.push(summarise(&it.state, Some(it.time), it.source));
+        let warnings = self.each_version(&stored, other_journal_dirs, &mut add).await;
+        if !stored.lineage.is_empty() {
+            versions.push(summarise(&stored, None, VersionSource::Backend));
+        }
+        let mut seen = BTreeSet::new();
+        versions.retain(|it| seen.insert((it.lineage.clone(), it.serial)));
+        versions.sort_by_key(|it| std::cmp::Reverse(it.serial));
+        Ok(StateHistory { versions, warnings })
+    }
+
+    /// The way back from `stored`, as read under the lock, to the version with this serial.
+    pub async fn rollback(
+        &self,
+        stored: &State,
+        serial: u64,
+        other_journal_dirs: &[PathBuf],
+    ) -> Result<Rollback, RollbackError> {
+        if !stored.lineage.is_empty() && stored.serial == serial {
+            return Err(RollbackError::Current(serial));
+        }
+        let mut found = Vec::new();
+        let mut highest = stored.serial;
+        let mut consider = |Version { state, .. }| {
+            highest = highest.max(state.serial);
+            if state.serial == serial {
+                found.push(state);
+            }
+        };
+        let warnings = self.each_version(stored, other_journal_dirs, &mut consider).await;
+        let Some(earlier) = found.pop() else {
+            return Err(RollbackError::NotFound { serial, warnings });
+        };
+        // A restore by hand lets a serial come round again.
+        let is_same = |it: &State| it.lineage == earlier.lineage && it.same_content(&earlier);
+        if !found.iter().all(is_same) {
+            return Err(RollbackError::Ambiguous(serial));
+        }
+        let difference = Difference::between(stored, &earlier);
+        Ok(Rollback { state: earlier.restored_as(highest.saturating_add(1)), difference })
+    }
+
+    /// Visits the versions of the lineage of `stored`, or all if nothing is stored, the backend's
+    /// first. Few are in memory at a time. Gives the reasons why some could not be read.
+    async fn each_version(
+        &self,
+        stored: &State,
+        other_journal_dirs: &[PathBuf],
+        visit: &mut (dyn FnMut(Version) + Send),
+    ) -> Vec<String> {
+        let mut warnings = BTreeSet::new();
+        let mut take = |read: Result<Option<Version>>| match read {
+            Ok(Some(it)) if stored.lineage.is_empty() || it.state.lineage == stored.lineage => {
+                visit(it);
+            }
+            Ok(_) => {}
+            Err(error) => _ = warnings.insert(format!("some versions cannot be read: {error}")),
+        };
+        // Not through `call`, since a missing right to list versions is no sign of stale credentials.
+        let backend = &self.0.backend;
+        match backend.retry().run(|| backend.versions()).await {
+            Ok(mut listed) => {
+                listed.sort_by_key(|version| std::cmp::Reverse(version.time));
+                listed.truncate(STATE_VERSIONS);
+                let reads: Vec<_> = listed.into_iter().map(|it| self.read_version(it)).collect();
+                let mut reads = futures::stream::iter(reads).buffered(READS_AT_ONCE);
+                while let Some(read) = reads.next().await {
+                    take(read);
+                }
+            }
+            Err(error) => take(Err(error)),
+        }
+        let mut places = vec![self.copies()];
+        places.extend(other_journal_dirs.iter().map(|dir| Copies::beside(dir, self.identity())));
+        for place in places {
+            let copies = place.list().unwrap_or_else(|error| {
+                take(Err(BackendError::failed("list the copies of the state", error)));
+                Vec::new()
+            });
+            for copy in copies {
+                let time = copy.time;
+                let read = move || copy.read().map_err(BackendError::io("read", &copy.path));
+                match blocking(read).await {
+                    Ok(bytes) => take(self.decode_version(bytes, time, VersionSource::Copy).await),
+                    Err(error) => take(Err(error)),
+                }
+            }
+        }
+        warnings.into_iter().collect()
+    }
+
+    async fn read_version(&self, version: StoredVersion) -> Result<Option<Version>> {
+        let backend = &self.0.backend;
+        let bytes = backend.retry().run(|| backend.read_version(&version.id)).await?;
+        self.decode_version(bytes, version.time, VersionSource::Backend).await
+    }
+
+    /// None for the blank that taking a lock may leave. A version that is not encrypted is refused
+    /// where the stored state would be, since anyone who can write to the backend could have made it.
+    async fn decode_version(
+        &self,
+        bytes: Vec<u8>,
+        time: Timestamp,
+        source: VersionSource,
+    ) -> Result<Option<Version>> {
+        if bytes.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        let state = self.cipher().read_stored(Arc::new(bytes)).await?.state;
+        Ok(Some(Version { state, time, source }))
+    }
+}

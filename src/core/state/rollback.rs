@@ -1,0 +1,66 @@
+//! Going back to an earlier state: what that would lose, and the mark that it leaves.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Object, State, WRITER_VERSION};
+use crate::address::{InstanceAddress, Mode};
+
+/// A field of the state file. Terraform and OpenTofu pass over it, and drop it at their next write.
+const MARK: &str = "undrift_rollback";
+
+/// The managed objects in which another state differs from a given one, by their addresses.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    /// It lacks them, or has another object at the address. They would exist without being managed.
+    pub forgets: Vec<String>,
+    /// Only it has them. They may be gone.
+    pub restores: Vec<String>,
+    /// It has other attributes for them.
+    pub changes: Vec<String>,
+}
+
+impl Difference {
+    pub fn between(given: &State, other: &State) -> Self {
+        let mut difference = Self::default();
+        let mut others = managed_objects(other);
+        for (address, object) in managed_objects(given) {
+            match others.get(&address) {
+                Some(earlier) if earlier.id() == object.id() => {
+                    if earlier.attributes != object.attributes {
+                        difference.changes.push(address.clone());
+                    }
+                    others.remove(&address);
+                }
+                _ => difference.forgets.push(address),
+            }
+        }
+        difference.restores = others.into_keys().collect();
+        difference
+    }
+}
+
+fn managed_objects(state: &State) -> BTreeMap<String, &Arc<Object>> {
+    let managed = state.objects().filter(|(at, ..)| at.instance.resource.mode == Mode::Managed);
+    managed.map(|(address, _, object)| (address.to_string(), object)).collect()
+}
+
+impl State {
+    pub fn managed_instances(&self) -> impl Iterator<Item = InstanceAddress> {
+        let managed = self.resources.iter().filter(|(at, _)| at.resource.mode == Mode::Managed);
+        managed.flat_map(|(at, stored)| stored.instances.keys().map(|key| at.instance(key.clone())))
+    }
+
+    /// This content under a new serial, marked so that a daemon can tell it from an ordinary write.
+    pub fn restored_as(mut self, serial: u64) -> Self {
+        self.extra.insert(MARK.into(), serde_json::json!({"serial": serial, "to": self.serial}));
+        Self { serial, terraform_version: WRITER_VERSION.into(), ..self }
+    }
+
+    /// The serial that the last rollback wrote, if it is known.
+    pub fn last_rollback(&self) -> Option<u64> {
+        self.extra.get(MARK)?.get("serial")?.as_u64()
+    }
+}
