@@ -26,3 +26,13 @@ pub const SESSION_BYTES: usize = 3800;
 pub const SIGN_OUTS: usize = 1000;
 /// Bytes in one answer from an OIDC provider.
 pub const OIDC_ANSWER_BYTES: usize = 1 << 20;
+/// Bytes in one answer from a forge.
+pub const FORGE_ANSWER_BYTES: usize = 32 << 20;
+/// Pages of one list on a forge, such as its open pull requests.
+pub const FORGE_PAGES: usize = 100;
+/// Time for one preview of one stack.
+pub const PREVIEW_TIME: std::time::Duration = std::time::Duration::from_secs(900);
+/// Previews of pull requests at once. As many again may run for people who asked.
+pub const PREVIEWS_AT_ONCE: usize = 2;
+/// Previewed changes that one stack remembers for `approveOnMerge`. A pull request with more, or the oldest, is left out.
+pub const PREVIEWED_CHANGES: usize = 10_000;

@@ -38,6 +38,10 @@ impl Grants {
         Principal { name: name.to_owned(), groups: groups.to_vec(), permissions }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn names_group(&self, group: &str) -> bool {
         self.0.iter().any(|grant| lists(&grant.groups, group))
     }

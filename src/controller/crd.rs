@@ -12,14 +12,18 @@ use crate::discover::SetSpec;
 use crate::stack::StackSpec;
 
 /// By a field's place in the spec's schema: those of its fields of which it needs exactly one.
-const ONE_OF: [(&str, &[&str]); 4] = [
+const ONE_OF: [(&str, &[&str]); 5] = [
+    ("/properties/previews/properties/envFrom/items", &["secretRef", "configMapRef"]),
     ("/properties/source", &["git", "inline", "configMap", "oci", "flux"]),
     ("/properties/varsFrom/items", &["secretRef", "configMapRef", "stack"]),
     ("/properties/envFrom/items", &["secretRef", "configMapRef"]),
     ("/properties/outputsTo", &["secret"]),
 ];
 /// Those that name a file of the daemon's. They stay in the schema, or they would be dropped unseen.
-const REFUSED: [(&str, &[&str]); 5] = [
+const REFUSED: [(&str, &[&str]); 8] = [
+    ("/properties/source/properties/git/properties/forge", &["tokenFile"]),
+    ("/properties/source/properties/git/properties/forge/properties/app", &["privateKeyFile"]),
+    ("/properties/previews/properties/envFrom/items", &["file"]),
     ("/properties/source/properties/oci", &["credentialsFile"]),
     ("/properties/source", &["path"]),
     ("/properties/source/properties/git", &["tokenFile", "sshKeyFile", "knownHostsFile"]),
@@ -161,6 +165,7 @@ fn spec() -> Json {
     for list in ["varsFrom", "envFrom", "dependsOn"] {
         fields[list]["maxItems"] = MOST_ITEMS.into();
     }
+    fields["previews"]["properties"]["envFrom"]["maxItems"] = MOST_ITEMS.into();
     fields["dependsOn"]["items"]["maxLength"] = 253.into();
     fields["varsFrom"]["items"]["properties"]["stack"]["maxLength"] = 253.into();
     schema

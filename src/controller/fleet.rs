@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::Shared;
 use super::object::Stack;
 use super::shards::shard_of;
-use crate::reconcile::{Detail, PlanView, PolicyView, Refusal};
+use crate::reconcile::{Detail, PlanView, PolicyView, Preview, Refusal};
 use crate::server::{Command, ReplicaClient, Stacks};
 use crate::stack::{Event, Status};
 use crate::sync::lock;
@@ -35,6 +35,10 @@ enum Question {
     Plan(String),
     Detail(String),
     Policy(String),
+    Preview {
+        stack: String,
+        reference: String,
+    },
     Events(Option<String>),
     /// Under a name that replicas of earlier releases refuse, since they would ignore its terms.
     #[serde(rename = "commandBy")]
@@ -65,8 +69,11 @@ impl Fleet {
         peer: &str,
         question: &Question,
     ) -> Result<T, Refusal> {
-        let time =
-            if matches!(question, Question::Command { .. }) { COMMAND_TIME } else { QUERY_TIME };
+        let time = if matches!(question, Question::Preview { .. } | Question::Command { .. }) {
+            COMMAND_TIME
+        } else {
+            QUERY_TIME
+        };
         let request =
             self.replicas.post(peer, &format!("/api{ROUTE}")).json(question).timeout(time);
         let answer = async { request.send().await?.error_for_status()?.json().await };
@@ -157,6 +164,11 @@ impl Stacks for Fleet {
         self.or_elsewhere(here, question).await
     }
 
+    async fn preview(&self, name: &str, reference: &str) -> Result<Preview, Refusal> {
+        let question = Question::Preview { stack: name.into(), reference: reference.into() };
+        self.or_elsewhere(self.local().preview(name, reference).await, question).await
+    }
+
     async fn pushed(&self, urls: &[String]) -> usize {
         let here = self.local().pushed(urls).await;
         here + self.ask_all::<usize>(Question::Pushed(urls.to_vec())).await.iter().sum::<usize>()
@@ -192,6 +204,7 @@ async fn answer(
             Question::Command { stack, command, actor } => {
                 json(local.command(&stack, command, &actor).await)
             }
+            Question::Preview { stack, reference } => json(local.preview(&stack, &reference).await),
             Question::Pushed(urls) => json(Ok(local.pushed(&urls).await)),
         }
     });

@@ -90,7 +90,30 @@ impl Inputs {
                 Some(registry_login(&secret, &self.texts(&secret)?, &oci.url)?);
         }
         resolved.flux = self.flux.clone();
+        self.resolve_for_previews(spec, &mut resolved);
         Ok(resolved)
+    }
+
+    /// What is missing here fails only previews and pull requests, never the stack's own cycles.
+    fn resolve_for_previews(&self, spec: &StackSpec, resolved: &mut Resolved) {
+        for from in &spec.previews.env_from {
+            if let Some(Reference { name }) = &from.secret_ref
+                && let Ok(texts) = self.texts(&Neighbour::Secret(name.clone()))
+            {
+                resolved.secrets.insert(name.clone(), texts);
+            }
+            if let Some(Reference { name }) = &from.config_map_ref
+                && let Ok(texts) = self.texts(&Neighbour::ConfigMap(name.clone()))
+            {
+                resolved.config_maps.insert(name.clone(), texts);
+            }
+        }
+        if let Some(forge) = spec.source.forge()
+            && let Some(Reference { name }) = &forge.secret_ref
+            && let Ok(mut texts) = self.texts(&Neighbour::Secret(name.clone()))
+        {
+            resolved.forge_credential = texts.remove(forge.secret_key());
+        }
     }
 
     /// `obstacle` is a reason not to run that has been found elsewhere.

@@ -188,8 +188,10 @@ pub fn inputs(spec: &StackSpec) -> BTreeSet<Neighbour> {
     let flux = spec.source.flux.as_ref().map(|flux| Neighbour::Flux(flux.kind, flux.name.clone()));
     let source = (git.or(oci), spec.source.config_map.as_ref());
     let vars = spec.vars_from.iter().map(|it| (it.secret_ref.as_ref(), it.config_map_ref.as_ref()));
-    let env = spec.env_from.iter().map(|it| (it.secret_ref.as_ref(), it.config_map_ref.as_ref()));
-    let pairs = vars.chain(env).chain([source]).flat_map(|(secret, config_map)| {
+    let env = spec.env_from.iter().chain(&spec.previews.env_from);
+    let env = env.map(|it| (it.secret_ref.as_ref(), it.config_map_ref.as_ref()));
+    let forge = (spec.source.forge().and_then(|forge| forge.secret_ref.as_ref()), None);
+    let pairs = vars.chain(env).chain([source, forge]).flat_map(|(secret, config_map)| {
         let secret = secret.map(|it| Neighbour::Secret(it.name.clone()));
         [secret, config_map.map(|it| Neighbour::ConfigMap(it.name.clone()))]
     });

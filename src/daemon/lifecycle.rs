@@ -169,8 +169,10 @@ impl Daemon {
         let (version, data_dir) = (env!("CARGO_PKG_VERSION"), self.data_dir.0.display());
         tracing::info!(version, %data_dir, "listening on {url}");
 
+        let link = config.settings.external_url.clone().map(|url| url.stack_link());
         let mut reloader =
             Reloader::start(source, config, &self.reconciler, &server, &self.notifier).await?;
+        self.reconciler.watch_pull_requests(link);
         let closing = CancellationToken::new();
         let serving = tokio::spawn(server.clone().serve(listener, closing.clone()));
         let systemd = Systemd::new(&self.env);

@@ -6,6 +6,7 @@ mod discovery;
 mod entrance;
 mod kubernetes;
 mod lifecycle;
+mod private_files;
 mod quantities;
 mod reload;
 mod settings;

@@ -22,6 +22,7 @@ const FIRST_SCANS: Duration = Duration::from_secs(5);
 pub struct Reloader<'a> {
     source: &'a ConfigSource,
     discovery: Discovery,
+    reconciler: &'a Reconciler,
     server: &'a Server,
     notifier: &'a Notifier,
     /// About the file itself.
@@ -54,6 +55,7 @@ impl<'a> Reloader<'a> {
         let mut reloader = Self {
             source,
             discovery,
+            reconciler,
             server,
             notifier,
             warning: None,
@@ -100,6 +102,7 @@ impl<'a> Reloader<'a> {
     }
 
     fn configure(&mut self, config: Config) {
+        self.reconciler.set_private_files(super::private_files::list(self.source, &config));
         let needs_restart =
             config.settings.needs_restart(&self.running) || config.tls != self.running_tls;
         self.warning = needs_restart.then(|| {

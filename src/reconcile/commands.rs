@@ -137,7 +137,7 @@ impl Reconciler {
     }
 
     /// Gives the time as of which the record's approvals are current.
-    async fn review_approvals(&self, entry: &Entry) -> Result<Timestamp, Refusal> {
+    pub(super) async fn review_approvals(&self, entry: &Entry) -> Result<Timestamp, Refusal> {
         let stack = entry.definition();
         let now = Timestamp::now();
         let before = entry.record.get().await?;
@@ -150,7 +150,11 @@ impl Reconciler {
     }
 
     /// Shows the record's approvals at once, and then runs a cycle to act on them.
-    async fn show_approvals(&self, entry: &Entry, actor: &str) -> Result<Status, Refusal> {
+    pub(super) async fn show_approvals(
+        &self,
+        entry: &Entry,
+        actor: &str,
+    ) -> Result<Status, Refusal> {
         let approvals = entry.record.get().await?.approval_summary(&entry.definition().spec);
         self.0.publish(entry, |view| view.show_approvals(&approvals));
         entry.wake_for(Trigger::Approval, actor);

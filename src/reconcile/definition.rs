@@ -40,6 +40,8 @@ pub struct Resolved {
     pub files: BTreeMap<String, Vec<u8>>,
     /// From `source.git.secretRef`.
     pub git_credentials: Option<Credentials>,
+    /// From `source.git.forge.secretRef`, if that can be read: a token, or an App's private key.
+    pub forge_credential: Option<String>,
     /// From `source.oci.secretRef`: a Docker configuration.
     pub registry_login: Option<String>,
     /// Of a `flux` source.

@@ -75,6 +75,13 @@ impl Shared {
         }))
     }
 
+    /// Those that the stacks which this one depends on have now, whether or not they are ready.
+    pub fn upstream_outputs(&self, stack: &Definition) -> UpstreamOutputs {
+        let outputs =
+            |name: String| Some((name.clone(), self.dependency(&name)?.upstream.outputs?));
+        stack.dependencies().into_iter().filter_map(outputs).collect()
+    }
+
     pub fn wake_dependants(&self, name: &str) {
         for entry in self.entries() {
             if entry.definition().dependencies().iter().any(|other| other == name) {

@@ -21,6 +21,8 @@ pub(super) struct Entry {
     pub record: RecordCell,
     pub counts: Mutex<Counts>,
     pub engine: Mutex<Weak<Engine>>,
+    pub baseline: Mutex<super::loader::Baseline>,
+    pub previews: super::previews::StackPreviews,
     /// Also cancelled when the daemon begins to stop.
     pub removed: CancellationToken,
     /// Cancelled once its worker has ended.
@@ -65,6 +67,8 @@ impl Entry {
             record: RecordCell::new(&name, shared.records.clone()),
             counts: Mutex::default(),
             engine: Mutex::default(),
+            baseline: Mutex::default(),
+            previews: Default::default(),
             removed: shared.closing.child_token(),
             gone: CancellationToken::new(),
             definition: Mutex::new(Arc::new(definition)),

@@ -42,6 +42,8 @@ const SUCCESS: Family = ("undrift_last_success_timestamp_seconds", "When a cycle
 const INTERVAL: Family = ("undrift_interval_seconds", "The time between the stack's checks.");
 const CHECKED: Family = ("undrift_checked", "1 if the last cycle read the stack's resources.");
 const SOURCE_UP: Family = ("undrift_source_up", "0 while the stack's source cannot be fetched.");
+const FORGE_UP: Family =
+    ("undrift_forge_up", "0 while the stack's pull requests cannot be read or commented on.");
 const APPLY_FAILED: Family =
     ("undrift_apply_failed", "1 if the last apply failed, and changes remain.");
 
@@ -138,6 +140,7 @@ impl Metrics {
             series.add(INFO, &labels, 1.0);
             series.add(INTERVAL, &[], options.interval_of(spec).as_secs_f64());
             entry.peek(|view| series.of_status(&view.status));
+            series.add(FORGE_UP, &[], f64::from(entry.previews.is_forge_up()));
             series.of_counts(&lock(&entry.counts));
         }
         let mut families = self.registry.gather();

@@ -10,10 +10,12 @@ mod discovery;
 mod entry;
 mod events;
 mod fleet;
+mod forges;
 mod loader;
 mod metrics;
 mod options;
 mod pausing;
+mod previews;
 mod queries;
 mod reconciler;
 mod records;
@@ -23,12 +25,16 @@ mod schedule;
 mod slots;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod view;
 mod worker;
 
 pub use commands::Refusal;
 pub use definition::{Commit, Confinement, Data, Definition, Problem, Resolved, Upstream};
 pub use options::Options;
+pub use previews::{
+    MayApprove, Preview, PreviewChange, PullPreview, PullPreviews, PullStage, StackLink,
+};
 pub use reconciler::{Notice, Reconciler};
 pub use records::{LeftState, RecordStore};
 pub use repair::{RequestFile, StateEdit};

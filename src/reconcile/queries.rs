@@ -35,6 +35,7 @@ impl Reconciler {
             outputs: shown_outputs,
             graph: resource_links(&blocks.unwrap_or_default()),
             policy: self.policy(name)?,
+            previews: entry.previews.list(),
         })
     }
 

@@ -55,6 +55,8 @@ pub(super) struct Shared {
     pub slots: Slots,
     pub pool: Pool,
     pub sources: Sources,
+    pub previews: super::previews::Previews,
+    pub forges: super::forges::Forges,
     pub records: Arc<dyn RecordStore>,
     pub events: EventLog,
     pub notices: broadcast::Sender<Notice>,
@@ -64,7 +66,7 @@ pub(super) struct Shared {
     deposed: Mutex<CancellationToken>,
     pub closing: CancellationToken,
     pub abort: CancellationToken,
-    workers: TaskTracker,
+    pub workers: TaskTracker,
     spreader: Mutex<Spreader>,
 }
 
@@ -75,6 +77,9 @@ impl Reconciler {
         let data_dir = &options.data_dir;
         create_private_dir(data_dir)?;
         let metrics = Arc::new(Metrics::new().map_err(std::io::Error::other)?);
+        let previews =
+            super::previews::Previews::new(&metrics.registry).map_err(std::io::Error::other)?;
+        super::trial::sweep(data_dir);
         let mut pool = options.pool.clone();
         pool.observer = Some(metrics.clone());
         pool.cache_dir.get_or_insert_with(|| data_dir.join("cache"));
@@ -88,6 +93,8 @@ impl Reconciler {
             slots: Slots::new(options.concurrency),
             pool: Pool::new(pool),
             sources: Sources::new(data_dir, &options.env),
+            forges: Default::default(),
+            previews,
             records: options.records.clone().unwrap_or_else(files),
             events: EventLog::open(data_dir.join("events.jsonl"))?,
             notices: broadcast::channel(4096).0,

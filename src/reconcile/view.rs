@@ -54,6 +54,7 @@ pub struct Detail {
     pub graph: Links,
     /// The rules that `changes[].rule` refers to.
     pub policy: PolicyView,
+    pub previews: super::PullPreviews,
 }
 
 /// A stack's policy, and what each of its rules fits.

@@ -116,6 +116,7 @@ impl Worker {
             }
         };
         self.shared.publish_report(&self.entry, &report, &stack);
+        self.shared.note_run_for_previews(&self.entry, &stack, &report);
         tracing::debug!(trigger = ?report.trigger, started = %report.started, "the run has ended");
 
         let interval = self.shared.options.interval_of(&stack.spec);
@@ -191,6 +192,11 @@ impl Worker {
         let mut loader = SourceLoader::new(shared, stack.clone(), &entry.record, cache, stop);
         let report = cycle::run(&context, &mut loader, memory).await;
         *lock(&entry.engine) = loader.engine().as_ref().map(Arc::downgrade).unwrap_or_default();
+        if stack.spec.previews.enabled {
+            let baseline = lock(&entry.baseline).clone();
+            let baseline = loader.next_baseline(baseline).await;
+            *lock(&entry.baseline) = baseline;
+        }
         report
     }
 }

@@ -17,7 +17,7 @@ use super::routes::{Need, Routes, Surface};
 use super::{About, Command, Failure, Served, Server, login, read_body};
 use crate::auth::{Action, Principal};
 use crate::limits::API_BODY_BYTES;
-use crate::reconcile::{PlanView, PolicyView};
+use crate::reconcile::{PlanView, PolicyView, Preview, PullPreviews};
 use crate::stack::{Event, Pattern, Period, Status};
 
 type Answer<T> = Result<Json<T>, Failure>;
@@ -37,6 +37,8 @@ pub fn routes(server: &Arc<Server>) -> Router<Arc<Server>> {
         .route("/v1/stacks/{name}", get(status), Stack(View))
         .route("/v1/stacks/{name}/plan", get(plan), Stack(View))
         .route("/v1/stacks/{name}/policy", get(policy), Stack(View))
+        .route("/v1/stacks/{name}/previews", get(previews), Stack(View))
+        .route("/v1/stacks/{name}/preview", post(preview), Stack(Preview))
         .route("/v1/stacks/{name}/reconcile", post(reconcile), Stack(Reconcile))
         .route("/v1/stacks/{name}/approve", post(approve), Stack(Approve))
         .route("/v1/stacks/{name}/unapprove", post(unapprove), Stack(Approve))
@@ -109,6 +111,26 @@ async fn plan(State(server): Served, Path(name): Name) -> Answer<Arc<PlanView>> 
 
 async fn policy(State(server): Served, Path(name): Name) -> Answer<PolicyView> {
     Ok(Json(server.stacks.policy(&name).await?))
+}
+
+async fn previews(State(server): Served, Path(name): Name) -> Answer<PullPreviews> {
+    Ok(Json(server.stacks.detail(&name).await?.previews))
+}
+
+async fn preview(asked: StackRequest, body: Body) -> Answer<Preview> {
+    #[derive(Deserialize)]
+    struct Given {
+        #[serde(rename = "ref")]
+        reference: String,
+    }
+    let shape = r#"be {"ref": "BRANCH"}"#;
+    let Given { reference } = read_json(body, shape).await?;
+    if reference.trim().is_empty() {
+        return Err(Failure::new(StatusCode::BAD_REQUEST, format!("the body must {shape}")));
+    }
+    let StackRequest { server, principal, name } = asked;
+    tracing::info!(stack = name, actor = principal.name, reference, "a preview was asked for");
+    Ok(Json(server.stacks.preview(&name, reference.trim()).await?))
 }
 
 #[derive(Deserialize)]

@@ -11,7 +11,7 @@ use url::Url;
 use super::login::{Login, Redemption, Whoami};
 use super::{About, Command, Failure, Token};
 use crate::environment::Environment;
-use crate::reconcile::{PlanView, PolicyView};
+use crate::reconcile::{PlanView, PolicyView, Preview};
 use crate::stack::{Event, Status};
 use crate::tls::Tls;
 
@@ -105,6 +105,11 @@ impl Client {
 
     pub async fn policy(&self, name: &str) -> Result<PolicyView, ClientError> {
         self.send(self.request(Method::GET, &["stacks", name, "policy"])).await
+    }
+
+    pub async fn preview(&self, name: &str, reference: &str) -> Result<Preview, ClientError> {
+        let request = self.request(Method::POST, &["stacks", name, "preview"]);
+        self.send(request.json(&json!({"ref": reference})).timeout(CYCLE)).await
     }
 
     pub async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, ClientError> {

@@ -2,13 +2,14 @@
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use prometheus::{IntGauge, Opts};
 use url::Url;
 
 use super::dashboard::stack_path;
 use super::prefix::is_plain_path;
-use crate::reconcile::Reconciler;
+use crate::reconcile::{Reconciler, StackLink};
 
 /// A scheme, a host, and perhaps a port and a path.
 #[derive(Clone, PartialEq)]
@@ -25,6 +26,10 @@ impl ExternalUrl {
 
     pub(super) fn path(&self) -> &str {
         &self.path
+    }
+
+    pub fn stack_link(self) -> StackLink {
+        Arc::new(move |name| self.of_stack(name))
     }
 
     pub(super) fn of_stack(&self, name: &str) -> String {

@@ -35,7 +35,7 @@ use tokio_util::sync::CancellationToken;
 use self::routes::{Need, Routes, Surface};
 use crate::auth::token::{self, read_secret};
 use crate::auth::{AuthConfig, Authenticator, Principal};
-use crate::reconcile::{Reconciler, Refusal};
+use crate::reconcile::{MayApprove, Reconciler, Refusal};
 use crate::stack::Status;
 use crate::sync::lock;
 pub use certificate::{Certificate, TlsFiles, trusting_only};
@@ -89,6 +89,12 @@ impl Server {
     }
 
     pub fn set_auth(&self, config: AuthConfig) {
+        let grants = config.grants.clone();
+        let may_approve: MayApprove = Arc::new(move |login, stack| {
+            grants.is_empty()
+                || grants.principal(login, &[]).may(crate::auth::Action::Approve, stack)
+        });
+        self.reconciler.set_merge_approvers(may_approve);
         self.auth.configure(config);
     }
 

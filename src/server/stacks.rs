@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use axum::Router;
 use serde::{Deserialize, Serialize};
 
-use crate::reconcile::{Detail, PlanView, PolicyView, Reconciler, Refusal};
+use crate::reconcile::{Detail, PlanView, PolicyView, Preview, Reconciler, Refusal};
 use crate::stack::{Event, Pattern, Period, Status};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +60,9 @@ pub trait Stacks: Send + Sync {
     async fn detail(&self, name: &str) -> Result<Detail, Refusal>;
 
     async fn policy(&self, name: &str) -> Result<PolicyView, Refusal>;
+
+    /// What the stack would do once this branch, tag or commit has been merged.
+    async fn preview(&self, name: &str, reference: &str) -> Result<Preview, Refusal>;
 
     /// Oldest first.
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal>;
@@ -125,7 +128,12 @@ impl Stacks for Reconciler {
         }
     }
 
+    async fn preview(&self, name: &str, reference: &str) -> Result<Preview, Refusal> {
+        Reconciler::preview(self, name, reference).await
+    }
+
     async fn pushed(&self, urls: &[String]) -> usize {
+        self.poll_pull_requests(urls);
         self.sources().pushed(urls)
     }
 

@@ -27,8 +27,8 @@ use crate::paths::shortest;
 pub use artifact::{Artifact, ArtifactOrigin, FluxArtifact};
 use artifact::{ArtifactStore, DIGEST_MARK};
 pub use follow::{Follower, Stake, Unsettled};
-pub use git::GitOrigin;
-use git::{Access, GitClone};
+use git::{Access, GitClone, PreviewClones};
+pub use git::{Footprint, GitOrigin, Merge, MergeOutcome, PreviewClone};
 pub use reach::Extent;
 pub use reading::is_module_file;
 use reading::{Reading, Subject};
@@ -126,6 +126,7 @@ impl Snapshot {
 pub struct Sources {
     watcher: Arc<Watcher>,
     repositories: Arc<Repositories>,
+    preview_clones: Arc<PreviewClones>,
     data_dir: PathBuf,
     env: Environment,
 }
@@ -134,7 +135,13 @@ impl Sources {
     /// Clones go under `data_dir`, and git runs in `env`. Needs a runtime.
     pub fn new(data_dir: &Path, env: &Environment) -> Self {
         let (data_dir, env) = (data_dir.to_owned(), env.clone());
-        Self { watcher: Watcher::start(), repositories: Arc::default(), data_dir, env }
+        Self {
+            watcher: Watcher::start(),
+            repositories: Arc::default(),
+            preview_clones: Arc::default(),
+            data_dir,
+            env,
+        }
     }
 
     /// Starts to watch or poll, until the source is dropped.
@@ -200,6 +207,17 @@ impl Sources {
             _ => None,
         };
         Ok(Source { root, checkout, kind, files, warning, written: Default::default(), _polling })
+    }
+
+    /// The clone in which the repository's unmerged commits are checked out.
+    pub fn preview_clone(
+        &self,
+        origin: &GitOrigin,
+        env: &Environment,
+        confined: bool,
+    ) -> Result<PreviewClone, SourceError> {
+        let access = Access::new(origin, &self.env, env, confined)?;
+        Ok(self.preview_clones.get(&self.data_dir, access))
     }
 
     /// Follows one file, such as the daemon's own settings.

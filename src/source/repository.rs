@@ -107,18 +107,27 @@ pub struct Checkout {
 impl Checkout {
     /// What a stack's working directory gets, given the paths that it needs.
     pub fn tree<'a>(&self, paths: impl Iterator<Item = &'a PathBuf>) -> Tree {
-        let WorkingTree { files, missing_submodules, .. } = &*self.working_tree;
-        let files = paths.filter_map(|path| {
-            Some((path.clone(), (files.get(path)?.clone(), Content::Like(self.dir.join(path)))))
-        });
-        let placeholders = missing_submodules.iter().map(|(path, error)| {
-            let target = unfetched::placeholder(path, &error.to_string());
-            (path.clone(), (target.display().to_string(), Content::Link(target)))
-        });
-        // `.terraform` is the daemon's own.
-        let is_ours = |path: &PathBuf| path.iter().any(|name| name == ".terraform");
-        files.chain(placeholders).filter(|(path, _)| !is_ours(path)).collect()
+        tree_of(&self.dir, &self.working_tree, paths)
     }
+}
+
+/// The same for any `dir` that has `working_tree` checked out.
+pub fn tree_of<'a>(
+    dir: &Path,
+    working_tree: &WorkingTree,
+    paths: impl Iterator<Item = &'a PathBuf>,
+) -> Tree {
+    let WorkingTree { files, missing_submodules, .. } = working_tree;
+    let files = paths.filter_map(|path| {
+        Some((path.clone(), (files.get(path)?.clone(), Content::Like(dir.join(path)))))
+    });
+    let placeholders = missing_submodules.iter().map(|(path, error)| {
+        let target = unfetched::placeholder(path, &error.to_string());
+        (path.clone(), (target.display().to_string(), Content::Link(target)))
+    });
+    // `.terraform` is the daemon's own.
+    let is_ours = |path: &PathBuf| path.iter().any(|name| name == ".terraform");
+    files.chain(placeholders).filter(|(path, _)| !is_ours(path)).collect()
 }
 
 impl Repository {

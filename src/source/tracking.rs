@@ -403,11 +403,11 @@ fn log_unfetched(checkout: &Checkout) {
     }
 }
 
-fn is_hexadecimal(text: &str) -> bool {
+pub fn is_hexadecimal(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-fn is_ref_name(name: &str) -> bool {
+pub fn is_ref_name(name: &str) -> bool {
     let special = |c: char| c.is_control() || " ~^:?*[\\".contains(c);
     !name.is_empty()
         && !name.starts_with(['-', '+'])
@@ -416,7 +416,7 @@ fn is_ref_name(name: &str) -> bool {
 }
 
 /// The refs in the clone that a name may mean, best first.
-fn candidates(reference: Option<&str>) -> Vec<String> {
+pub fn candidates(reference: Option<&str>) -> Vec<String> {
     let branch = |name: &str| format!("refs/remotes/origin/{name}");
     match reference {
         None | Some("HEAD") => vec![DEFAULT_REF.into(), branch("main"), branch("master")],

@@ -69,6 +69,8 @@ pub struct Circumstances<'a> {
     pub outdated: &'a Subjects,
     /// The attributes under `ignoreDrift` that this plan has not ignored, since they were edited.
     pub ignored_edits: &'a [IgnoredEdit],
+    /// The plan was made with other credentials than those that the stack will apply it with.
+    pub has_other_credentials: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -162,7 +164,9 @@ pub fn assess(
         needs_review: policy.spec.review_first_plan
             && !policy.destroying
             && (!record.is_adopted() || creates_into_empty_state(plan, &proposals)),
-        doubt: doubt(plan, &destinations, record, &revision),
+        doubt: doubt(plan, &destinations, record, &revision).filter(|doubt| {
+            !circumstances.has_other_credentials || *doubt != Doubt::NewDestination
+        }),
         has_unread: plan.unread().next().is_some(),
         awaits_dependency: circumstances.awaits_dependency,
         changes_encryption: circumstances.changes_encryption,

@@ -17,6 +17,7 @@ mod pattern;
 mod pause;
 mod period;
 mod policy;
+mod previews;
 mod proposal;
 mod record;
 #[cfg(test)]
@@ -51,6 +52,7 @@ pub use record::{
     Expired, Instances, LastKnown, OpenRun, Record, Refused, SeenState, StateChange, Transition,
 };
 use record::{PendingChange, UnfinishedChange};
+pub use record::{PreviewedPull, PullTransition, ReviewedMerge};
 pub use source::{FluxKind, GitSource, OciSource, Source};
 pub use spec::{ApprovalScope, Approvals, Mode, Reference, Rule, StackSpec, Then};
 pub use status::{

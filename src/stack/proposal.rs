@@ -54,6 +54,8 @@ pub struct Proposal {
     pub fingerprint: String,
     /// Of all that an approval of it stands for: the change, what else it does, and where.
     pub covers: String,
+    /// The same without the credentials and the environment, in which a preview differs.
+    pub preview_key: String,
     pub planned: PlannedObject,
     pub hold: Option<Hold>,
     /// Whether this plan lets it go despite its hold.
@@ -122,6 +124,7 @@ impl Proposal {
             impurity: None,
             fingerprint: String::new(),
             covers: String::new(),
+            preview_key: String::new(),
             planned: PlannedObject::default(),
             hold: None,
             hold_is_lifted: false,
@@ -236,6 +239,8 @@ impl Reader<'_> {
                 record.digest(&(&proposal.covers, self.actions_digest(change, details)));
         }
 
+        proposal.preview_key = self.preview_key(&proposal.fingerprint, change, details);
+
         let known_digest = |unknown: &[Name]| {
             let attributes = after.entries().into_iter().flatten();
             let known: Vec<_> = attributes.filter(|(name, _)| !unknown.contains(name)).collect();
@@ -260,6 +265,22 @@ impl Reader<'_> {
                 unfinished.begun && change.invocations.iter().any(Invocation::is_before);
         }
         proposal
+    }
+
+    fn preview_key(
+        &self,
+        fingerprint: &str,
+        change: &engine::Change,
+        details: &ChangeDetails,
+    ) -> String {
+        let destinations = &self.plan.explanation.destinations;
+        let of_actions = change.invocations.iter().map(|invocation| &invocation.provider);
+        let providers = of_actions.chain([&change.provider]);
+        let settings: Vec<_> =
+            providers.map(|it| Some(destinations.get(it)?.block_settings)).collect();
+        let effects = (details.effects_of_put, details.effects_of_delete);
+        let actions = (&change.invocations, &details.effects_of_actions);
+        self.record.digest(&(fingerprint, effects, actions, settings, &self.revision.hooks))
     }
 
     /// Hooks run whichever change is applied, so the approval of each covers them.
@@ -287,6 +308,7 @@ impl Reader<'_> {
         Proposal {
             only_drift: output.caused_by_drift,
             covers: self.with_hooks(fingerprint.clone()),
+            preview_key: self.with_hooks(fingerprint.clone()),
             fingerprint,
             ..Proposal::new(subject, action_of(output.action), self.record)
         }

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::previews::ForgeSpec;
 use super::spec::scalar;
 use super::{Period, Reference};
 
@@ -63,6 +64,9 @@ pub struct GitSource {
     /// A file with the SSH host's public keys. Not in Kubernetes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub known_hosts_file: Option<PathBuf>,
+    /// The service that has the repository's pull requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forge: Option<ForgeSpec>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

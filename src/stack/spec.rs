@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value as Json;
 
 use super::outside::Watch;
+use super::previews::Previews;
 use super::{Action, AttributePath, Cause, Delay, Pattern, Period, Source, Window};
 use crate::backend::DEFAULT_WORKSPACE;
 
@@ -99,6 +100,9 @@ pub struct StackSpec {
     /// If any, approve is only for the changes whose addresses fit these patterns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub approve_only: Vec<Pattern>,
+    /// Plans of branches and pull requests, before they are merged.
+    #[serde(default, skip_serializing_if = "Previews::is_default")]
+    pub previews: Previews,
     /// Stops checks and changes.
     #[serde(default)]
     pub suspend: bool,
@@ -290,6 +294,7 @@ impl StackSpec {
             approvals: Approvals::default(),
             approve: None,
             approve_only: Vec::new(),
+            previews: Previews::default(),
             suspend: false,
             destroy_on_delete: false,
         }
@@ -347,7 +352,9 @@ pub(super) fn scalar<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String
     Option::<Json>::deserialize(from)?.map(text).transpose()
 }
 
-fn scalars<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
+pub(super) fn scalars<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<BTreeMap<String, String>, D::Error> {
     let entries = BTreeMap::<String, Json>::deserialize(from)?;
     entries.into_iter().map(|(name, value)| Ok((name, text(value)?))).collect()
 }

@@ -22,17 +22,17 @@ pub struct SpecError {
     pub problem: String,
 }
 
-type Checked = Result<(), SpecError>;
+pub(super) type Checked = Result<(), SpecError>;
 
-fn require(holds: bool, field: &str, problem: &str) -> Checked {
+pub(super) fn require(holds: bool, field: &str, problem: &str) -> Checked {
     if holds { Ok(()) } else { Err(SpecError { field: field.into(), problem: problem.into() }) }
 }
 
 /// A field, whether it is given, and the only platform that has it.
-type Choice = (&'static str, bool, Option<Platform>);
+pub(super) type Choice = (&'static str, bool, Option<Platform>);
 
-const HOST: Option<Platform> = Some(Platform::Host);
-const KUBERNETES: Option<Platform> = Some(Platform::Kubernetes);
+pub(super) const HOST: Option<Platform> = Some(Platform::Host);
+pub(super) const KUBERNETES: Option<Platform> = Some(Platform::Kubernetes);
 
 impl Platform {
     /// False where a stack may go on with another disk, and only its record comes along.
@@ -45,7 +45,7 @@ impl Platform {
         self == Self::Kubernetes
     }
 
-    fn allows(self, parent: &str, choices: &[Choice]) -> Checked {
+    pub(super) fn allows(self, parent: &str, choices: &[Choice]) -> Checked {
         let problem = match self {
             Self::Host => "is only for a Stack in Kubernetes",
             Self::Kubernetes => "names a file of the daemon's, which a Stack in Kubernetes may not",
@@ -60,7 +60,7 @@ impl Platform {
         })
     }
 
-    fn one_of(self, field: &str, choices: &[Choice]) -> Checked {
+    pub(super) fn one_of(self, field: &str, choices: &[Choice]) -> Checked {
         let names: Vec<_> = choices.iter().map(|choice| choice.0).collect();
         let given = choices.iter().filter(|choice| choice.1).count();
         require(given == 1, field, &format!("needs exactly one of {}", names.join(", ")))?;
@@ -85,6 +85,7 @@ impl StackSpec {
         self.validate_source(platform)?;
         self.validate_references(platform)?;
         self.validate_names()?;
+        self.validate_previews(platform)?;
         platform.allows("", &[("destroyOnDelete", self.destroy_on_delete, KUBERNETES)])?;
         require(self.parallelism > 0, "parallelism", "must be at least 1")?;
         require(self.approvals.count > 0, "approvals.count", "must be at least 1")?;
@@ -193,7 +194,8 @@ impl GitSource {
             ("sshKeyFile", self.ssh_key_file.is_some(), HOST),
             ("knownHostsFile", self.known_hosts_file.is_some(), HOST),
         ];
-        platform.allows("source.git", &choices)
+        platform.allows("source.git", &choices)?;
+        self.forge.iter().try_for_each(|forge| forge.validate(self, platform))
     }
 }
 

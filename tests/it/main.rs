@@ -19,6 +19,7 @@ mod manual;
 mod modules;
 mod people;
 mod policy;
+mod previews;
 mod provisioners;
 mod support;
 mod terragrunt;

@@ -7,6 +7,7 @@ mod kubernetes;
 mod log;
 mod login;
 mod logins;
+mod preview;
 mod remote;
 mod report;
 mod run;

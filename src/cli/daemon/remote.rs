@@ -71,6 +71,16 @@ pub enum Remote {
         #[command(flatten)]
         link: Link,
     },
+    /// Show what a stack would do once a branch has been merged
+    Preview {
+        /// The stack's name
+        stack: String,
+        /// A branch, tag or commit of the stack's repository
+        #[arg(value_name = "REF")]
+        reference: String,
+        #[command(flatten)]
+        link: Link,
+    },
     /// Show a stack's rules, and the addresses that each fits
     Policy {
         /// The stack's name
@@ -195,6 +205,7 @@ impl Remote {
             | Self::Diff { link, .. }
             | Self::Approve { link, .. }
             | Self::Unapprove { link, .. }
+            | Self::Preview { link, .. }
             | Self::Policy { link, .. }
             | Self::Reconcile { link, .. }
             | Self::Accept(Selection { link, .. })
@@ -235,6 +246,13 @@ impl Remote {
                 session.tell(stack, &command).await?;
             }
             Self::Unapprove { stack, .. } => session.tell(stack, &Command::Unapprove).await?,
+            Self::Preview { stack, reference, .. } => {
+                let preview = client.preview(stack, reference).await?;
+                session.show(&preview, || super::preview::text(&preview, colour));
+                if preview.read_error.is_some() {
+                    return Ok(ExitCode::FAILURE);
+                }
+            }
             Self::Policy { stack, .. } => {
                 let policy = client.policy(stack).await?;
                 session.show(&policy, || report::policy(&policy, colour));

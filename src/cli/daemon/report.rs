@@ -104,7 +104,7 @@ pub fn stack(status: &Status, now: Timestamp, colour: bool) -> String {
     if trouble.is_empty() { facts } else { format!("{facts}\n{trouble}") }
 }
 
-pub fn plan(plan: &PlanView, status: &Status, colour: bool) -> String {
+pub fn painted_plan(text: &str, colour: bool) -> String {
     let paint = |line: &str| {
         let tone = match line.split_whitespace().next() {
             Some("+") => Tone::Added,
@@ -115,7 +115,11 @@ pub fn plan(plan: &PlanView, status: &Status, colour: bool) -> String {
         };
         tone.paint(&printable(line), colour) + "\n"
     };
-    let mut text: String = plan.text.trim_end().lines().map(paint).collect();
+    text.trim_end().lines().map(paint).collect()
+}
+
+pub fn plan(plan: &PlanView, status: &Status, colour: bool) -> String {
+    let mut text = painted_plan(&plan.text, colour);
     let ruled = plan.changes.iter().filter(|change| ruling(change).is_some());
     let ruled: Vec<_> = ruled.map(change_row).collect();
     if !ruled.is_empty() {

@@ -22,12 +22,14 @@ mod plan;
 mod recover;
 mod reencrypt;
 mod state;
+mod trial;
 
 use std::sync::Arc;
 
 pub(super) use context::{Context, Fleet, Loader, OpenState, SourceState, StartedEngine};
 pub(super) use error::CycleError;
 pub(super) use memory::Memory;
+pub(super) use trial::trial;
 
 use self::load::LoadedStack;
 use self::plan::{PlanPhase, Planned};

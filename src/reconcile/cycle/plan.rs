@@ -28,6 +28,8 @@ pub enum PlanPhase<'a> {
     /// Without the lock; only a check, unless a full plan is due.
     Unlocked,
     Locked,
+    /// Of code that is not merged, with other credentials than the stack's.
+    Preview,
     /// After an apply of these.
     Verify(&'a Subjects),
 }
@@ -100,7 +102,7 @@ pub async fn plan(
 ) -> Result<Planned, CycleError> {
     let is_full = match phase {
         PlanPhase::Unlocked => !memory.has_full_plan_of(&stack.engine),
-        PlanPhase::Locked => true,
+        PlanPhase::Locked | PlanPhase::Preview => true,
         PlanPhase::Verify(_) => false,
     };
     let mut options = plan_options(context, stack, phase, is_full);
@@ -120,7 +122,7 @@ pub async fn plan(
         options.ignore = Some(ignored_paths(context, ignored_edits.clone()));
         plan = run_engine(context, stack, state, &options).await?;
     }
-    let judge = Judge { context, stack, revision, ignored_edits, memory };
+    let judge = Judge { context, stack, revision, ignored_edits, memory, phase };
     let findings = judge.decide(&plan, &Subjects::new()).await?;
     let (plan, findings) = match offered_plan_time(context, &findings).await? {
         Some(time) => Box::pin(judge.keep_offer(plan, findings, time, &options)).await?,
@@ -227,6 +229,7 @@ struct Judge<'a> {
     revision: Revision,
     ignored_edits: Vec<IgnoredEdit>,
     memory: &'a Memory,
+    phase: PlanPhase<'a>,
 }
 
 impl Judge<'_> {
@@ -250,6 +253,7 @@ impl Judge<'_> {
             convergence: &self.memory.convergence,
             outdated,
             ignored_edits: &self.ignored_edits,
+            has_other_credentials: self.phase == PlanPhase::Preview,
         };
         let record = context.record.get().await?;
         Ok(assess(plan, self.revision.clone(), &record, &context.policy, &circumstances))

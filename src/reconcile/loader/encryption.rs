@@ -36,13 +36,11 @@ impl SourceLoader<'_> {
         let checkout = files.snapshot.checkout.clone();
         let (root, env) = match self.current_unit() {
             Some(unit) => (unit.root.clone(), unit.env.clone()),
-            None => {
-                (files.snapshot.root.clone(), files.inputs.environment(&self.shared.options.env))
-            }
+            None => (files.snapshot.root.clone(), files.inputs.environment(self.inherited_env())),
         };
         let confinement = self.stack.resolved.confinement.clone();
         let inputs = EncryptionInputs { settings, root, env, confinement };
-        let shared_env = self.shared.options.env.clone();
+        let shared_env = self.inherited_env().clone();
         let kept = &mut self.cache.ciphers;
         let encryption = match kept.iter().position(|(known, _)| *known == inputs) {
             Some(position) => kept.remove(position).1,

@@ -215,6 +215,10 @@ impl SourceLoader<'_> {
 }
 
 impl InitChoices {
+    pub fn with_workspace(workspace: Option<String>) -> Self {
+        Self { workspace, ..Self::default() }
+    }
+
     fn settings(&self) -> Option<&Settings> {
         self.backend.as_ref().map(|(_, settings)| settings)
     }

@@ -9,6 +9,7 @@ mod project;
 mod source;
 mod store;
 mod terragrunt;
+mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -24,6 +25,9 @@ use self::init_choices::InitChoices;
 use self::inputs::Inputs;
 pub(super) use self::inputs::origin;
 use self::planned::PlannedCopy;
+pub(super) use self::trial::{
+    Baseline, TrialHost, TrialLoader, TrialSetting, footprint, git_environment, own_environment,
+};
 use super::cycle::{CycleError, Loader, OpenState, SourceState, StartedEngine};
 use super::dependencies::UpstreamOutputs;
 use super::reconciler::Shared;
@@ -31,7 +35,8 @@ use super::records::{RecordCell, home};
 use super::{Confinement, Definition};
 use crate::backend::{HostedWorkspace, Settings, Store};
 use crate::engine::{Engine, ExplainOptions, Memo, Project, Secrets};
-use crate::provider::StackProviders;
+use crate::environment::Environment;
+use crate::provider::{Pool, StackProviders};
 use crate::source::{Follower, Snapshot, Source, SourceOptions, Stake};
 use crate::stack::{Fallback, Mode, Revision};
 use crate::state::State;
@@ -118,6 +123,8 @@ pub(super) struct SourceLoader<'a> {
     fallback: Fallback,
     /// The newest files, while an earlier revision is used.
     newest: Option<SourceState>,
+    /// Set while it loads code that is not merged.
+    trial: Option<TrialHost>,
 }
 
 enum UsedRevision {
@@ -158,11 +165,24 @@ impl<'a> SourceLoader<'a> {
             used: UsedRevision::Newest,
             fallback: Fallback::OnlyReports,
             newest: None,
+            trial: None,
         }
     }
 
     fn home(&self) -> PathBuf {
-        home(&self.shared.options.data_dir, &self.stack.name)
+        match &self.trial {
+            Some(trial) => trial.home.clone(),
+            None => home(&self.shared.options.data_dir, &self.stack.name),
+        }
+    }
+
+    /// The variables that the stack has beside its own.
+    fn inherited_env(&self) -> &Environment {
+        self.trial.as_ref().map_or(&self.shared.options.env, |trial| &trial.env)
+    }
+
+    fn pool(&self) -> &Pool {
+        self.trial.as_ref().map_or(&self.shared.pool, |trial| &trial.pool)
     }
 
     fn mode(&self) -> Mode {
@@ -210,6 +230,18 @@ impl<'a> SourceLoader<'a> {
         self.open_state(block).await
     }
 
+    fn started(&mut self, engine: Arc<Engine>) -> Result<StartedEngine, CycleError> {
+        self.has_started = true;
+        let files = self.files()?;
+        let unit_variables = self.current_unit().into_iter().flat_map(|unit| &unit.own_variables);
+        let explain = ExplainOptions {
+            source_dir: source::top(&files.snapshot),
+            own_variables: files.inputs.env.keys().chain(unit_variables).cloned().collect(),
+            provisioner_variables: None,
+        };
+        Ok(StartedEngine { engine, memo: self.cache.memo.clone(), explain })
+    }
+
     fn can_keep_engine(&self) -> bool {
         let (Some(loaded), Some(files)) = (&self.cache.loaded, &self.files) else { return false };
         loaded.is_newest
@@ -248,14 +280,7 @@ impl Loader for SourceLoader<'_> {
                 self.start_engine(project, hosted, state).await?
             }
         };
-        self.has_started = true;
-        let files = self.files()?;
-        let unit_variables = self.current_unit().into_iter().flat_map(|unit| &unit.own_variables);
-        let explain = ExplainOptions {
-            source_dir: source::top(&files.snapshot),
-            own_variables: files.inputs.env.keys().chain(unit_variables).cloned().collect(),
-        };
-        Ok(StartedEngine { engine, memo: self.cache.memo.clone(), explain })
+        self.started(engine)
     }
 
     async fn revision(&mut self, files_read: &BTreeSet<PathBuf>) -> Result<Revision, CycleError> {

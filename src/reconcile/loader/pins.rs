@@ -26,7 +26,7 @@ pub async fn restore_modules(record: &RecordCell, home: &Path) -> Result<(), Cyc
     restore_file(&module_file(home), record.get().await?.module_pins())
 }
 
-fn restore_file(path: &Path, kept: Option<&str>) -> Result<(), CycleError> {
+pub fn restore_file(path: &Path, kept: Option<&str>) -> Result<(), CycleError> {
     let restored = match (kept, read(path)?.as_deref()) {
         (kept, here) if kept == here => Ok(()),
         (Some(kept), _) => write_private(path, kept.as_bytes()),

@@ -31,8 +31,10 @@ impl SourceLoader<'_> {
         if let Some(unit) = self.current_unit() {
             unit.adapt(&mut options);
             options.install.modules_dir = self.modules_dir(&unit.root)?;
-            let errors = unit.run_hooks_before("plan", &self.stop).await;
-            errors.or(()).map_err(CycleError::Configuration)?;
+            if self.trial.is_none() {
+                let errors = unit.run_hooks_before("plan", &self.stop).await;
+                errors.or(()).map_err(CycleError::Configuration)?;
+            }
         }
         let root = options.install.root.clone();
         let loaded = match &self.used {
@@ -60,7 +62,11 @@ impl SourceLoader<'_> {
         }
         self.track().await?;
         let mut project = loaded.map_err(CycleError::Configuration)?;
-        project.encryption = self.ciphers_for(encryption.map_err(CycleError::Configuration)?)?;
+        // A trial is given its state, and may lack the keys.
+        if encryption.is_ok() || self.trial.is_none() {
+            project.encryption =
+                self.ciphers_for(encryption.map_err(CycleError::Configuration)?)?;
+        }
         project.warnings.extend(self.current_unit().into_iter().flat_map(|it| it.warnings.clone()));
         let secret_env = self.files()?.inputs.secret_env.iter();
         for name in secret_env.filter_map(|name| name.strip_prefix("TF_VAR_")) {
@@ -83,7 +89,7 @@ impl SourceLoader<'_> {
             plugin_dirs: options.plugin_dirs.clone(),
             registry: options.registry.clone(),
             modules: self.module_options(&snapshot.checkout),
-            env: inputs.environment(&options.env),
+            env: inputs.environment(self.inherited_env()),
             fetch: true,
             upgrade: false,
             lock_file: LockFileMode::PinAt(pins::file(&self.home())),
@@ -123,7 +129,7 @@ impl SourceLoader<'_> {
             git_login,
             pin_file: self.pins_modules().then(|| pins::module_file(&self.home())),
             readable: shared.chain([checkout.to_owned()]).collect(),
-            shared_env: self.shared.options.env.clone(),
+            shared_env: self.inherited_env().clone(),
         }
     }
 
@@ -191,16 +197,16 @@ impl SourceLoader<'_> {
             return providers.clone();
         }
         let providers = match wanted {
-            None => self.shared.pool.stack(launch.clone()),
+            None => self.pool().stack(launch.clone()),
             Some(wanted) => {
                 let bounds = provider::Confinement {
                     writable: vec![checkout],
                     readable: wanted.readable.clone(),
                     providers: wanted.allowed_providers.clone(),
                     cluster: self.stack.cluster.clone(),
-                    shared_env: self.shared.options.env.clone(),
+                    shared_env: self.inherited_env().clone(),
                 };
-                self.shared.pool.confined_stack(launch.clone(), bounds)
+                self.pool().confined_stack(launch.clone(), bounds)
             }
         };
         self.cache.memo = Arc::default();

@@ -176,7 +176,7 @@ impl SourceLoader<'_> {
                 cluster: self.stack.cluster.clone(),
                 confined_to: confinement
                     .map(|it| [std::slice::from_ref(&checkout), &it.readable].concat()),
-                shared_env: self.shared.options.env.clone(),
+                shared_env: self.inherited_env().clone(),
                 host_reader: crate::install::HOST_READER,
                 ..Surroundings::new(dir.clone(), install.env.clone(), journals)
             },

@@ -11,6 +11,7 @@ mod graph;
 mod login;
 mod parts;
 mod pausing;
+mod pull_requests;
 mod rules;
 mod session;
 mod sign_in;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::actions::right_of;
 use super::session::Session;
-use super::{approval, changes, graph, parts, pausing, rules, stack_path, watching};
+use super::{approval, changes, graph, parts, pausing, pull_requests, rules, stack_path, watching};
 use crate::auth::Action;
 use crate::reconcile::Detail;
 use crate::stack::{Event, EventType, Phase, Reason, Status};
@@ -29,6 +29,8 @@ pub struct Scope {
     diff: String,
     /// The id of the approval whose end is announced.
     approval: String,
+    /// The number of the pull request whose preview is shown.
+    pull: String,
 }
 
 /// `gap` says why nothing but the status is known.
@@ -85,6 +87,9 @@ pub fn page(
                 }
                 @if !status.changed_outside.is_empty() {
                     section #changed-outside { (watching::changed_outside(session, status)) }
+                }
+                @if !detail.previews.is_empty() || !scope.pull.is_empty() {
+                    section #pull-requests { (pull_requests::list(&detail.previews, &path, &scope.pull)) }
                 }
                 @if !detail.policy.rules.is_empty() { section #rules { (rules::list(&detail.policy)) } }
                 @if !detail.graph.is_empty() {

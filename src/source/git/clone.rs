@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 use super::access::Access;
 use crate::disk::create_private_dir;
-use crate::git::WorkingTree;
+use crate::git::{Git, Session, WorkingTree};
 use crate::source::repository::{Refs, Remote};
 use crate::source::{SourceError, cannot};
 
@@ -37,7 +37,7 @@ impl Remote for GitClone {
         let clone = self.prepare().await?;
         self.download(&clone, &REFSPECS).await?;
         let format = "--format=%(refname) %(objectname) %(*objectname)";
-        let listed = self.access.local().run(&clone, &["for-each-ref", format], &[]).await?;
+        let listed = self.local().run(&clone, &["for-each-ref", format], &[]).await?;
         let parse = |line: &str| {
             let mut words = line.split_whitespace();
             Some((words.next()?.to_owned(), words.last()?.to_owned()))
@@ -47,7 +47,7 @@ impl Remote for GitClone {
 
     async fn find(&self, reference: &str) -> Result<String, SourceError> {
         let clone = self.prepare().await?;
-        let git = self.access.local();
+        let git = self.local();
         let commit = async |name: &str| {
             git.run(&clone, &["rev-parse", "--verify"], &[&format!("{name}^{{commit}}")]).await
         };
@@ -63,7 +63,7 @@ impl Remote for GitClone {
 
     async fn check_out(&self, commit: &str) -> Result<(PathBuf, WorkingTree), SourceError> {
         let clone = self.prepare().await?;
-        let session = self.access.session(&self.scratch())?;
+        let session = self.session()?;
         let git = &session.git;
         git.run(&clone, &["checkout", "--quiet", "--force", "--detach"], &[commit]).await?;
         git.run(&clone, &["clean", "-ffdxq"], &[]).await?;
@@ -78,7 +78,7 @@ impl Remote for GitClone {
     async fn changed_paths(&self, from: &str, to: &str) -> Option<Vec<PathBuf>> {
         let clone = self.prepare().await.ok()?;
         let diff = ["diff-tree", "-r", "-z", "--name-only", "--no-renames"];
-        let listed = self.access.local().run(&clone, &diff, &[from, to]).await.ok()?;
+        let listed = self.local().run(&clone, &diff, &[from, to]).await.ok()?;
         Some(listed.split('\0').filter(|path| !path.is_empty()).map(PathBuf::from).collect())
     }
 }
@@ -90,10 +90,19 @@ impl GitClone {
 
     async fn download(&self, clone: &Path, refspecs: &[&str]) -> Result<(), SourceError> {
         let _alone = self.downloading.lock().await;
-        let session = self.access.session(&self.scratch())?;
+        let session = self.session()?;
         let fetch =
             ["fetch", "--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "origin"];
         Ok(session.git.run(clone, &fetch, refspecs).await.map(drop)?)
+    }
+
+    /// Git for work that needs no remote.
+    pub(super) fn local(&self) -> Git {
+        self.access.local()
+    }
+
+    pub(super) fn session(&self) -> Result<Session, SourceError> {
+        self.access.session(&self.scratch())
     }
 
     fn scratch(&self) -> PathBuf {
@@ -101,14 +110,14 @@ impl GitClone {
     }
 
     /// Gives the clone's directory, making it if need be.
-    async fn prepare(&self) -> Result<PathBuf, SourceError> {
+    pub(super) async fn prepare(&self) -> Result<PathBuf, SourceError> {
         let clone = self.dir.join("clone");
         self.prepared.get_or_init(|| async { self.sweep(&clone) }).await;
         for dir in [&clone, &self.scratch()] {
             create_private_dir(dir).map_err(cannot("create", dir))?;
         }
         if !fs::read_to_string(clone.join(".git/config")).is_ok_and(|it| it.contains("[remote")) {
-            let git = self.access.local();
+            let git = self.local();
             git.run(&clone, &["init", "--quiet", "--template="], &[]).await?;
             git.run(&clone, &["config", "remote.origin.url"], &[self.url()]).await?;
         }

@@ -2,12 +2,14 @@
 
 mod access;
 mod clone;
+mod preview;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::access::Access;
 pub use self::clone::GitClone;
+pub use self::preview::{Footprint, Merge, MergeOutcome, PreviewClone, PreviewClones};
 use super::repository::Repository;
 use crate::git::Credentials;
 

@@ -5,6 +5,7 @@
 mod approvals;
 mod pauses;
 mod pending;
+mod previewed;
 #[cfg(test)]
 mod tests;
 mod transition;
@@ -20,6 +21,7 @@ use approvals::EndedApproval;
 pub use approvals::{ApprovalEnd, ApprovalSummary, GivenApproval, SPEC_AUTHOR, TOKEN_HOLDER};
 pub use pauses::Expired;
 pub use pending::{PendingChange, UnfinishedChange};
+pub use previewed::{PreviewedPull, PullTransition, ReviewedMerge};
 pub use transition::{Refused, StateChange, Transition};
 
 use super::ignored::IgnoredValues;
@@ -123,6 +125,9 @@ pub struct Record {
     /// The value of `plantimestamp()` in the plan that the id was first offered for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     approval_plan_time: Option<Timestamp>,
+    /// What the pull requests that may approve by their merge have shown, by their numbers.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    previewed: BTreeMap<u64, PreviewedPull>,
 
     /// A run of ours that may hold the state's lock.
     run: Option<OpenRun>,
@@ -265,6 +270,7 @@ impl Record {
             last_id_in_spec: None,
             approval_covers: None,
             approval_plan_time: None,
+            previewed: BTreeMap::new(),
             run: None,
             unknown: BTreeSet::new(),
             pins: None,

@@ -40,6 +40,8 @@ const RULES: &[(&str, Rule)] = &[
     ("GET /api/v1/stacks/{name}", Viewer),
     ("GET /api/v1/stacks/{name}/plan", Viewer),
     ("GET /api/v1/stacks/{name}/policy", Viewer),
+    ("GET /api/v1/stacks/{name}/previews", Viewer),
+    ("POST /api/v1/stacks/{name}/preview", Operator),
     ("POST /api/v1/stacks/{name}/reconcile", Operator),
     ("POST /api/v1/stacks/{name}/suspend", Operator),
     ("POST /api/v1/stacks/{name}/resume", Operator),

@@ -8,6 +8,7 @@ use super::{Action, Change, Invocation, OutputChange, Planner};
 use crate::address::{InstanceAddress, ModuleInstance, Name, ObjectAddress, ProviderConfigAddress};
 use crate::engine::graph::{BoundProvisioner, BoundResource};
 use crate::engine::run::{Destination, Digest, Digester, Each, Place, digest_of, fit};
+use crate::environment::Environment;
 use crate::syntax::Expr;
 use crate::value::{Path, PathStep, Value};
 
@@ -17,6 +18,8 @@ pub struct ExplainOptions {
     pub source_dir: PathBuf,
     /// The environment variables that the stack sets itself, and does not merely inherit.
     pub own_variables: BTreeSet<String>,
+    /// The variables that the stack would give its provisioners, if this plan runs with others.
+    pub provisioner_variables: Option<Environment>,
 }
 
 /// Empty unless [`PlanOptions::explain`](super::PlanOptions::explain) asks for it.
@@ -111,7 +114,7 @@ impl Planner<'_> {
         options: &ExplainOptions,
     ) -> Explanation {
         let mut explanation = Explanation::default();
-        let environment = self.run.environment_digest(&options.own_variables);
+        let environment = self.run.environment_digest(options);
         let mut digester = Digester::new(&self.run, environment);
         let draft = self.draft();
         for (change, _) in draft.changes.values() {

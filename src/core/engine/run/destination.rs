@@ -9,6 +9,8 @@ use sha2::{Digest as _, Sha256};
 use super::Run;
 use super::digest::{Digest, Digester, add_bytes};
 use crate::address::{Mode, ProviderConfigAddress};
+use crate::engine::ExplainOptions;
+use crate::environment::Environment;
 use crate::value::{Path, Value};
 
 const ACCOUNT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -32,6 +34,8 @@ const CREDENTIAL_NAMES: [&str; 10] = [
 pub struct Destination {
     /// The provider's arguments and environment, less the credentials.
     pub settings: Digest,
+    /// The part of `settings` that the provider's block has.
+    pub block_settings: Digest,
     /// Credentials that stay the same until someone changes them.
     pub credentials: Digest,
     /// Short-lived credentials from a variable or the environment. Those from a data source or an
@@ -55,6 +59,7 @@ struct Setting {
     name: String,
     value: Vec<u8>,
     is_credential: bool,
+    is_in_block: bool,
     /// The settings that belong together: those of the block, or the variables with one prefix.
     family: String,
 }
@@ -116,28 +121,16 @@ impl Run<'_> {
             "postgresql" => &["PG"],
             _ => &[&own_prefix],
         };
-        self.variables(own_variables, prefixes)
+        variables(&self.engine.env, own_variables, prefixes)
     }
 
     /// Of the variables that the stack gives its provisioners, less the credentials.
-    pub fn environment_digest(&self, own_variables: &BTreeSet<String>) -> Digest {
-        destination(&self.variables(own_variables, &[]), None).settings
-    }
-
-    fn variables(&self, own_variables: &BTreeSet<String>, prefixes: &[&str]) -> Vec<Setting> {
-        let counts = |name: &str| {
-            let is_own = own_variables.contains(name) && !name.starts_with("TF_");
-            is_own || prefixes.iter().any(|prefix| name.starts_with(prefix))
+    pub fn environment_digest(&self, options: &ExplainOptions) -> Digest {
+        let settings = match &options.provisioner_variables {
+            Some(env) => variables(env, &env.iter().map(|(name, _)| name.into()).collect(), &[]),
+            None => variables(&self.engine.env, &options.own_variables, &[]),
         };
-        let variables = self.engine.env.iter().filter(|(name, _)| counts(name));
-        let setting = |(name, value): (&str, &str)| Setting {
-            name: name.to_owned(),
-            value: value.into(),
-            family: name.split('_').next().unwrap_or_default().to_owned(),
-            // Tools that export a session's credentials export its end with them.
-            is_credential: is_credential_name(name) || name.contains("EXPIR"),
-        };
-        variables.map(setting).collect()
+        destination(&settings, None).settings
     }
 
     /// Asks the AWS provider, unless it is told to leave the token service alone.
@@ -161,6 +154,27 @@ impl Run<'_> {
     }
 }
 
+fn variables(
+    env: &Environment,
+    own_variables: &BTreeSet<String>,
+    prefixes: &[&str],
+) -> Vec<Setting> {
+    let counts = |name: &str| {
+        let is_own = own_variables.contains(name) && !name.starts_with("TF_");
+        is_own || prefixes.iter().any(|prefix| name.starts_with(prefix))
+    };
+    let variables = env.iter().filter(|(name, _)| counts(name));
+    let setting = |(name, value): (&str, &str)| Setting {
+        name: name.to_owned(),
+        value: value.into(),
+        is_in_block: false,
+        family: name.split('_').next().unwrap_or_default().to_owned(),
+        // Tools that export a session's credentials export its end with them.
+        is_credential: is_credential_name(name) || name.contains("EXPIR"),
+    };
+    variables.map(setting).collect()
+}
+
 fn collect_leaves(path: &Path, value: &Value, is_secret: bool, leaves: &mut Vec<Setting>) {
     if value.is_null() || value.marks().ephemeral {
         return;
@@ -179,7 +193,13 @@ fn collect_leaves(path: &Path, value: &Value, is_secret: bool, leaves: &mut Vec<
         let name = path.to_string();
         let is_credential = is_credential_name(&name) || (is_secret && !names_a_place(&name));
         let value = serde_json::to_vec(&value.unmarked()).unwrap_or_default();
-        leaves.push(Setting { name, value, is_credential, family: String::new() });
+        leaves.push(Setting {
+            name,
+            value,
+            is_credential,
+            is_in_block: true,
+            family: String::new(),
+        });
     }
 }
 
@@ -204,6 +224,7 @@ fn destination(settings: &[Setting], account: Option<Digest>) -> Destination {
     };
     Destination {
         settings: digest(&|setting| !setting.is_credential),
+        block_settings: digest(&|setting| !setting.is_credential && setting.is_in_block),
         credentials: digest(&|setting| setting.is_credential && !has_token(setting)),
         tokens: digest(&|setting| setting.is_credential && has_token(setting)),
         account,

@@ -81,22 +81,33 @@ impl Builtin {
     }
 
     /// Runs work on files away from the threads that serve other stacks.
-    async fn on_disk(
-        &self,
-        work: fn(&std::path::Path, &Value) -> Result<Value, Remark>,
-        value: &Value,
-    ) -> Result<Value, Remark> {
+    async fn on_disk(&self, work: FileWork, value: &Value) -> Result<Value, Remark> {
         let (root, value) = (self.root.clone(), value.unmarked_deep());
         let confinement = self.confinement.clone();
-        let done = tokio::task::spawn_blocking(move || match confinement {
-            Some(confinement) => confinement
-                .with_file(&file::locate(&root, &value)?, || work(&root, &value))
-                .map_err(|error| file::failure("use", error))?,
-            None => work(&root, &value),
+        let done = tokio::task::spawn_blocking(move || {
+            let run = || match work {
+                FileWork::Read => file::read(&root, &value),
+                FileWork::Write => file::write(&root, &value),
+                FileWork::Delete => file::delete(&root, &value),
+            };
+            let Some(confinement) = confinement else { return run() };
+            let path = file::locate(&root, &value)?;
+            let confined = match work {
+                FileWork::Read => confinement.reading_file(&path, run),
+                FileWork::Write | FileWork::Delete => confinement.with_file(&path, run),
+            };
+            confined.map_err(|error| file::failure("use", error))?
         });
         let done = done.await;
         done.map_err(|_| Diagnostic::error("the work on the file was interrupted"))?
     }
+}
+
+#[derive(Clone, Copy)]
+enum FileWork {
+    Read,
+    Write,
+    Delete,
 }
 
 #[async_trait]
@@ -127,7 +138,7 @@ impl Provider for Builtin {
 
     async fn read(&self, schema: &Schema, current: &Remote, _: Option<&Value>) -> Reply<Remote> {
         quietly(Remote::from(match &*schema.name {
-            file::TYPE => self.on_disk(file::read, &current.value).await?,
+            file::TYPE => self.on_disk(FileWork::Read, &current.value).await?,
             _ => current.value.unmarked_deep(),
         }))
     }
@@ -148,8 +159,8 @@ impl Provider for Builtin {
     async fn apply(&self, schema: &Schema, request: ApplyRequest<'_>) -> Applied {
         let planned = &request.planned.value;
         let done = match &*schema.name {
-            file::TYPE if planned.is_null() => self.on_disk(file::delete, request.prior).await,
-            file::TYPE => self.on_disk(file::write, planned).await,
+            file::TYPE if planned.is_null() => self.on_disk(FileWork::Delete, request.prior).await,
+            file::TYPE => self.on_disk(FileWork::Write, planned).await,
             _ => Ok(data::apply(&planned.unmarked_deep())),
         };
         match done {

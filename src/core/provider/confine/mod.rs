@@ -124,12 +124,26 @@ impl Confinement {
         if !parent.is_some_and(|parent| own.into_iter().any(|dir| parent.starts_with(dir))) {
             return Err(io::Error::other("the path leads outside the stack's source"));
         }
-        let rules = kernel::Rules::new([], self.writable_paths())?;
-        let confined = || rules.enforce().map(|()| work());
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().spawn_scoped(scope, confined)?;
-            thread.join().map_err(|_| io::Error::other("the work was interrupted"))?
-        })
+        confined_to(&kernel::Rules::new([], self.writable_paths())?, work)
+    }
+
+    /// As [`Confinement::with_file`], for work that only reads. The file may also be one that is
+    /// shared. If any are, it may be missing too, since no list of files can name such a one.
+    pub(super) fn reading_file<T: Send>(
+        &self,
+        path: &Path,
+        work: impl FnOnce() -> T + Send,
+    ) -> io::Result<T> {
+        let shared = || self.readable.iter().filter_map(|it| it.canonicalize().ok());
+        let is_shared = match path.canonicalize() {
+            Ok(real) => shared().any(|it| real.starts_with(it)),
+            Err(error) => error.kind() == io::ErrorKind::NotFound && !self.readable.is_empty(),
+        };
+        if !is_shared {
+            return self.with_file(path, work);
+        }
+        let readable = self.readable.iter().map(PathBuf::as_path);
+        confined_to(&kernel::Rules::new(readable, self.writable_paths())?, work)
     }
 
     fn readable_paths(&self) -> impl Iterator<Item = &Path> {
@@ -139,6 +153,14 @@ impl Confinement {
     fn writable_paths(&self) -> impl Iterator<Item = &Path> {
         SINKS.iter().map(Path::new).chain(self.writable.iter().map(PathBuf::as_path))
     }
+}
+
+fn confined_to<T: Send>(rules: &kernel::Rules, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+    let confined = || rules.enforce().map(|()| work());
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, confined)?;
+        thread.join().map_err(|_| io::Error::other("the work was interrupted"))?
+    })
 }
 
 /// Where a directory is, or would be made. None if dots or a dangling link leave that open.

@@ -1,0 +1,39 @@
+//! A preview as text.
+
+use super::report::{painted_plan, plain_table};
+use crate::reconcile::{Preview, PreviewChange};
+use crate::render::{Page, short_revision};
+
+pub fn text(preview: &Preview, colour: bool) -> String {
+    let mut text = painted_plan(&preview.text, colour);
+    if !text.is_empty() {
+        text.push('\n');
+    }
+    let (commit, base) = (short_revision(&preview.commit), short_revision(&preview.base_commit));
+    text += &format!("Merging {commit} into {base}: {}.\n", preview.summary());
+    if preview.own_changes().next().is_some() {
+        text += &format!("\n{}", table(preview.own_changes(), colour));
+    }
+    if preview.existing_changes().next().is_some() {
+        text += &format!(
+            "\nThe stack has these anyway:\n{}",
+            table(preview.existing_changes(), colour)
+        );
+    }
+    for note in preview.notes.iter().chain(&preview.read_error) {
+        text += &Page::default().plain(format!("\n{note}\n")).text(false);
+    }
+    text
+}
+
+fn table<'a>(changes: impl Iterator<Item = &'a PreviewChange>, colour: bool) -> String {
+    let row = |PreviewChange { change, outcome, .. }: &PreviewChange| {
+        vec![
+            change.address.clone(),
+            change.action.to_string(),
+            change.cause.to_string(),
+            outcome.clone(),
+        ]
+    };
+    plain_table(&["ADDRESS", "ACTION", "CAUSE", "OUTCOME"], changes.map(row), colour)
+}

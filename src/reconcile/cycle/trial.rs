@@ -1,0 +1,30 @@
+//! The pipeline as far as the decision, for a plan that nothing will apply.
+
+use std::sync::Arc;
+
+use super::plan::{self, PlanPhase, Planned};
+use super::{Context, CycleError, Loader, Memory, load, scrubber};
+use crate::reconcile::dependencies::Upstreams;
+use crate::reconcile::report::plan_view;
+use crate::reconcile::trial::TrialPlan;
+use crate::state::State;
+
+pub async fn trial(
+    context: &Context<'_>,
+    loader: &mut dyn Loader,
+    state: &State,
+) -> Result<TrialPlan, CycleError> {
+    let upstreams = Upstreams::default();
+    let source = loader.read_source(false).await?;
+    let opened = loader.open(&upstreams.outputs, true).await?;
+    let stack = load::start(loader, source, opened, &upstreams, state).await?;
+    let memory = &mut Memory::default();
+    let Planned { plan, findings, .. } =
+        plan::plan(context, loader, &stack, state, PlanPhase::Preview, memory).await?;
+    // With an approval, the view would have the text of only those changes that wait for it.
+    let mut whole = Arc::unwrap_or_clone(findings.clone());
+    whole.decision.approval = None;
+    let view = plan_view(&plan, &whole, &stack.engine).await;
+    let read_error = scrubber(loader).failure_if_any(&plan.diagnostics).map(|it| it.message);
+    Ok(TrialPlan { findings, view, notes: Vec::new(), read_error })
+}

@@ -1,0 +1,56 @@
+//! Each stack's forge. Stacks with the same settings share one, and with it its rate limit.
+
+use std::sync::{Arc, Mutex};
+
+use super::{Definition, Reconciler};
+use crate::forge::{self, Forge, ForgeError, ForgeLogin, ForgeResult, ForgeSettings};
+use crate::source::{Credential, Origin};
+use crate::sync::lock;
+
+#[derive(Default)]
+pub(super) struct Forges(Mutex<Vec<(ForgeSettings, Arc<dyn Forge>)>>);
+
+impl Definition {
+    /// None if its source names no forge.
+    pub fn forge_settings(&self) -> ForgeResult<Option<ForgeSettings>> {
+        let Some(spec) = self.spec.source.forge() else { return Ok(None) };
+        let Origin::Git(origin) = super::loader::origin(self) else { return Ok(None) };
+        if let (Some(secret), None) = (&spec.secret_ref, &self.resolved.forge_credential) {
+            let (name, key) = (&secret.name, spec.secret_key());
+            let problem = format!("the Secret {name:?} does not exist, or has no key {key}");
+            return Err(ForgeError::Settings(problem));
+        }
+        let file = spec.app.as_ref().map_or(&spec.token_file, |app| &app.private_key_file);
+        let file = file.as_ref().map(|path| Credential::File(self.base.join(path)));
+        let own = self.resolved.forge_credential.clone().map(Credential::Text).or(file);
+        let login = match &spec.app {
+            Some(app) => own.map(|private_key| ForgeLogin::GithubApp {
+                id: app.id.clone().unwrap_or_default(),
+                installation_id: app.installation_id,
+                private_key,
+            }),
+            None => own.or(origin.credentials.token).map(ForgeLogin::Token),
+        };
+        let lacks_login = || ForgeError::Settings("needs a token, or an App's private key".into());
+        let login = login.ok_or_else(lacks_login)?;
+        Ok(Some(ForgeSettings { address: spec.address(&origin.url)?, login }))
+    }
+}
+
+impl Reconciler {
+    /// None if the stack's source names no forge.
+    pub fn forge_of(&self, stack: &Definition) -> ForgeResult<Option<Arc<dyn Forge>>> {
+        let Some(settings) = stack.forge_settings()? else { return Ok(None) };
+        let mut forges = lock(&self.0.forges.0);
+        if let Some((_, forge)) = forges.iter().find(|(known, _)| *known == settings) {
+            return Ok(Some(forge.clone()));
+        }
+        let entries = self.0.entries();
+        let in_use: Vec<_> =
+            entries.iter().filter_map(|it| it.definition().forge_settings().ok()?).collect();
+        forges.retain(|(known, _)| in_use.contains(known));
+        let forge = forge::connect(&settings, &self.0.options.env)?;
+        forges.push((settings, forge.clone()));
+        Ok(Some(forge))
+    }
+}

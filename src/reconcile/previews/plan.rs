@@ -1,0 +1,126 @@
+//! One preview of one stack: from a merge to its changes, and what the policy will do with each.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use super::{LastRun, Preview, PreviewChange, refusal};
+use crate::reconcile::entry::Entry;
+use crate::reconcile::loader;
+use crate::reconcile::trial::{ScratchDir, Trial, TrialPlan};
+use crate::reconcile::{Reconciler, Refusal};
+use crate::source::{Footprint, Merge, MergeOutcome, Origin, PreviewClone, SourceError};
+use crate::stack::{ChangeDecision, Findings, Proposal, Wait};
+use crate::sync::lock;
+
+/// The results in the metric.
+pub const PLANNED: &str = "planned";
+pub const FAILED: &str = "failed";
+/// How long a preview waits for a stack's first cycle, which opens its state.
+const FIRST_CYCLE_PATIENCE: Duration = Duration::from_secs(60);
+
+/// To be taken before the merge is made, so that it cannot have the changes of a later commit.
+pub async fn last_run(entry: &Entry, asked: Instant) -> LastRun {
+    let mut runs = entry.previews.last_run.subscribe();
+    let first_cycle = async { runs.wait_for(|run| run.version > 0).await.map(drop) };
+    // Without that cycle, the preview says that the state is not open.
+    let _ = timeout_at(asked + FIRST_CYCLE_PATIENCE, first_cycle).await;
+    entry.previews.last_run.borrow().clone()
+}
+
+pub fn clone_of(reconciler: &Reconciler, entry: &Entry) -> Result<PreviewClone, SourceError> {
+    let stack = entry.definition();
+    let Origin::Git(origin) = loader::origin(&stack) else {
+        return Err(SourceError::Refused("the stack's source is not git".into()));
+    };
+    let env = loader::git_environment(&stack, &reconciler.0.options.env);
+    let is_confined = stack.resolved.confinement.is_some();
+    let clone = reconciler.sources().preview_clone(&origin, &env, is_confined)?;
+    *lock(&entry.previews.clone) = Some(clone.clone());
+    Ok(clone)
+}
+
+pub fn footprint(entry: &Entry) -> Footprint {
+    loader::footprint(&entry.definition(), &lock(&entry.baseline))
+}
+
+/// [`Refusal::Failed`] is a fault of the code. Any other refusal may pass by itself.
+pub async fn preview(
+    reconciler: &Reconciler,
+    entry: &Arc<Entry>,
+    last_run: &LastRun,
+    clone: &PreviewClone,
+    merge: &Merge,
+) -> Result<Preview, Refusal> {
+    let planned = plan(reconciler, entry, clone, merge).await;
+    let result = if planned.is_ok() { PLANNED } else { FAILED };
+    reconciler.0.previews.ended.with_label_values(&[result]).inc();
+    let own_findings = last_run.found.as_ref().map(|(findings, _)| &**findings);
+    Ok(describe(planned?, own_findings, merge))
+}
+
+async fn plan(
+    reconciler: &Reconciler,
+    entry: &Arc<Entry>,
+    clone: &PreviewClone,
+    merge: &Merge,
+) -> Result<TrialPlan, Refusal> {
+    if merge.outcome == MergeOutcome::Conflict {
+        let problem = "it conflicts with the branch that the stack follows; merge that into it";
+        return Err(Refusal::Failed(problem.into()));
+    }
+    let scratch = Arc::new(ScratchDir::new(&reconciler.0.options.data_dir)?);
+    let top = clone.export(merge, footprint(entry), scratch.clone()).await.map_err(refusal)?;
+    let trial = Trial { top, commit: merge.commit.clone(), scratch };
+    reconciler.plan_trial(entry.clone(), trial).await
+}
+
+fn describe(planned: TrialPlan, own_findings: Option<&Findings>, merge: &Merge) -> Preview {
+    let TrialPlan { findings, view, notes, read_error } = planned;
+    let waiting = own_findings.iter().flat_map(|findings| &findings.proposals);
+    let waiting: BTreeSet<&String> = waiting.map(|proposal| &proposal.preview_key).collect();
+    let mut preview = Preview {
+        commit: merge.head.clone(),
+        base_commit: merge.base.clone(),
+        text: view.text,
+        resource_changes: view.resource_changes,
+        notes,
+        read_error,
+        ..Preview::default()
+    };
+    for (proposal, diff) in findings.proposals.iter().zip(&view.diffs.changes) {
+        let existing = proposal.only_drift || waiting.contains(&proposal.preview_key);
+        if !existing {
+            preview.own_text += diff.page.text(false).trim_end();
+            preview.own_text += "\n\n";
+            preview.own_keys.insert(proposal.preview_key.clone());
+        }
+        preview.changes.push(describe_change(&findings, proposal, existing));
+    }
+    preview
+}
+
+fn describe_change(findings: &Findings, proposal: &Proposal, existing: bool) -> PreviewChange {
+    let mut change = findings.change(proposal);
+    let by_rule = change.rule.as_ref().map(|rule| format!(" by {rule}")).unwrap_or_default();
+    let outcome = match (change.decision, findings.decision.waiting.get(&proposal.subject)) {
+        (Some(ChangeDecision::Deny), _) => format!("denied{by_rule}"),
+        (_, Some(Wait::BehindDenied)) => {
+            change.decision = Some(ChangeDecision::Deny);
+            "held back, since it cannot go without a change that is denied".into()
+        }
+        (_, Some(Wait::BehindEdit)) => {
+            change.decision = Some(ChangeDecision::Approve);
+            "held back until the other changes are applied".into()
+        }
+        (Some(ChangeDecision::Approve), _) => format!("needs approval{by_rule}"),
+        (_, Some(Wait::Observed)) => "only reported, since the stack is in observe mode".into(),
+        (_, Some(Wait::Paused)) => "held back by a pause".into(),
+        (_, Some(Wait::Window)) => "will be applied in the next window".into(),
+        (_, Some(Wait::Grace)) => "will be applied after the grace period".into(),
+        _ => "will be applied".into(),
+    };
+    PreviewChange { change, existing, outcome }
+}

@@ -1,0 +1,91 @@
+//! What a trial has in place of the stack's directory, its record and the other stacks.
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use tempfile::TempDir;
+
+use crate::disk::create_private_dir;
+use crate::reconcile::cycle::{CycleError, Fleet, SourceState};
+use crate::reconcile::dependencies::Upstreams;
+use crate::reconcile::report::RunReport;
+use crate::reconcile::{LeftState, RecordStore, Refusal};
+use crate::stack::Record;
+
+/// Removed on drop.
+pub struct ScratchDir(TempDir);
+
+fn parent(data_dir: &Path) -> PathBuf {
+    data_dir.join("trials")
+}
+
+/// Clears what a killed daemon has left.
+pub fn sweep(data_dir: &Path) {
+    let _ = std::fs::remove_dir_all(parent(data_dir));
+}
+
+impl ScratchDir {
+    pub fn new(data_dir: &Path) -> Result<Self, Refusal> {
+        let parent = parent(data_dir);
+        let made = create_private_dir(&parent).and_then(|()| TempDir::with_prefix_in("", &parent));
+        made.map(Self).map_err(|error| {
+            Refusal::Unavailable(format!("cannot write in {}: {error}", parent.display()))
+        })
+    }
+}
+
+impl AsRef<Path> for ScratchDir {
+    fn as_ref(&self) -> &Path {
+        self.0.path()
+    }
+}
+
+/// Gives the record as it was when the trial began, and saves nothing.
+pub struct RecordCopy(Vec<u8>);
+
+impl RecordCopy {
+    pub fn of(record: &Record) -> Self {
+        Self(record.to_bytes())
+    }
+}
+
+#[async_trait]
+impl RecordStore for RecordCopy {
+    async fn load(&self, _: &str) -> Result<Option<Vec<u8>>, String> {
+        Ok(Some(self.0.clone()))
+    }
+
+    async fn save(&self, _: &str, _: Vec<u8>) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+/// A trial waits for no other stack, and none hears of it.
+pub struct Detached;
+
+#[async_trait]
+impl Fleet for Detached {
+    fn dependency_cycle(&self) -> Option<Vec<String>> {
+        None
+    }
+
+    fn has_dependants(&self) -> bool {
+        false
+    }
+
+    fn upstreams(&self, _: &SourceState) -> Result<Upstreams, String> {
+        Ok(Upstreams::default())
+    }
+
+    async fn check_dependencies(&self, _: &SourceState) {}
+
+    async fn claim_state(&self, _: &str) -> Result<(), String> {
+        Ok(())
+    }
+
+    async fn state_under_former_name(&self, _: &str) -> Result<Option<LeftState>, CycleError> {
+        Ok(None)
+    }
+
+    fn applying(&self, _: &RunReport) {}
+}
