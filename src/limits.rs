@@ -26,3 +26,9 @@ pub const SESSION_BYTES: usize = 3800;
 pub const SIGN_OUTS: usize = 1000;
 /// Bytes in one answer from an OIDC provider.
 pub const OIDC_ANSWER_BYTES: usize = 1 << 20;
+/// Runs on one page of the history.
+pub const HISTORY_PAGE_RUNS: usize = 1000;
+/// Bytes in one filter of the history, such as an address pattern.
+pub const HISTORY_FILTER_BYTES: usize = 4 << 10;
+/// Bytes of a run's plan that the history keeps; its list of changes is always whole.
+pub const HISTORY_PLAN_BYTES: usize = 1 << 20;

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::Shared;
 use super::object::Stack;
 use super::shards::shard_of;
+use crate::history::{Query, Run, newest_first};
 use crate::reconcile::{Detail, PlanView, PolicyView, Refusal};
 use crate::server::{Command, ReplicaClient, Stacks};
 use crate::stack::{Event, Status};
@@ -36,6 +37,8 @@ enum Question {
     Detail(String),
     Policy(String),
     Events(Option<String>),
+    Runs(Query),
+    StacksWithRuns,
     /// Under a name that replicas of earlier releases refuse, since they would ignore its terms.
     #[serde(rename = "commandBy")]
     Command {
@@ -75,13 +78,32 @@ impl Fleet {
         })
     }
 
-    /// The answers of those that give one.
-    async fn ask_all<T: DeserializeOwned>(&self, question: Question) -> Vec<T> {
+    /// The answer of each other active replica.
+    async fn ask_each<T: DeserializeOwned>(&self, question: Question) -> Vec<Result<T, Refusal>> {
         let standing = lock(&self.shared.standing).clone();
         let own = standing.term.map(|term| term.lease);
         let others = standing.shards.iter().filter(|(shard, _)| Some(*shard) != own.as_ref());
-        let asked = others.filter_map(|(_, peer)| Some(self.ask(peer.as_ref()?, &question)));
-        join_all(asked).await.into_iter().flatten().collect()
+        join_all(others.filter_map(|(_, peer)| Some(self.ask(peer.as_ref()?, &question)))).await
+    }
+
+    /// The answers of those that give one.
+    async fn ask_all<T: DeserializeOwned>(&self, question: Question) -> Vec<T> {
+        self.ask_each(question).await.into_iter().flatten().collect()
+    }
+
+    /// What the other replicas' own histories have. Each must answer, so that a part of the history
+    /// does not pass for all of it.
+    async fn ask_histories<T: DeserializeOwned>(
+        &self,
+        question: Question,
+    ) -> Result<Vec<T>, Refusal> {
+        let mut all = Vec::new();
+        if !self.shared.reconciler.history().is_shared() {
+            for answer in self.ask_each::<Vec<T>>(question).await {
+                all.extend(answer?);
+            }
+        }
+        Ok(all)
     }
 
     /// Puts a question that `here` has not answered to the replica that should have the stack.
@@ -151,6 +173,18 @@ impl Stacks for Fleet {
         Ok(events)
     }
 
+    async fn runs(&self, query: &Query) -> Result<Vec<Run>, Refusal> {
+        let mut runs = self.local().runs(query).await?;
+        runs.extend(self.ask_histories::<Run>(Question::Runs(query.clone())).await?);
+        Ok(newest_first(runs, query.limit))
+    }
+
+    async fn stacks_with_runs(&self) -> Result<Vec<String>, Refusal> {
+        let mut names = self.local().stacks_with_runs().await?;
+        names.extend(self.ask_histories::<String>(Question::StacksWithRuns).await?);
+        Ok(names)
+    }
+
     async fn command(&self, name: &str, command: Command, actor: &str) -> Result<Status, Refusal> {
         let here = self.local().command(name, command.clone(), actor).await;
         let question = Question::Command { stack: name.into(), command, actor: actor.into() };
@@ -192,6 +226,8 @@ async fn answer(
             Question::Command { stack, command, actor } => {
                 json(local.command(&stack, command, &actor).await)
             }
+            Question::Runs(query) => json(local.runs(&query).await),
+            Question::StacksWithRuns => json(local.stacks_with_runs().await),
             Question::Pushed(urls) => json(Ok(local.pushed(&urls).await)),
         }
     });

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::config_file::{Config, ConfigSource};
 use super::data_dir::{Claim, DataDir};
 use super::discovery::Discovery;
+use super::history::history_options;
 use super::kubernetes::KubernetesOptions;
 use super::reload::Reloader;
 use super::settings::{DEFAULT_LISTEN, Settings};
@@ -103,6 +104,7 @@ impl Daemon {
             max_mode,
             interval,
             once: lifetime == Lifetime::OneCycle,
+            history: history_options(settings, &env)?,
             ..Options::new(data_dir.0.clone(), inherited)
         };
         settings.apply_to(&mut options);

@@ -4,6 +4,7 @@ mod config_file;
 mod data_dir;
 mod discovery;
 mod entrance;
+mod history;
 mod kubernetes;
 mod lifecycle;
 mod quantities;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Deserializer, de};
 
+use super::history::{HistoryUrl, Retention};
 use super::quantities::{Age, Rate, Size};
 use crate::reconcile::Options;
 use crate::server::ExternalUrl;
@@ -46,6 +47,12 @@ pub struct Settings {
     /// Take git push notices that are signed with the secret in this file
     #[arg(long, env = "UNDRIFT_WEBHOOK_SECRET_FILE", value_name = "FILE")]
     pub webhook_secret_file: Option<PathBuf>,
+    /// Keep the history in this PostgreSQL database [default: a SQLite file in the data directory]
+    #[arg(long, env = "UNDRIFT_HISTORY_URL", value_name = "URL", hide_env_values = true)]
+    pub(super) history_url: Option<HistoryUrl>,
+    /// How long the history keeps a run [default: 90d]
+    #[arg(long, env = "UNDRIFT_HISTORY_RETENTION", value_name = "DURATION")]
+    pub(super) history_retention: Option<Retention>,
     /// Replace a provider process at this age; 0s gives each cycle new ones [default: 10m]
     #[arg(long, env = "UNDRIFT_PROVIDER_MAX_AGE", value_name = "DURATION")]
     provider_max_age: Option<Age>,
@@ -95,6 +102,9 @@ impl Settings {
         for path in single.chain(&mut self.plugin_dir) {
             *path = base.join(&path);
         }
+        if let Some(url) = &mut self.history_url {
+            url.base = base.to_owned();
+        }
         self
     }
 
@@ -110,6 +120,8 @@ impl Settings {
             concurrency: self.concurrency.or(other.concurrency),
             grace_period: self.grace_period.or(other.grace_period),
             webhook_secret_file: self.webhook_secret_file.or(other.webhook_secret_file),
+            history_url: self.history_url.or(other.history_url),
+            history_retention: self.history_retention.or(other.history_retention),
             provider_max_age: self.provider_max_age.or(other.provider_max_age),
             provider_memory: self.provider_memory.or(other.provider_memory),
             provider_max_growth: self.provider_max_growth.or(other.provider_max_growth),

@@ -84,6 +84,7 @@ impl Reconciler {
     /// Asks for a cycle now, even during back-off.
     pub fn reconcile(&self, name: &str, actor: &str) -> Result<Status, Refusal> {
         let entry = self.active(name)?;
+        self.0.record_request(name, actor);
         drop(entry.ask(Trigger::Request, Some(actor)));
         Ok(entry.status())
     }
@@ -91,7 +92,9 @@ impl Reconciler {
     /// The status after a cycle that began after this call, failed or not. For a stack that is
     /// being destroyed, see [`View::destroyed`](super::View::destroyed) afterwards.
     pub async fn reconcile_and_wait(&self, name: &str, actor: &str) -> Result<Status, Refusal> {
-        let ended = self.active(name)?.ask(Trigger::Request, Some(actor)).await;
+        let entry = self.active(name)?;
+        self.0.record_request(name, actor);
+        let ended = entry.ask(Trigger::Request, Some(actor)).await;
         ended.map_err(|_| Refusal::Unavailable("the stack stopped before its cycle".into()))
     }
 

@@ -174,9 +174,10 @@ impl Entry {
 }
 
 impl Shared {
-    /// Derives the stack's events, metrics and status from a report, in that order, so that whoever
-    /// sees the status finds the rest.
+    /// Derives the stack's history, events, metrics and status from a report, in that order, so that
+    /// whoever sees the status finds the rest.
     pub fn publish_report(&self, entry: &Entry, report: &RunReport, stack: &Definition) {
+        self.record_run(report, stack);
         let mode = self.options.mode_of(&stack.spec);
         let (announced, events) = lock(&entry.announced).next(report, stack, mode);
         *lock(&entry.announced) = announced;

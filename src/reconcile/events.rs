@@ -116,6 +116,7 @@ impl Shared {
     ) {
         let event = Event::new(jiff::Timestamp::now(), stack, reason, message);
         let event = Event { actor: actor.map(str::to_owned), ..event };
+        self.record_command(&event);
         command_span(stack).in_scope(|| self.announce(event));
     }
 

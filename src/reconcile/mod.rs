@@ -16,6 +16,7 @@ mod options;
 mod pausing;
 mod queries;
 mod reconciler;
+mod recording;
 mod records;
 mod repair;
 mod report;

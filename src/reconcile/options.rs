@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::RecordStore;
 use crate::environment::Environment;
+use crate::history::HistoryOptions;
 use crate::provider::PoolOptions;
 use crate::stack::{Mode, StackSpec};
 
@@ -29,6 +30,7 @@ pub struct Options {
     pub pool: PoolOptions,
     /// By default, files in the data directory.
     pub records: Option<Arc<dyn RecordStore>>,
+    pub history: HistoryOptions,
     /// How long running operations may go on after a shutdown begins.
     pub grace: Duration,
     /// No cycle runs but those of [`run_once`](super::Reconciler::run_once).
@@ -49,6 +51,7 @@ impl Options {
             concurrency: (4 * cores).min(32),
             pool: PoolOptions::default(),
             records: None,
+            history: HistoryOptions::default(),
             grace: Duration::from_secs(60),
             once: false,
         }

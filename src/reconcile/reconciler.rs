@@ -20,6 +20,7 @@ use super::schedule::Spreader;
 use super::slots::Slots;
 use super::{Definition, Options, RecordStore, Upstream, worker};
 use crate::disk::create_private_dir;
+use crate::history::History;
 use crate::provider::Pool;
 use crate::source::Sources;
 use crate::stack::{Event, Status};
@@ -57,6 +58,7 @@ pub(super) struct Shared {
     pub sources: Sources,
     pub records: Arc<dyn RecordStore>,
     pub events: EventLog,
+    pub history: History,
     pub notices: broadcast::Sender<Notice>,
     pub metrics: Arc<Metrics>,
     pub leading: AtomicBool,
@@ -90,6 +92,7 @@ impl Reconciler {
             sources: Sources::new(data_dir, &options.env),
             records: options.records.clone().unwrap_or_else(files),
             events: EventLog::open(data_dir.join("events.jsonl"))?,
+            history: History::start(&options.history, data_dir, &metrics.registry)?,
             notices: broadcast::channel(4096).0,
             metrics,
             leading: AtomicBool::new(true),
@@ -176,6 +179,7 @@ impl Reconciler {
             for entry in self.0.entries() {
                 // Another replica has written the record, or is about to.
                 entry.record.forget();
+                self.0.history.forget_conditions(&entry.name);
                 if leading { entry.wake(Trigger::Timer) } else { entry.interrupt() }
             }
         }
@@ -210,6 +214,7 @@ impl Reconciler {
         let _ = timeout(LAST_CALL, workers.wait()).await;
         pool.shutdown().await;
         let _ = timeout(LAST_CALL, workers.wait()).await;
+        self.0.history.close().await;
     }
 
     /// Cuts the grace period of a shutdown short, as a second signal should.

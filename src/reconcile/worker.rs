@@ -21,6 +21,7 @@ use super::report::{NextRun, RunReport, Scrubber, Trigger, next_run};
 use super::schedule::Schedule;
 use super::slots::Slot;
 use crate::engine::Control;
+use crate::history::Run;
 use crate::stack::Policy;
 use crate::sync::lock;
 
@@ -54,13 +55,14 @@ pub(super) async fn run(
     let (cache, memory) = Default::default();
     let mut worker = Worker { shared, entry, cache, memory, schedule };
     while let Some(slot) = removed.run_until_cancelled(worker.next_turn()).await {
-        let run_id = format!("{:012x}", rand::random::<u64>() >> 16);
+        let run_id = Run::new_id();
         let span = tracing::error_span!("run", stack = worker.entry.name, run = run_id);
         worker.turn(&run_id, slot).instrument(span).await;
     }
     let Worker { shared, entry, cache, .. } = worker;
     cache.close().await;
     entry.take_demand();
+    shared.history.forget_conditions(&entry.name);
     lock(&shared.claims).retain(|_, owner| *owner != entry.name);
     lock(&shared.leaving).retain(|_, other| !Arc::ptr_eq(other, &entry));
 }

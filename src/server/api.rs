@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::gate::stack_in_path;
 use super::routes::{Need, Routes, Surface};
-use super::{About, Command, Failure, Served, Server, login, read_body};
+use super::{About, Command, Failure, Served, Server, history, login, read_body};
 use crate::auth::{Action, Principal};
 use crate::limits::API_BODY_BYTES;
 use crate::reconcile::{PlanView, PolicyView};
@@ -37,6 +37,10 @@ pub fn routes(server: &Arc<Server>) -> Router<Arc<Server>> {
         .route("/v1/stacks/{name}", get(status), Stack(View))
         .route("/v1/stacks/{name}/plan", get(plan), Stack(View))
         .route("/v1/stacks/{name}/policy", get(policy), Stack(View))
+        .route("/v1/stacks/{name}/runs", get(history::runs_of_stack), Stack(View))
+        .route("/v1/stacks/{name}/runs/{id}", get(history::run_of_stack), Stack(View))
+        .route("/v1/runs", get(history::all_runs), SignIn)
+        .route("/v1/runs/{id}", get(history::any_run), SignIn)
         .route("/v1/stacks/{name}/reconcile", post(reconcile), Stack(Reconcile))
         .route("/v1/stacks/{name}/approve", post(approve), Stack(Approve))
         .route("/v1/stacks/{name}/unapprove", post(unapprove), Stack(Approve))

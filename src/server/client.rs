@@ -11,6 +11,7 @@ use url::Url;
 use super::login::{Login, Redemption, Whoami};
 use super::{About, Command, Failure, Token};
 use crate::environment::Environment;
+use crate::history::{Filter, Run};
 use crate::reconcile::{PlanView, PolicyView};
 use crate::stack::{Event, Status};
 use crate::tls::Tls;
@@ -109,6 +110,18 @@ impl Client {
 
     pub async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, ClientError> {
         self.send(self.request(Method::GET, &["events"]).query(&[("stack", stack)])).await
+    }
+
+    pub async fn runs(&self, filter: &Filter) -> Result<Vec<Run>, ClientError> {
+        self.send(self.request(Method::GET, &["runs"]).query(filter)).await
+    }
+
+    pub async fn run(&self, stack: Option<&str>, id: &str) -> Result<Run, ClientError> {
+        let request = match stack {
+            Some(name) => self.request(Method::GET, &["stacks", name, "runs", id]),
+            None => self.request(Method::GET, &["runs", id]),
+        };
+        self.send(request).await
     }
 
     pub async fn command(&self, name: &str, command: &Command) -> Result<Status, ClientError> {

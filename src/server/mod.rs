@@ -9,6 +9,7 @@ mod entrance;
 mod external;
 mod gate;
 mod hidden_names;
+mod history;
 mod hooks;
 pub mod login;
 mod notifications;

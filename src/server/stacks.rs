@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use axum::Router;
 use serde::{Deserialize, Serialize};
 
+use crate::history::{HistoryError, Query, Run};
 use crate::reconcile::{Detail, PlanView, PolicyView, Reconciler, Refusal};
 use crate::stack::{Event, Pattern, Period, Status};
 
@@ -64,6 +65,12 @@ pub trait Stacks: Send + Sync {
     /// Oldest first.
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal>;
 
+    /// Newest first.
+    async fn runs(&self, query: &Query) -> Result<Vec<Run>, Refusal>;
+
+    /// The names of those that have runs in the history, whether or not they still exist.
+    async fn stacks_with_runs(&self) -> Result<Vec<String>, Refusal>;
+
     /// `actor` is who the server has found its client to be.
     async fn command(&self, name: &str, command: Command, actor: &str) -> Result<Status, Refusal>;
 
@@ -105,6 +112,14 @@ impl Stacks for Reconciler {
         Ok(Reconciler::events(self, stack))
     }
 
+    async fn runs(&self, query: &Query) -> Result<Vec<Run>, Refusal> {
+        self.history().runs(query).await.map_err(unreadable_history)
+    }
+
+    async fn stacks_with_runs(&self) -> Result<Vec<String>, Refusal> {
+        self.history().stacks().await.map_err(unreadable_history)
+    }
+
     async fn command(&self, name: &str, command: Command, actor: &str) -> Result<Status, Refusal> {
         match command {
             Command::Reconcile { wait: true } => self.reconcile_and_wait(name, actor).await,
@@ -132,4 +147,8 @@ impl Stacks for Reconciler {
     fn is_ready(&self) -> bool {
         !self.is_shutting_down()
     }
+}
+
+fn unreadable_history(error: HistoryError) -> Refusal {
+    Refusal::Unavailable(format!("the history cannot be read: {error}"))
 }

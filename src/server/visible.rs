@@ -4,6 +4,7 @@ use super::gate::require;
 use super::hidden_names::HiddenNames;
 use super::{Failure, Server};
 use crate::auth::{Action, Principal};
+use crate::history::Run;
 use crate::reconcile::{Detail, Refusal};
 use crate::stack::{Event, Status};
 use crate::sync::lock;
@@ -66,6 +67,7 @@ impl Visible<'_> {
             return Vec::new();
         }
         let mut warnings = lock(&self.server.warnings).clone();
+        warnings.extend(self.server.reconciler.history().warning());
         let of_files = self.server.auth.config().check_files().err();
         warnings.extend(of_files.map(|problem| format!("auth.{problem}")));
         warnings.extend(self.server.certificate.as_ref().and_then(|it| it.warning()));
@@ -78,6 +80,10 @@ impl Visible<'_> {
             self.hidden.hide(&status.name, &mut failure.message);
         }
         status
+    }
+
+    pub fn redact_run(&self, run: &mut Run) {
+        self.hidden.hide(&run.stack, &mut run.message);
     }
 
     /// For a message of the daemon's about `stack`.

@@ -3,6 +3,7 @@
 mod config;
 mod connection;
 mod discover;
+mod history;
 mod kubernetes;
 mod log;
 mod login;

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::connection::Target;
+use super::history::HistoryArguments;
 use super::report;
 use crate::cli::Fallible;
 use crate::cli::terminal::Terminal;
@@ -36,6 +37,13 @@ pub enum Remote {
         /// Go on showing new events
         #[arg(long, short)]
         follow: bool,
+        #[command(flatten)]
+        link: Link,
+    },
+    /// Show past runs: what was found and changed, why, and who approved it
+    History {
+        #[command(flatten)]
+        arguments: Box<HistoryArguments>,
         #[command(flatten)]
         link: Link,
     },
@@ -192,6 +200,7 @@ impl Remote {
         match self {
             Self::Status { link, .. }
             | Self::Events { link, .. }
+            | Self::History { link, .. }
             | Self::Diff { link, .. }
             | Self::Approve { link, .. }
             | Self::Unapprove { link, .. }
@@ -219,6 +228,9 @@ impl Remote {
                 session.show(&status, || report::stack(&status, Timestamp::now(), colour));
             }
             Self::Events { stack, follow, .. } => session.events(stack.as_deref(), *follow).await?,
+            Self::History { arguments, .. } => {
+                arguments.show(client, session.terminal, session.json).await?;
+            }
             Self::Diff { stack, .. } => {
                 let (plan, status) = (client.plan(stack).await?, client.status(stack).await?);
                 session.show(&plan, || report::plan(&plan, &status, colour));

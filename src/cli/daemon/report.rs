@@ -104,7 +104,8 @@ pub fn stack(status: &Status, now: Timestamp, colour: bool) -> String {
     if trouble.is_empty() { facts } else { format!("{facts}\n{trouble}") }
 }
 
-pub fn plan(plan: &PlanView, status: &Status, colour: bool) -> String {
+/// A plan's text, with each line in the colour of its sign.
+pub fn plan_lines(text: &str, colour: bool) -> String {
     let paint = |line: &str| {
         let tone = match line.split_whitespace().next() {
             Some("+") => Tone::Added,
@@ -115,7 +116,11 @@ pub fn plan(plan: &PlanView, status: &Status, colour: bool) -> String {
         };
         tone.paint(&printable(line), colour) + "\n"
     };
-    let mut text: String = plan.text.trim_end().lines().map(paint).collect();
+    text.trim_end().lines().map(paint).collect()
+}
+
+pub fn plan(plan: &PlanView, status: &Status, colour: bool) -> String {
+    let mut text = plan_lines(&plan.text, colour);
     let ruled = plan.changes.iter().filter(|change| ruling(change).is_some());
     let ruled: Vec<_> = ruled.map(change_row).collect();
     if !ruled.is_empty() {
@@ -342,7 +347,7 @@ fn table(rows: &[Vec<Cell>], indent: &str, colour: bool) -> String {
 }
 
 /// A provider's message or a resource's name must not be able to drive the terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 

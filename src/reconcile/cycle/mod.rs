@@ -32,7 +32,7 @@ pub(super) use memory::Memory;
 use self::load::LoadedStack;
 use self::plan::{PlanPhase, Planned};
 use super::report::{
-    Ending, RecordSummary, Remaining, RunReport, Scrubber, StateSummary, plan_view,
+    Ending, RecordSummary, Remaining, RunReport, Scrubber, StateSummary, plan_view, whole_plan_text,
 };
 use crate::backend::Locked;
 use crate::stack::{Transition, failed_checks};
@@ -172,8 +172,10 @@ async fn under_lock(
     outside::note(context, stack, &planned.plan, None, memory).await?;
     report.found = Some(planned.findings.clone());
     if planned.findings.calls_for_apply() {
+        let text = whole_plan_text(&planned.plan, &planned.findings, &stack.engine).await;
         plan::wait_until_files_settle(loader, &planned.findings).await?;
-        let begun = apply::begin(context, lock, &planned.findings).await?;
+        let mut begun = apply::begin(context, lock, &planned.findings).await?;
+        begun.text = text;
         report.apply = Some(begun.clone());
         context.fleet.applying(&with_source(report.clone(), loader));
         let done =

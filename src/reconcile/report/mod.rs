@@ -5,6 +5,7 @@
 mod events;
 mod failure;
 pub mod hints;
+mod history;
 pub mod messages;
 mod plan_view;
 mod policy;
@@ -20,7 +21,8 @@ use jiff::Timestamp;
 
 pub use events::{Announced, gist};
 pub use failure::{Failure, Scrubber};
-pub use plan_view::plan_view;
+pub use history::{history_entry, settle_unfinished};
+pub use plan_view::{plan_view, whole_plan_text};
 pub use status::{NextRun, next_run, next_view};
 
 use super::PlanView;
@@ -116,6 +118,7 @@ pub enum StateNews {
 
 #[derive(Clone)]
 pub struct StateSummary {
+    pub serial: u64,
     /// The addresses of its managed instances.
     pub resources: Arc<[String]>,
     /// For dependants. These are the only sensitive values in a report.
@@ -128,6 +131,8 @@ pub struct StateSummary {
 pub struct ApplyReport {
     /// The plan that was made under the lock.
     pub findings: Arc<Findings>,
+    /// That plan as text, without sensitive values.
+    pub text: Arc<str>,
     pub applied: Applied,
     pub failure: Option<Failure>,
     pub warnings: Diagnostics,
@@ -235,7 +240,13 @@ impl RecordSummary {
 
 impl ApplyReport {
     pub fn new(findings: Arc<Findings>) -> Self {
-        Self { findings, applied: Applied::default(), failure: None, warnings: Diagnostics::new() }
+        Self {
+            findings,
+            text: Arc::default(),
+            applied: Applied::default(),
+            failure: None,
+            warnings: Diagnostics::new(),
+        }
     }
 
     pub fn completed(&self) -> impl Iterator<Item = &Proposal> {
@@ -263,7 +274,7 @@ impl StateSummary {
         hidden: &BTreeSet<String>,
     ) -> Self {
         let outputs = Arc::new(plan_view::published_outputs(state, engine, secrets, hidden));
-        Self { resources, outputs, shown_outputs: None }
+        Self { serial: state.serial, resources, outputs, shown_outputs: None }
     }
 
     /// Of the state that `plan` was made from, which `before` summed up before there was a plan.

@@ -24,10 +24,7 @@ pub async fn plan_view(plan: &Plan, findings: &Findings, engine: &Engine) -> Pla
         objects.chain(reads.map(|it| &it.address)).cloned().collect::<BTreeSet<_>>()
     });
     let schemas = engine.schemas(Some(plan), &plan.prior).await.unwrap_or_default();
-    let mut masked = masked_plan(plan, &schemas, engine.secrets());
-    if findings.revision.fallback.is_some() {
-        mask_new_inputs(&mut masked, proposals);
-    }
+    let masked = without_secrets(plan, findings, &schemas, engine);
     let changes = proposals.iter().filter_map(|it| masked.change(it.subject.object()?));
     let offered = decision.approval.as_ref().filter(|approval| !approval.is_granted());
     PlanView {
@@ -45,6 +42,22 @@ pub async fn plan_view(plan: &Plan, findings: &Findings, engine: &Engine) -> Pla
             .as_ref()
             .map(|it| (it.id.clone(), Arc::new(Offer::new(it.subjects.clone(), plan)))),
     }
+}
+
+/// With every change, whether it goes or waits.
+pub async fn whole_plan_text(plan: &Plan, findings: &Findings, engine: &Engine) -> Arc<str> {
+    let schemas = engine.schemas(Some(plan), &plan.prior).await.unwrap_or_default();
+    let masked = without_secrets(plan, findings, &schemas, engine);
+    let options = TextOptions { colour: false, only: None, notes_provisioners: true };
+    plan_text(&masked, &schemas, &options).into()
+}
+
+fn without_secrets(plan: &Plan, findings: &Findings, schemas: &Schemas, engine: &Engine) -> Plan {
+    let mut masked = masked_plan(plan, schemas, engine.secrets());
+    if findings.revision.fallback.is_some() {
+        mask_new_inputs(&mut masked, &findings.proposals);
+    }
+    masked
 }
 
 /// An earlier revision is planned with today's variables, and only the newest may say which of

@@ -37,6 +37,7 @@ fn document(title: &str, tools: Markup, body: Markup) -> Markup {
 /// The script keeps `#live` up to date, and says in `#connection` when it cannot.
 pub fn page(session: &Session, title: &str, notice: Option<Notice<'_>>, body: Markup) -> Markup {
     let tools = html! {
+        a #to-history href="/history" { "History" }
         form method="post" action="/sign-out" {
             (session.field()) (session.sign_out_field())
             span #user { (session.principal.name) }

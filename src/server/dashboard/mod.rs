@@ -8,10 +8,12 @@ mod fleet;
 mod form;
 mod frame;
 mod graph;
+mod history;
 mod login;
 mod parts;
 mod pausing;
 mod rules;
+mod run;
 mod session;
 mod sign_in;
 mod stack;
@@ -59,6 +61,8 @@ pub fn routes(server: &Arc<Server>) -> Router<Arc<Server>> {
     let icon = asset("image/svg+xml", include_str!("assets/icon.svg"));
     Routes::new(server, Surface::Dashboard)
         .route("/", get(show_fleet), Need::SignIn)
+        .route("/history", get(history::show), Need::SignIn)
+        .route("/runs/{id}", get(run::show), Need::SignIn)
         .route("/stacks/{*name}", get(show_stack), Need::Stack(Action::View))
         // The handler checks the right to the form's own action.
         .route("/stacks/{*name}", post(actions::act), Need::Stack(Action::View))

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::actions::right_of;
 use super::session::Session;
-use super::{approval, changes, graph, parts, pausing, rules, stack_path, watching};
+use super::{approval, changes, graph, history, parts, pausing, rules, stack_path, watching};
 use crate::auth::Action;
 use crate::reconcile::Detail;
 use crate::stack::{Event, EventType, Phase, Reason, Status};
@@ -53,6 +53,7 @@ pub fn page(
     let offer = approval::offered_id(status).filter(|_| gap.is_none() && may_approve);
     html! {
         a.back href="/" { "← All stacks" }
+        a #past .back href=(history::stack_link(&status.name)) { "History of this stack" }
         div #heading .heading {
             div.title { h1 { (status.name) } (parts::phase(status)) }
             (actions(session, status, offer.is_some()))
@@ -189,7 +190,12 @@ fn resources(Detail { status, resources, .. }: &Detail, most: usize) -> Markup {
         } @else if resources.is_empty() { p.card.empty { "None is known." } } @else {
             ul.card.rows {
                 @for address in sorted.into_iter().take(most) {
-                    li { code { (address) } @if let Some(marks) = marks.get(address) { (marks) } }
+                    li {
+                        a href=(history::past_drift_link(&status.name, address)) title="Its past drift" {
+                            code { (address) }
+                        }
+                        @if let Some(marks) = marks.get(address) { (marks) }
+                    }
                 }
             }
         }

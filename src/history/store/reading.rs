@@ -1,0 +1,165 @@
+//! Finds a page of runs. The ids come from indexes alone, and only those runs are then read.
+
+use jiff::Timestamp;
+
+use super::sql::{Sql, Value};
+use super::{READ_TIME, Result, Store};
+use crate::history::{HistoryError, Position, Query, Run, RunResult, newest_first};
+
+/// Up to this many runs of an address pattern are gathered and sorted. If it has more, they are
+/// dense enough for a walk back in time to fill a page soon.
+const FEW_RUNS: usize = if cfg!(test) { 10 } else { 2000 };
+
+impl Store {
+    pub async fn runs(&self, query: &Query, now: Timestamp) -> Result<Vec<Run>> {
+        let turn = tokio::time::timeout(READ_TIME, self.readers.acquire()).await;
+        let _turn = turn.map_err(|_| HistoryError::NoAnswer)?;
+        let ids = match &query.address {
+            Some(pattern) => self.ids_by_address(pattern, query, now).await?,
+            None => self.select(ids_of_runs(query, now)).await?,
+        };
+        let summaries =
+            Sql::new("SELECT summary FROM undrift_runs WHERE id ?", [Value::OneOf(ids)]);
+        let mut runs = Vec::new();
+        for summary in self.select(summaries).await? {
+            let mut run: Run = serde_json::from_str(&summary)?;
+            // The id alone may also be that of a run of another stack.
+            if query.stacks.as_ref().is_some_and(|stacks| !stacks.contains(&run.stack)) {
+                continue;
+            }
+            if query.id.is_some() {
+                run.text = self.select(plan_text(&run)).await?.pop();
+            }
+            runs.push(run);
+        }
+        Ok(newest_first(runs, query.limit))
+    }
+
+    pub async fn stacks(&self) -> Result<Vec<String>> {
+        let turn = tokio::time::timeout(READ_TIME, self.readers.acquire()).await;
+        let _turn = turn.map_err(|_| HistoryError::NoAnswer)?;
+        self.select(Sql::new("SELECT stack FROM undrift_stacks ORDER BY stack", [])).await
+    }
+
+    async fn ids_by_address(
+        &self,
+        pattern: &str,
+        query: &Query,
+        now: Timestamp,
+    ) -> Result<Vec<String>> {
+        let mut ids = self.select(ids_from_addresses(pattern, query, now)).await?;
+        if ids.len() <= FEW_RUNS {
+            ids.truncate(query.limit);
+            return Ok(ids);
+        }
+        // The walk skips the time since the last of these addresses was changed.
+        let newest = self.select(newest_start(pattern, query)).await?;
+        let mut query = query.clone();
+        if let Some(newest) = newest.first().and_then(|text| text.parse::<i64>().ok()) {
+            query.end_before(Position::at(newest.saturating_add(1)));
+        }
+        self.select(ids_from_changes(pattern, &query, now)).await
+    }
+}
+
+fn plan_text(run: &Run) -> Sql {
+    let text = "SELECT plan_text FROM undrift_runs WHERE id = ? AND stack = ?";
+    Sql::new(text, [run.id.as_str().into(), run.stack.as_str().into()])
+}
+
+fn ids_of_runs(query: &Query, now: Timestamp) -> Sql {
+    let mut sql = Sql::new("SELECT id FROM undrift_runs r WHERE", []);
+    push_run_filters(&mut sql, query, now);
+    match &query.id {
+        Some(id) => sql.push("AND r.id = ?", [id.as_str().into()]),
+        None => {
+            push_stacks(&mut sql, "r", query);
+            sql.push("ORDER BY started DESC, id DESC LIMIT ?", [count(query.limit)]);
+        }
+    }
+    sql
+}
+
+/// Newest first, and one more than [`FEW_RUNS`] at most. `CROSS` makes SQLite keep the tables' order.
+fn ids_from_addresses(pattern: &str, query: &Query, now: Timestamp) -> Sql {
+    let mut sql = Sql::new(
+        "SELECT id FROM (SELECT DISTINCT r.started, r.id \
+         FROM undrift_addresses a CROSS JOIN undrift_changes r \
+         WHERE r.address = a.address AND r.stack = a.stack AND",
+        [],
+    );
+    push_address_filters(&mut sql, pattern, query);
+    sql.push("AND", []);
+    push_run_filters(&mut sql, query, now);
+    sql.push("LIMIT ?) AS found ORDER BY started DESC, id DESC", [count(FEW_RUNS + 1)]);
+    sql
+}
+
+fn newest_start(pattern: &str, query: &Query) -> Sql {
+    let text = "SELECT CAST(coalesce(max(newest), 0) AS text) FROM undrift_addresses a WHERE";
+    let mut sql = Sql::new(text, []);
+    push_address_filters(&mut sql, pattern, query);
+    sql
+}
+
+fn ids_from_changes(pattern: &str, query: &Query, now: Timestamp) -> Sql {
+    let mut sql = Sql::new(
+        "SELECT id FROM undrift_changes r WHERE (r.address ? OR r.resource ?) AND",
+        [Value::Fits(pattern.into()), Value::Fits(pattern.into())],
+    );
+    push_run_filters(&mut sql, query, now);
+    push_stacks(&mut sql, "r", query);
+    sql.push("GROUP BY started, id ORDER BY started DESC, id DESC LIMIT ?", [count(query.limit)]);
+    sql
+}
+
+/// On `undrift_addresses a`. A pattern that fits a resource fits each of its instances.
+fn push_address_filters(sql: &mut Sql, pattern: &str, query: &Query) {
+    sql.push(
+        "(a.address ? OR a.resource ?)",
+        [Value::Fits(pattern.into()), Value::Fits(pattern.into())],
+    );
+    // Either way the address begins as the pattern does, and an index can find that.
+    if let Some(start) = pattern.split('*').next().filter(|start| !start.is_empty()) {
+        sql.push("AND a.address ?", [Value::Fits(format!("{start}*"))]);
+    }
+    if let Some(since) = query.since {
+        sql.push("AND a.newest >= ?", [since.as_microsecond().into()]);
+    }
+    push_stacks(sql, "a", query);
+}
+
+/// On the table `r`, which is `undrift_changes` if the query has an address and else `undrift_runs`.
+fn push_run_filters(sql: &mut Sql, query: &Query, now: Timestamp) {
+    let has_ended = "r.id NOT IN (SELECT id FROM undrift_applying WHERE expires > ?)";
+    sql.push(has_ended, [now.as_microsecond().into()]);
+    if let Some(since) = query.since {
+        sql.push("AND r.started >= ?", [since.as_microsecond().into()]);
+    }
+    if let Some(Position { started, id }) = &query.before {
+        sql.push("AND (r.started, r.id) < (?, ?)", [(*started).into(), id.as_str().into()]);
+    }
+    match query.result {
+        Some(result) => sql.push("AND r.result = ?", [Value::Text(result.to_string())]),
+        None if query.with_commands => {}
+        None => sql.push("AND r.result <> ?", [Value::Text(RunResult::Command.to_string())]),
+    }
+    if let Some(actor) = &query.actor {
+        sql.push("AND r.actor = ?", [actor.as_str().into()]);
+    }
+    if query.drifted && query.address.is_some() {
+        sql.push("AND r.drifted = 1", []);
+    }
+}
+
+fn push_stacks(sql: &mut Sql, table: &str, query: &Query) {
+    match query.stacks.as_deref() {
+        None => {}
+        Some([stack]) => sql.push(&format!("AND {table}.stack = ?"), [stack.as_str().into()]),
+        Some(stacks) => sql.push(&format!("AND {table}.stack ?"), [Value::OneOf(stacks.to_vec())]),
+    }
+}
+
+fn count(count: usize) -> Value {
+    Value::Integer(i64::try_from(count).unwrap_or(i64::MAX))
+}

@@ -1,0 +1,123 @@
+//! The one task that moves entries from the spool to the store, and removes old runs.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+
+use super::HistoryError;
+use super::health::Health;
+use super::spool::Spool;
+use super::store::Store;
+
+/// How long the store hides a run that is applying, unless it is told again. After that the run
+/// shows as one that never ended, even if its process and its spool are gone for good.
+const APPLY_LEASE: Duration = Duration::from_secs(60);
+/// The time between rounds while the store works and nothing happens.
+const IDLE_PAUSE: Duration = Duration::from_secs(20);
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
+const SHORTEST_PRUNE_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PRUNE_PAUSE: Duration = Duration::from_secs(3600);
+
+/// Asks for a round, and may ask to be told when it has ended.
+pub(super) type Request = Option<oneshot::Sender<()>>;
+
+/// What the writer has in common with the [`History`](super::History).
+pub(super) struct Shared {
+    pub spool: Spool,
+    pub store: Store,
+    pub retention: Duration,
+    pub health: Health,
+}
+
+impl Shared {
+    pub fn show_spooled(&self) {
+        self.health.set_spooled(self.spool.count_waiting());
+    }
+}
+
+struct Writer {
+    shared: Arc<Shared>,
+    /// The ids of the runs that are applying, and that the store has.
+    begun: BTreeSet<String>,
+    prune_due: Instant,
+}
+
+/// Ends when no request can come any more.
+pub(super) async fn run(shared: Arc<Shared>, mut requests: mpsc::UnboundedReceiver<Request>) {
+    let mut writer = Writer { shared, begun: BTreeSet::new(), prune_due: Instant::now() };
+    let mut due = Instant::now();
+    loop {
+        let mut answered = Vec::new();
+        tokio::select! {
+            count = requests.recv_many(&mut answered, usize::MAX) => if count == 0 { return },
+            () = sleep_until(due) => {}
+        }
+        let outcome = writer.round().await;
+        due = match outcome {
+            Ok(()) => writer.prune_due.min(Instant::now() + IDLE_PAUSE),
+            Err(_) => Instant::now() + RETRY_PAUSE,
+        };
+        writer.shared.show_spooled();
+        writer.shared.health.note(outcome);
+        for waiter in answered.into_iter().flatten() {
+            let _ = waiter.send(());
+        }
+    }
+}
+
+impl Writer {
+    async fn round(&mut self) -> Result<(), HistoryError> {
+        let delivered = self.deliver().await;
+        if delivered.is_err() {
+            self.shared.spool.save_unsaved();
+        }
+        // A store that is full may take entries again once it has been pruned.
+        let pruned = self.prune().await;
+        delivered.and(pruned)
+    }
+
+    async fn deliver(&mut self) -> Result<(), HistoryError> {
+        let Shared { spool, store, .. } = &*self.shared;
+        store.check().await?;
+        for number in spool.waiting() {
+            if let Some(entry) = spool.get(number)? {
+                store.add(&entry).await?;
+            }
+            spool.remove(number);
+            self.shared.show_spooled();
+        }
+
+        let applying = spool.applying();
+        let runs: Vec<_> = applying.iter().filter_map(|entry| entry.run.as_ref()).collect();
+        self.begun.retain(|id| runs.iter().any(|run| run.id == *id));
+        for run in runs {
+            let hidden_until = Timestamp::now() + APPLY_LEASE;
+            if self.begun.contains(&run.id) {
+                store.hide(&run.id, hidden_until).await?;
+            } else {
+                store.begin(run, hidden_until).await?;
+                self.begun.insert(run.id.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes one batch, so that entries never wait for more than that.
+    async fn prune(&mut self) -> Result<(), HistoryError> {
+        if Instant::now() < self.prune_due {
+            return Ok(());
+        }
+        let retention = self.shared.retention;
+        let oldest = Timestamp::now().checked_sub(retention).unwrap_or(Timestamp::MIN);
+        let has_more = self.shared.store.prune(oldest).await?;
+        if !has_more {
+            let pause = (retention / 10).clamp(SHORTEST_PRUNE_PAUSE, LONGEST_PRUNE_PAUSE);
+            self.prune_due = Instant::now() + pause;
+        }
+        Ok(())
+    }
+}

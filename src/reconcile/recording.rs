@@ -1,0 +1,43 @@
+//! Puts reports, and the commands of people, into the history.
+
+use super::reconciler::Shared;
+use super::report::{RunReport, history_entry, settle_unfinished};
+use super::{Definition, Reconciler};
+use crate::history::{History, Run};
+use crate::stack::Event;
+
+impl Reconciler {
+    pub fn history(&self) -> &History {
+        &self.0.history
+    }
+}
+
+impl Shared {
+    pub fn record_run(&self, report: &RunReport, stack: &Definition) {
+        if let Some(found) = &report.found
+            && let Some(unfinished) = self.history.take_unfinished(&stack.name)
+        {
+            self.history.put(settle_unfinished(unfinished, found));
+        }
+        // The report of a cycle that has panicked knows nothing of the apply that it had begun.
+        if report.apply.is_none() && self.history.abandon(&report.id) {
+            return;
+        }
+        if let Some(entry) = history_entry(report, stack) {
+            self.history.record(entry);
+        }
+    }
+
+    /// The cycle that follows is kept only if it finds something, so the request is kept by itself.
+    pub fn record_request(&self, stack: &str, actor: &str) {
+        self.history.put(Run::of_command(stack, "ReconcileRequested", "asked for a cycle", actor));
+    }
+
+    /// Keeps an event that a person has caused outside of any run.
+    pub fn record_command(&self, event: &Event) {
+        if let Some(actor) = &event.actor {
+            let command = event.reason.to_string();
+            self.history.put(Run::of_command(&event.stack, &command, &event.message, actor));
+        }
+    }
+}
