@@ -2,9 +2,27 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::diagnostic::Diagnostic;
 use crate::disk::if_present;
+
+/// Gives the file that is read in place of another, so that an edit can be tried without making it.
+#[derive(Clone, Default)]
+pub struct Substitutes(Option<Arc<FindSubstitute>>);
+
+type FindSubstitute = dyn Fn(&Path) -> Option<PathBuf> + Send + Sync;
+
+impl Substitutes {
+    pub fn new(find: impl Fn(&Path) -> Option<PathBuf> + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(find)))
+    }
+
+    /// The file to read for the absolute `path`.
+    pub fn of(&self, path: PathBuf) -> PathBuf {
+        self.0.as_ref().and_then(|find| find(&path)).unwrap_or(path)
+    }
+}
 
 pub fn failure(doing: &str, path: &Path, error: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::error(format!("cannot {doing} {}: {error}", path.display()))

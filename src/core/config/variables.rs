@@ -155,6 +155,14 @@ impl Inputs {
         if found.has_errors() { Err(found) } else { Ok((values, found)) }
     }
 
+    /// For each value given, the weakest first: its variable, and its expression if a file has it.
+    pub fn sources(&self) -> impl Iterator<Item = (&Name, Option<&Expr>)> {
+        self.0.iter().map(|input| match &input.given {
+            Given::InFile(expr) => (&input.name, Some(expr)),
+            Given::Text { .. } | Given::Value(_) => (&input.name, None),
+        })
+    }
+
     pub(super) fn value(&self, variable: &Variable) -> Result<Option<Value>, Diagnostic> {
         let last = self.0.iter().rfind(|input| input.name == variable.name);
         last.map(|input| input.value(variable)).transpose()

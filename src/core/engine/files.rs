@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use crate::disk::resolve;
 use crate::environment::Environment;
 use crate::eval::Host;
+use crate::files::Substitutes;
 use crate::sync::lock;
 
 pub struct Files {
@@ -14,6 +15,7 @@ pub struct Files {
     home: Option<PathBuf>,
     /// If any, the only directories that may be read.
     confined_to: Vec<PathBuf>,
+    substitutes: Substitutes,
     opened: Mutex<BTreeSet<PathBuf>>,
 }
 
@@ -24,8 +26,13 @@ impl Files {
             root: root.to_owned(),
             home: env.get("HOME").map(PathBuf::from),
             confined_to: confined_to.iter().map(|dir| resolve(dir)).collect(),
+            substitutes: Substitutes::default(),
             opened: Mutex::default(),
         }
+    }
+
+    pub fn with_substitutes(self, substitutes: Substitutes) -> Self {
+        Self { substitutes, ..self }
     }
 
     /// The same rules, with an empty record.
@@ -34,6 +41,7 @@ impl Files {
             root: self.root.clone(),
             home: self.home.clone(),
             confined_to: self.confined_to.clone(),
+            substitutes: self.substitutes.clone(),
             opened: Mutex::default(),
         }
     }
@@ -68,7 +76,7 @@ impl Host for Files {
             return Err("the path leads outside the stack's source".into());
         }
         lock(&self.opened).insert(absolute.clone());
-        Ok(absolute)
+        Ok(self.substitutes.of(absolute))
     }
 
     fn impure(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod apply;
 mod encryption;
+mod evaluation;
 mod files;
 mod form;
 mod graph;
@@ -28,7 +29,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use apply::{Hold, Outcome};
 pub use encryption::{Programs, encryption_settings};
+pub use evaluation::{Evaluation, Query};
 pub use files::Files;
+pub use form::stand_in as attribute_as_blocks;
 pub use graph::Node;
 pub use inspect::{Console, Decoded, ProviderSchemas, Schemas};
 pub use observer::{Activity, Event, Observer};

@@ -11,6 +11,7 @@ use crate::address::{InstanceAddress, ProviderAddress, ProviderConfigAddress};
 use crate::config::{BackendSettings, Config, Inputs, Loader, Purpose, Snapshot, VariableArgument};
 use crate::diagnostic::Diagnostics;
 use crate::environment::Environment;
+use crate::files::Substitutes;
 use crate::install::{HOST_READER, InstallOptions, Installer};
 use crate::provider::{Launch, Providers};
 use crate::state::State;
@@ -101,6 +102,23 @@ impl Project {
         let config = Config::load(&sources.loader(&options), purpose).await?;
         sources.installer.record_modules(&config)?;
         sources.into_project(config, options)
+    }
+
+    /// As [`Project::load`], reading other files in place of some, and with only the modules that
+    /// are installed already. It also gives the sources of the variables.
+    pub async fn load_substituted(
+        options: ProjectOptions,
+        substitutes: Substitutes,
+    ) -> Result<(Self, Inputs), Diagnostics> {
+        let mut offline = options.clone();
+        offline.install.fetch = false;
+        let mut sources = Sources::without_inputs(&offline)?;
+        sources.files = sources.files.with_substitutes(substitutes);
+        let inputs = Inputs::collect(&sources.files, &options.install.env, &options.variables)?;
+        sources.inputs = inputs.clone();
+        let config = Config::load(&sources.loader(&options), Purpose::Run).await?;
+        sources.installer = Sources::without_inputs(&options)?.installer;
+        Ok((sources.into_project(config, options)?, inputs))
     }
 
     /// Takes the configuration from a saved plan, or from nowhere for commands on state alone.

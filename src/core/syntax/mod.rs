@@ -28,6 +28,11 @@ pub fn parse_file(file: &Arc<SourceFile>) -> Result<Body, Diagnostic> {
     }
 }
 
+/// Parses a JSON object or array, whose strings are only text.
+pub fn parse_json(file: &Arc<SourceFile>) -> Result<Expr, Diagnostic> {
+    with_room(|| Ok(json::parse(file)?.to_expr(json::Strings::Literal)))
+}
+
 /// Parses one expression, which may run over several lines as if it stood in parentheses.
 pub fn parse_expression(file: &Arc<SourceFile>) -> Result<Expr, Diagnostic> {
     Source::new(&file.text, &whole(file)).parse_expression()

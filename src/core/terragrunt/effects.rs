@@ -70,6 +70,8 @@ pub struct Effects<'a> {
     pub request: &'a Request,
     /// The states that were read, each with the outputs that it had.
     pub states: RefCell<Vec<(Store, Outputs)>>,
+    /// Once set, only the programs that have run already give a result.
+    pub refuses_new_programs: Cell<bool>,
     runtime: Handle,
     outputs: RefCell<BTreeMap<PathBuf, Outputs>>,
     /// The dependencies whose states are with stacks that this one does not depend on.
@@ -92,6 +94,7 @@ impl<'a> Effects<'a> {
             request,
             runtime,
             states: RefCell::default(),
+            refuses_new_programs: Cell::new(false),
             outputs: RefCell::default(),
             out_of_reach: RefCell::default(),
             printed: RefCell::default(),
@@ -115,6 +118,9 @@ impl<'a> Effects<'a> {
         if let Some(printed) = key.as_ref().and_then(|key| self.printed.borrow().get(key).cloned())
         {
             return Ok(printed);
+        }
+        if self.refuses_new_programs.get() {
+            return Err(Diagnostic::error("a program would run with the edited files"));
         }
         let Request { programs, install, stop, secrets, .. } = self.request;
         // The directory of a stack's unit may be yet to be generated.

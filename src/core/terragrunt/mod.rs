@@ -18,12 +18,14 @@ mod merge;
 mod outline;
 mod prepare;
 mod programs;
+mod reader;
 mod schema;
 mod scope;
 mod section;
 mod session;
 mod source;
 mod stacks;
+mod substituted;
 #[cfg(test)]
 mod tests;
 mod unit;
@@ -36,6 +38,7 @@ pub use effects::{Outputs, Request};
 pub use outline::{Outline, outline, stack_units};
 pub use prepare::{Exclusion, Purpose, generate_stack};
 pub use programs::Programs;
+pub use reader::{UnitFile, UnitReader};
 pub use stacks::{is_stack, stack_directory};
 pub use unit::Unit;
 

@@ -103,7 +103,7 @@ struct Evaluated {
 }
 
 /// Runs `work` on a thread that may block.
-async fn in_session<T: Send + 'static>(
+pub(super) async fn in_session<T: Send + 'static>(
     request: Arc<Request>,
     work: impl FnOnce(&Session, &Effects) -> Result<T> + Send + 'static,
 ) -> (Result<T>, BTreeSet<PathBuf>) {

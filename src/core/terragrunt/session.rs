@@ -12,6 +12,7 @@ use super::{Result, UNIT_FILES, UnitError, cannot, relative};
 use crate::diagnostic::{Diagnostic, SourceFile, Span};
 use crate::disk::resolve;
 use crate::environment::Environment;
+use crate::files::Substitutes;
 use crate::limits;
 use crate::syntax::decode_text;
 use crate::value::Value;
@@ -37,6 +38,7 @@ pub struct Session<'a> {
     pub missing_output: RefCell<Option<Diagnostic>>,
     /// The failure of a function that `try` must not forgive.
     pub fatal: RefCell<Option<Diagnostic>>,
+    pub substitutes: RefCell<Substitutes>,
     files: RefCell<BTreeSet<PathBuf>>,
     /// The files being evaluated, each for the one before it.
     chain: RefCell<Vec<PathBuf>>,
@@ -72,6 +74,7 @@ impl<'a> Session<'a> {
             configs: RefCell::default(),
             missing_output: RefCell::default(),
             fatal: RefCell::default(),
+            substitutes: RefCell::default(),
             files: RefCell::default(),
             chain: RefCell::default(),
         }
@@ -101,7 +104,7 @@ impl<'a> Session<'a> {
             return Err("the path leads outside the stack's source".into());
         }
         self.files.borrow_mut().insert(origin.clone());
-        Ok(origin)
+        Ok(self.substitutes.borrow().of(origin))
     }
 
     /// A file that is not there is an input too, since it may come.

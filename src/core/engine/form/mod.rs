@@ -216,7 +216,7 @@ impl Dynamic {
 }
 
 /// Providers on the old SDK let a list or set of objects be written as blocks.
-fn stand_in(attribute: &Attribute) -> Option<NestedBlock> {
+pub fn stand_in(attribute: &Attribute) -> Option<NestedBlock> {
     let (nesting, Type::Object(object)) = (match &attribute.ty {
         _ if attribute.nested.is_some() => return None,
         Type::List(element) => (Nesting::List, &**element),

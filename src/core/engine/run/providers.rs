@@ -116,6 +116,11 @@ impl Run<'_> {
         lock(&self.configurations.written).get(address).cloned()
     }
 
+    /// The values of all the written `provider` blocks that have been evaluated.
+    pub fn written_providers(&self) -> HashMap<ProviderConfigAddress, Outcome> {
+        lock(&self.configurations.written).clone()
+    }
+
     /// The configuration that a provider runs with.
     pub async fn provider_config(&self, address: &ProviderConfigAddress) -> Outcome {
         let cell = lock(&self.configurations.accepted).entry(address.clone()).or_default().clone();

@@ -1,0 +1,69 @@
+//! The values of every module's names, worked out from a state without configuring a provider.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use super::plan::{Planner, Purpose};
+use super::run::Phase;
+use super::{Control, Engine, PlanOptions};
+use crate::address::{InstanceAddress, Mode, ModuleInstance, ProviderConfigAddress};
+use crate::diagnostic::Diagnostics;
+use crate::eval::Scope;
+use crate::state::State;
+use crate::value::Value;
+
+pub struct Evaluation<'a>(Planner<'a>);
+
+/// A block whose arguments already have an effect in a plan.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Query {
+    Provider(ProviderConfigAddress),
+    /// A data source or an ephemeral resource.
+    Read(InstanceAddress),
+}
+
+impl Evaluation<'_> {
+    /// Without `count` and `each`. A name that could not be evaluated is unknown.
+    pub fn scope(&self, module: &ModuleInstance) -> impl Scope {
+        self.0.run.place(module)
+    }
+
+    /// The arguments of each query. None if they cannot be evaluated.
+    pub fn queries(&self) -> HashMap<Query, Option<Value>> {
+        let run = &self.0.run;
+        let mut queries = HashMap::new();
+        for (address, config) in run.written_providers() {
+            queries.insert(Query::Provider(address), config.ok());
+        }
+        for resource in (0..run.graph.nodes.len()).filter_map(|node| run.graph.resource_at(node)) {
+            if !matches!(resource.address.resource.mode, Mode::Data | Mode::Ephemeral) {
+                continue;
+            }
+            for (address, expansion) in run.expand_resource(resource).unwrap_or_default() {
+                for key in expansion.keys() {
+                    let place = run.place(&address.module).with_each(expansion.each(&key));
+                    let arguments = run.arguments(resource, &place).ok();
+                    queries.insert(Query::Read(address.instance(key)), arguments);
+                }
+            }
+        }
+        queries
+    }
+}
+
+impl Engine {
+    /// As in a plan made at `time`, functions such as `uuid` give unknown values.
+    pub async fn evaluation<'a>(
+        &'a self,
+        state: &'a State,
+        time: jiff::Timestamp,
+        control: &Control,
+    ) -> Result<Evaluation<'a>, Diagnostics> {
+        static OPTIONS: LazyLock<PlanOptions> = LazyLock::new(PlanOptions::default);
+        let mut planner = Planner::new(self, state, &OPTIONS, control, Purpose::Inspect).await?;
+        planner.run.phase = Phase::Plan;
+        planner.run.time = time;
+        planner.evaluate_all().await;
+        Ok(Evaluation(planner))
+    }
+}
