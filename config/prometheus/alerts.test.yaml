@@ -343,6 +343,24 @@ tests:
               summary: "undrift is down, so drift goes unseen"
               description: "Prometheus cannot scrape it, or has no job with undrift in its name."
 
+  - name: the history's store is down for a moment, and then for a while
+    interval: 1m
+    input_series:
+      - series: undrift_history_up
+        values: 0x2 1x6 0x9 1x9
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: UndriftHistoryDown
+      - eval_time: 17m
+        alertname: UndriftHistoryDown
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The history's store takes no runs, so they pile up in the data directory"
+              description: "See why with: undrift status"
+      - eval_time: 25m
+        alertname: UndriftHistoryDown
+
   - name: discovery has a conflict that lasts
     interval: 1m
     input_series:

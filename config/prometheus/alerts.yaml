@@ -152,6 +152,15 @@ groups:
           summary: "Some directories may have no stack, so their drift goes unseen"
           description: "See why with: undrift status, or kubectl get stacksets -A -o wide"
 
+      - alert: UndriftHistoryDown
+        expr: undrift_history_up == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The history's store takes no runs, so they pile up in the data directory"
+          description: "See why with: undrift status"
+
       - alert: UndriftReloadFailed
         expr: undrift_config_last_reload_successful == 0
         for: 5m

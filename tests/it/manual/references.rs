@@ -76,7 +76,11 @@ fn the_manual_lists_exactly_the_routes_and_their_methods() {
         let spelt = |route: &String| {
             let (path, method) = route.split_once(", ").unwrap();
             let path = path.trim_matches('"').strip_prefix(prefix).unwrap();
-            format!("{} {}", method.to_uppercase(), path.replace("{name}", "NAME"))
+            format!(
+                "{} {}",
+                method.to_uppercase(),
+                path.replace("{name}", "NAME").replace("{id}", "ID")
+            )
         };
         routes.iter().map(spelt).collect::<BTreeSet<_>>()
     };
