@@ -12,6 +12,7 @@ mod discovery;
 mod encryption;
 mod examples;
 mod files;
+mod history;
 mod kubernetes;
 mod layers;
 mod limits;

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod gitea;
+mod history;
 mod login;
 mod oidc;
 mod prefix;
