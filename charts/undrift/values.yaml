@@ -34,14 +34,28 @@ stacks:
   # If any, the only providers that may run: [HOST/]NAMESPACE/NAME, in which a part may be *.
   allowedProviders: []
   allowProvisioners: false
+  # Take no approval from spec.approve, so that the right to edit a Stack is not the right to
+  # approve. Lower maxMode too, or an editor can make a change need no approval.
+  ignoreSpecApprove: false
 
-# The contents of undrift.yaml, without stacks: notifications, webhookSecretFile, pluginDir and so on.
+# The contents of undrift.yaml, without stacks: auth, notifications, webhookSecretFile, pluginDir and so on.
 config: {}
 
 api:
   # A Secret with the HTTP API's token under the key `token`. By default the chart makes one. Tools
   # that render the chart without a cluster, such as Argo CD, would make a new one each time.
   existingSecret: ""
+  # Take the cluster's own tokens, with the rights that RBAC gives them on Stacks. This needs a
+  # ClusterRole, for TokenReview and SubjectAccessReview.
+  clusterTokens: true
+  # A Secret with the files that config.auth names. Its keys are in /var/run/secrets/undrift/auth.
+  authSecret: ""
+  tls:
+    # Serve HTTPS with this Secret of the type kubernetes.io/tls. A renewal needs no restart.
+    secret: ""
+    # Replicas also trust each other by the Secret's ca.crt, which keeps them in touch while a
+    # renewal has reached only some. Only for an authority of your own.
+    trustCA: false
 
 # Past runs. By default each pod keeps its own in SQLite on its data volume, and unless that is a
 # persistentVolumeClaim, they are lost whenever the pod is replaced. See docs/history.md.
@@ -98,6 +112,8 @@ priorityClassName: ""
 serviceMonitor:
   enabled: false
   interval: 30s
+  # More fields of its endpoint, such as tlsConfig and authorization.
+  endpoint: {}
   labels: {}
 prometheusRule:
   enabled: false

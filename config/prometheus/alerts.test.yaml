@@ -270,6 +270,24 @@ tests:
       - eval_time: 16m
         alertname: UndriftReloadFailed
 
+  - name: a renewal that cannot be served
+    interval: 1m
+    input_series:
+      - series: 'undrift_certificate_stale{job="undrift"}'
+        values: 0x4 1x9 0x9
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: UndriftCertificateStale
+      - eval_time: 11m
+        alertname: UndriftCertificateStale
+        exp_alerts:
+          - exp_labels: {severity: warning, job: undrift}
+            exp_annotations:
+              summary: "The TLS files cannot be used, so the last good certificate is served until it expires"
+              description: "See why with: undrift status"
+      - eval_time: 16m
+        alertname: UndriftCertificateStale
+
   - name: a watched change alerts at once
     interval: 1m
     input_series:

@@ -170,6 +170,15 @@ groups:
           summary: "undrift.yaml is not valid, so the last good one is still in force"
           description: "See why with: undrift status"
 
+      - alert: UndriftCertificateStale
+        expr: undrift_certificate_stale == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The TLS files cannot be used, so the last good certificate is served until it expires"
+          description: "See why with: undrift status"
+
       - alert: UndriftDown
         expr: up{job=~".*undrift.*"} == 0 or absent(up{job=~".*undrift.*"})
         for: 5m

@@ -36,6 +36,31 @@ subjects:
     namespace: {{ .Release.Namespace | quote }}
 {{- end -}}
 
+{{/* The Secret with the certificate, if the port serves TLS. */}}
+{{- define "undrift.tlsSecret" -}}
+{{- dig "tls" "secret" "" .Values.api -}}
+{{- end -}}
+
+{{/* undrift.yaml, or nothing if it would be empty. */}}
+{{- define "undrift.config" -}}
+{{- $config := deepCopy .Values.config -}}
+{{- if include "undrift.tlsSecret" . -}}
+{{- $directory := "/var/run/secrets/undrift/tls" -}}
+{{- $tls := dict "certFile" (print $directory "/tls.crt") "keyFile" (print $directory "/tls.key") -}}
+{{- if .Values.api.tls.trustCA -}}
+{{- $_ := set $tls "caFile" (print $directory "/ca.crt") -}}
+{{- end -}}
+{{- $_ := set $config "tls" $tls -}}
+{{- end -}}
+{{- with $config -}}
+{{- toYaml . -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "undrift.scheme" -}}
+{{- if or (include "undrift.tlsSecret" .) .Values.config.tls }}https{{ else }}http{{ end -}}
+{{- end -}}
+
 {{/* What the controller needs wherever there are Stacks. */}}
 {{- define "undrift.rules" -}}
 rules:

@@ -27,7 +27,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       annotations:
-        checksum/config: {{ toYaml .Values.config | sha256sum | quote }}
+        checksum/config: {{ include "undrift.config" . | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -90,10 +90,13 @@ spec:
             {{- if .Values.stacks.allowProvisioners }}
             - --allow-provisioners
             {{- end }}
+            {{- if .Values.stacks.ignoreSpecApprove }}
+            - --ignore-spec-approve
+            {{- end }}
             {{- with (.Values.history).retention }}
             - --history-retention={{ . }}
             {{- end }}
-            {{- if .Values.config }}
+            {{- if include "undrift.config" . }}
             - --config=/etc/undrift/undrift.yaml
             {{- end }}
             {{- range .Values.extraArgs }}
@@ -126,12 +129,12 @@ spec:
           ports:
             - {name: http, containerPort: 9488}
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: http, scheme: {{ include "undrift.scheme" . | upper }}}
             periodSeconds: 5
             timeoutSeconds: 4
           # Patient, since a restart may cut an apply short.
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: {{ include "undrift.scheme" . | upper }}}
             periodSeconds: 20
             timeoutSeconds: 15
             failureThreshold: 6
@@ -142,8 +145,14 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/undrift}
             - {name: tmp, mountPath: /tmp}
-            {{- if .Values.config }}
+            {{- if include "undrift.config" . }}
             - {name: config, mountPath: /etc/undrift, readOnly: true}
+            {{- end }}
+            {{- if include "undrift.tlsSecret" . }}
+            - {name: undrift-tls, mountPath: /var/run/secrets/undrift/tls, readOnly: true}
+            {{- end }}
+            {{- if .Values.api.authSecret }}
+            - {name: undrift-auth, mountPath: /var/run/secrets/undrift/auth, readOnly: true}
             {{- end }}
             {{- with .Values.volumeMounts }}
             {{- toYaml . | nindent 12 }}
@@ -152,10 +161,20 @@ spec:
         - name: data
           {{- .Values.data.volume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
         - {name: tmp, emptyDir: {}}
-        {{- if .Values.config }}
+        {{- if include "undrift.config" . }}
         - name: config
           secret:
             secretName: {{ include "undrift.name" . }}-config
+        {{- end }}
+        {{- with include "undrift.tlsSecret" . }}
+        - name: undrift-tls
+          secret:
+            secretName: {{ quote . }}
+        {{- end }}
+        {{- with .Values.api.authSecret }}
+        - name: undrift-auth
+          secret:
+            secretName: {{ quote . }}
         {{- end }}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}

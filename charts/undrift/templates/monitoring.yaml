@@ -16,6 +16,10 @@ spec:
   endpoints:
     - port: http
       interval: {{ .Values.serviceMonitor.interval }}
+      scheme: {{ include "undrift.scheme" . }}
+      {{- with .Values.serviceMonitor.endpoint }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 ---

@@ -28,8 +28,37 @@ roleRef:
   name: {{ include "undrift.globalName" $ }}
 {{ include "undrift.subjects" $ }}
 {{- end }}
+{{- if .Values.api.clusterTokens }}
 ---
-# The Leases of the shards.
+# To ask whose a token is, and what its holder may do.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "undrift.globalName" . }}:reviews
+  labels:
+    {{- include "undrift.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "undrift.globalName" . }}:reviews
+  labels:
+    {{- include "undrift.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "undrift.globalName" . }}:reviews
+{{ include "undrift.subjects" . }}
+{{- end }}
+---
+# The Leases of the shards, and the one that lists the sessions that were signed out.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

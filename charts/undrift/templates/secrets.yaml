@@ -7,7 +7,7 @@ metadata:
 data:
   token: {{ dig "data" "token" (randAlphaNum 48 | b64enc) $before | quote }}
 {{- end }}
-{{- with .Values.config }}
+{{- with include "undrift.config" . }}
 ---
 # A Secret, since the address of a webhook is one.
 apiVersion: v1
@@ -18,5 +18,5 @@ metadata:
   labels:
     {{- include "undrift.labels" $ | nindent 4 }}
 data:
-  undrift.yaml: {{ toYaml . | b64enc | quote }}
+  undrift.yaml: {{ . | b64enc | quote }}
 {{- end }}

@@ -79,7 +79,7 @@ fn rbac_decides_on_any_replica_and_with_the_switch_an_editor_cannot_approve() {
     let page = visitor.get(&path);
     visitor.approve(&path, &page).is(303);
     it.wait_for_phase("web", "InSync");
-    assert_eq!(standby.wait_for_event(&it.key("web"), "Approved")["actor"], name("approver"));
+    assert_eq!(standby.wait_for_event(&it.key("web"), "ApprovalGiven")["actor"], name("approver"));
 
     let on_active = Visitor { url: active.url.clone(), cookie: visitor.cookie.clone() };
     on_active.get(&path).is(200);

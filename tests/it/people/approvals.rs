@@ -38,7 +38,7 @@ fn one_person_through_every_door_is_one_person_and_a_second_completes_the_count(
     Holder::named(&daemon, "bob").post(route, &json!({"id": id})).is(200);
     daemon.wait_for_phase("web", "InSync");
     assert_eq!(project.read("web/site.txt"), "wanted");
-    let approvals = daemon.events("web", "Approved");
+    let approvals = daemon.events("web", "ApprovalGiven");
     for name in ["ann", "bob"] {
         assert!(approvals.iter().any(|event| event["actor"] == name), "{approvals:?}");
     }
