@@ -32,3 +32,7 @@ pub const HISTORY_PAGE_RUNS: usize = 1000;
 pub const HISTORY_FILTER_BYTES: usize = 4 << 10;
 /// Bytes of a run's plan that the history keeps; its list of changes is always whole.
 pub const HISTORY_PLAN_BYTES: usize = 1 << 20;
+/// Plans that one stack makes to prove the edits of one `keep`.
+pub const KEEP_PLANS: usize = 200;
+/// Time for one `keep`, from the request to the pull request.
+pub const KEEP_TIME: std::time::Duration = std::time::Duration::from_mins(15);
