@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::Shared;
 use super::object::Stack;
 use super::shards::shard_of;
+use crate::backend::StateHistory;
 use crate::history::{Query, Run, newest_first};
 use crate::reconcile::{Detail, PlanView, PolicyView, Refusal};
 use crate::server::{Command, ReplicaClient, Stacks};
@@ -36,6 +37,7 @@ enum Question {
     Plan(String),
     Detail(String),
     Policy(String),
+    StateHistory(String),
     Events(Option<String>),
     Runs(Query),
     StacksWithRuns,
@@ -68,8 +70,8 @@ impl Fleet {
         peer: &str,
         question: &Question,
     ) -> Result<T, Refusal> {
-        let time =
-            if matches!(question, Question::Command { .. }) { COMMAND_TIME } else { QUERY_TIME };
+        let is_slow = matches!(question, Question::Command { .. } | Question::StateHistory(_));
+        let time = if is_slow { COMMAND_TIME } else { QUERY_TIME };
         let request =
             self.replicas.post(peer, &format!("/api{ROUTE}")).json(question).timeout(time);
         let answer = async { request.send().await?.error_for_status()?.json().await };
@@ -165,6 +167,11 @@ impl Stacks for Fleet {
         self.or_elsewhere(self.local().policy(name).await, Question::Policy(name.into())).await
     }
 
+    async fn state_history(&self, name: &str) -> Result<StateHistory, Refusal> {
+        let here = self.local().state_history(name).await;
+        self.or_elsewhere(here, Question::StateHistory(name.into())).await
+    }
+
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal> {
         let theirs = self.ask_all::<Vec<Event>>(Question::Events(stack.map(Into::into))).await;
         let mut events = self.local().events(stack).await?;
@@ -222,6 +229,7 @@ async fn answer(
             Question::Plan(name) => json(local.plan(&name).await),
             Question::Detail(name) => json(local.detail(&name).await),
             Question::Policy(name) => json(local.policy(&name).await),
+            Question::StateHistory(name) => json(local.state_history(&name).await),
             Question::Events(stack) => json(local.events(stack.as_deref()).await),
             Question::Command { stack, command, actor } => {
                 json(local.command(&stack, command, &actor).await)

@@ -11,6 +11,7 @@ use super::records::RecordCell;
 use super::repair::RepairJob;
 use super::report::{Announced, RunReport, Trigger, next_view};
 use super::{Definition, Notice, View};
+use crate::backend::Store;
 use crate::engine::Engine;
 use crate::stack::{Reason, Status};
 use crate::sync::lock;
@@ -21,6 +22,8 @@ pub(super) struct Entry {
     pub record: RecordCell,
     pub counts: Mutex<Counts>,
     pub engine: Mutex<Weak<Engine>>,
+    /// The state that a cycle last opened as the stack's own.
+    pub store: Mutex<Option<Store>>,
     /// Also cancelled when the daemon begins to stop.
     pub removed: CancellationToken,
     /// Cancelled once its worker has ended.
@@ -65,6 +68,7 @@ impl Entry {
             record: RecordCell::new(&name, shared.records.clone()),
             counts: Mutex::default(),
             engine: Mutex::default(),
+            store: Mutex::default(),
             removed: shared.closing.child_token(),
             gone: CancellationToken::new(),
             definition: Mutex::new(Arc::new(definition)),

@@ -192,6 +192,7 @@ impl Worker {
         };
         let mut loader = SourceLoader::new(shared, stack.clone(), &entry.record, cache, stop);
         let report = cycle::run(&context, &mut loader, memory).await;
+        lock(&entry.store).clone_from(&memory.opened_store);
         *lock(&entry.engine) = loader.engine().as_ref().map(Arc::downgrade).unwrap_or_default();
         report
     }

@@ -16,6 +16,7 @@ use super::gate::stack_in_path;
 use super::routes::{Need, Routes, Surface};
 use super::{About, Command, Failure, Served, Server, history, login, read_body};
 use crate::auth::{Action, Principal};
+use crate::backend::StateHistory;
 use crate::limits::API_BODY_BYTES;
 use crate::reconcile::{PlanView, PolicyView};
 use crate::stack::{Event, Pattern, Period, Status};
@@ -37,6 +38,7 @@ pub fn routes(server: &Arc<Server>) -> Router<Arc<Server>> {
         .route("/v1/stacks/{name}", get(status), Stack(View))
         .route("/v1/stacks/{name}/plan", get(plan), Stack(View))
         .route("/v1/stacks/{name}/policy", get(policy), Stack(View))
+        .route("/v1/stacks/{name}/states", get(state_history), Stack(View))
         .route("/v1/stacks/{name}/runs", get(history::runs_of_stack), Stack(View))
         .route("/v1/stacks/{name}/runs/{id}", get(history::run_of_stack), Stack(View))
         .route("/v1/runs", get(history::all_runs), SignIn)
@@ -113,6 +115,10 @@ async fn plan(State(server): Served, Path(name): Name) -> Answer<Arc<PlanView>> 
 
 async fn policy(State(server): Served, Path(name): Name) -> Answer<PolicyView> {
     Ok(Json(server.stacks.policy(&name).await?))
+}
+
+async fn state_history(State(server): Served, Path(name): Name) -> Answer<StateHistory> {
+    Ok(Json(server.stacks.state_history(&name).await?))
 }
 
 #[derive(Deserialize)]

@@ -10,6 +10,7 @@ use url::Url;
 
 use super::login::{Login, Redemption, Whoami};
 use super::{About, Command, Failure, Token};
+use crate::backend::StateHistory;
 use crate::environment::Environment;
 use crate::history::{Filter, Run};
 use crate::reconcile::{PlanView, PolicyView};
@@ -106,6 +107,10 @@ impl Client {
 
     pub async fn policy(&self, name: &str) -> Result<PolicyView, ClientError> {
         self.send(self.request(Method::GET, &["stacks", name, "policy"])).await
+    }
+
+    pub async fn state_history(&self, name: &str) -> Result<StateHistory, ClientError> {
+        self.send(self.request(Method::GET, &["stacks", name, "states"]).timeout(CYCLE)).await
     }
 
     pub async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, ClientError> {

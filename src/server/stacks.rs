@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use axum::Router;
 use serde::{Deserialize, Serialize};
 
+use crate::backend::StateHistory;
 use crate::history::{HistoryError, Query, Run};
 use crate::reconcile::{Detail, PlanView, PolicyView, Reconciler, Refusal};
 use crate::stack::{Event, Pattern, Period, Status};
@@ -62,6 +63,8 @@ pub trait Stacks: Send + Sync {
 
     async fn policy(&self, name: &str) -> Result<PolicyView, Refusal>;
 
+    async fn state_history(&self, name: &str) -> Result<StateHistory, Refusal>;
+
     /// Oldest first.
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal>;
 
@@ -106,6 +109,10 @@ impl Stacks for Reconciler {
 
     async fn policy(&self, name: &str) -> Result<PolicyView, Refusal> {
         Reconciler::policy(self, name).ok_or_else(|| Refusal::NoSuchStack(name.to_owned()))
+    }
+
+    async fn state_history(&self, name: &str) -> Result<StateHistory, Refusal> {
+        Reconciler::state_history(self, name).await
     }
 
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal> {

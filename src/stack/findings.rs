@@ -162,6 +162,7 @@ pub fn assess(
         needs_review: policy.spec.review_first_plan
             && !policy.destroying
             && (!record.is_adopted() || creates_into_empty_state(plan, &proposals)),
+        follows_rollback: record.reviews_rollback(),
         doubt: doubt(plan, &destinations, record, &revision),
         has_unread: plan.unread().next().is_some(),
         awaits_dependency: circumstances.awaits_dependency,

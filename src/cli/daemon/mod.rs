@@ -18,7 +18,8 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
-pub use self::stack_flag::StackFlag;
+pub use self::report::plain_table;
+pub use self::stack_flag::{DaemonStack, StackFlag};
 use super::Fallible;
 use super::terminal::Terminal;
 use crate::controller::CustomKind;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::connection::{Connection, Target};
+use crate::backend::StateHistory;
 use crate::cli::Fallible;
 use crate::cli::context::Context;
 use crate::cli::flags::{Access, Locking};
@@ -69,7 +70,20 @@ impl DaemonStack<'_> {
         self.refuse_flags(&[("-lock=false", !locking.lock), ("-lock-timeout", waits)])
     }
 
+    pub async fn state_history(&self) -> Fallible<StateHistory> {
+        let connection = self.connect()?;
+        let answer =
+            self.context.unless_stopped(connection.client.state_history(self.name)).await?;
+        Ok(answer.map_err(|error| connection.explain(&error))?)
+    }
+
     pub async fn edit(&self, edit: &StateEdit) -> Fallible {
+        self.edit_quietly(edit).await?;
+        self.context.terminal.succeed(format_args!("The state of {} is updated.", self.name));
+        Ok(())
+    }
+
+    pub async fn edit_quietly(&self, edit: &StateEdit) -> Fallible {
         self.refuse_flags(&[("-var or -var-file", !self.context.variables.is_empty())])?;
         let dir = &self.connect()?.data_dir.0;
         let request = RequestFile::write(dir, self.name, edit).map_err(|error| {
@@ -78,9 +92,7 @@ impl DaemonStack<'_> {
                  Run this on its machine, as its user or as root, and give --data-dir if need be.",
             )
         })?;
-        self.send(&Command::EditState { request: request.id.clone() }).await?;
-        self.context.terminal.succeed(format_args!("The state of {} is updated.", self.name));
-        Ok(())
+        self.send(&Command::EditState { request: request.id.clone() }).await
     }
 
     pub async fn send(&self, command: &Command) -> Fallible {

@@ -12,6 +12,7 @@ mod output;
 mod plan;
 mod show;
 mod state;
+mod state_history;
 mod state_out;
 mod taint;
 mod unlock;

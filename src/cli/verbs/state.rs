@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{refuse, state_out};
+use super::{refuse, state_history, state_out};
 use crate::address::{InstanceAddress, ModuleInstance, Target};
 use crate::backend::Locked;
 use crate::cli::context::Context;
@@ -51,6 +51,10 @@ pub enum StateVerb {
         #[command(flatten)]
         edit: Edit,
     },
+    /// List the earlier states that are at hand
+    History(state_history::History),
+    /// Write an earlier state back, under a new serial
+    Rollback(state_history::RollBack),
     /// Print the state as it is stored, secrets included
     Pull,
     /// Replace the state with a file's
@@ -118,6 +122,8 @@ impl StateVerb {
                 };
                 edit.run(context, "state-rm", ["Would remove", "Removed"], remove).await
             }
+            Self::History(history) => history.run(context).await,
+            Self::Rollback(rollback) => rollback.run(context).await,
             Self::Pull => {
                 if let Some(state) =
                     context.read(&context.store(&StateFile::default()).await?).await?

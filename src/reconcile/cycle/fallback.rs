@@ -1,6 +1,5 @@
 //! What a stack can still do when it cannot go on with its newest revision, or is suspended.
 
-use super::memory::managed_instances;
 use super::state::seen;
 use super::{Context, CycleError, Loader, Memory, load};
 use crate::diagnostic::Diagnostic;
@@ -75,12 +74,15 @@ pub async fn peek_at_state(
         opened => opened?,
     };
     let state = context.unless_stopped(opened.store.read()).await??.unwrap_or_default();
+    if opened.store.identity() == known.identity {
+        memory.opened_store = Some(opened.store.clone());
+    }
     let continuity = continuity(Some(known), &seen(&opened, &state));
     if !matches!(continuity, Continuity::Unbroken | Continuity::Written) {
         return Ok(None);
     }
     memory.has_published_state = true;
-    let resources = managed_instances(&state).map(|it| it.to_string()).collect();
+    let resources = state.managed_instances().map(|it| it.to_string()).collect();
     Ok(Some(StateSummary::new(
         &state,
         resources,

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::memory::managed_instances;
 use super::{Context, CycleError, Loader, Memory, OpenState, SourceState, StartedEngine};
 use crate::engine::{Engine, ExplainOptions, Memo};
 use crate::reconcile::Problem;
@@ -96,7 +95,7 @@ pub fn has_work(
     if let Some(Problem::Blocked(message)) = &context.stack.resolved.problem {
         return Err(CycleError::Blocked(message.clone()));
     }
-    let is_empty = managed_instances(state).next().is_none();
+    let is_empty = state.managed_instances().next().is_none();
     // With nothing that could drift, there is nothing to do before the dependency has gone.
     if is_empty && let Some(wait) = &upstreams.summary.wait {
         return Err(CycleError::Blocked(wait.clone()));

@@ -7,7 +7,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use crate::address::{InstanceAddress, Mode};
 use crate::backend::Store;
 use crate::diagnostic::Diagnostics;
 use crate::engine::Engine;
@@ -35,12 +34,9 @@ pub struct Memory {
     pub(super) noise: Noise,
     /// Where the known state was last found, to migrate it from after a change of backend.
     pub known_store: Option<Store>,
+    /// Where a cycle last looked for the state, whatever it found there.
+    pub opened_store: Option<Store>,
     warnings: BTreeSet<String>,
-}
-
-pub(super) fn managed_instances(state: &State) -> impl Iterator<Item = InstanceAddress> {
-    let resources = state.resources.iter().filter(|(at, _)| at.resource.mode == Mode::Managed);
-    resources.flat_map(|(at, stored)| stored.instances.keys().map(|key| at.instance(key.clone())))
 }
 
 impl Memory {
@@ -56,7 +52,7 @@ impl Memory {
         {
             return addresses.clone();
         }
-        let addresses: Arc<[String]> = managed_instances(state).map(|it| it.to_string()).collect();
+        let addresses: Arc<[String]> = state.managed_instances().map(|it| it.to_string()).collect();
         self.state = Some((state.clone(), addresses.clone()));
         addresses
     }

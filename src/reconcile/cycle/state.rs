@@ -42,6 +42,7 @@ pub async fn read(
     opened: &OpenState,
     memory: &mut Memory,
 ) -> Result<(State, Option<StateNews>), CycleError> {
+    memory.opened_store = Some(opened.store.clone());
     let state = context.unless_stopped(opened.store.read()).await??.unwrap_or_default();
     let record = context.record.get().await?;
     let last = record.state().cloned().unwrap_or_default();
@@ -77,12 +78,15 @@ pub async fn read(
             (StateChange::Replaced, Some(StateNews::Accepted { id: id(), given }))
         }
         (None, Continuity::Written | Continuity::WentBack) => {
-            let went_back = continuity == Continuity::WentBack;
+            let is_rollback = state.last_rollback().is_some_and(|serial| serial > last.serial);
+            let went_back = is_rollback || continuity == Continuity::WentBack;
             let known = memory.state().filter(|it| version(it) == (&last.lineage, last.serial));
-            let change = StateChange::Written {
-                instances: differing_instances(known, &state),
-                went_back,
-                restarts_grace: !opened.store.has_lock(),
+            let instances = differing_instances(known, &state);
+            let change = if is_rollback {
+                StateChange::RolledBack(instances)
+            } else {
+                let restarts_grace = !opened.store.has_lock();
+                StateChange::Written { instances, went_back, restarts_grace }
             };
             (change, Some(StateNews::Written { from: last.serial, to: seen.serial, went_back }))
         }

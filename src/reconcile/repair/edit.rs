@@ -121,6 +121,14 @@ impl Repairer<'_> {
                 self.back_up(lock).await?;
                 return Ok(lock.overwrite(pushed).await?);
             }
+            StateEdit::Rollback { serial, from } => {
+                if (!stored.lineage.is_empty()).then_some(stored.serial) != from {
+                    return Err(refusal("the state has been written meanwhile; look at it again"));
+                }
+                let rollback = store.rollback(&stored, serial, &[]).await.map_err(refusal)?;
+                self.back_up(lock).await?;
+                return Ok(lock.overwrite(rollback.state).await?);
+            }
             StateEdit::Migrate { force } => return self.migrate(store, lock, force).await,
         }
         self.back_up(lock).await?;

@@ -15,7 +15,9 @@ pub(super) use self::edit::Repairer;
 pub use self::request::{RequestFile, StateEdit};
 use super::report::Trigger;
 use super::{Reconciler, Refusal};
+use crate::backend::StateHistory;
 use crate::stack::{Mode, Platform, Reason, Status, Transition};
+use crate::sync::lock;
 
 pub(super) enum Repair {
     ForceUnlock { id: String },
@@ -35,6 +37,9 @@ impl Repair {
             Self::Edit(StateEdit::Remove { addresses }) => {
                 let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
                 format!("removed {} from the state", addresses.join(", "))
+            }
+            Self::Edit(StateEdit::Rollback { serial, .. }) => {
+                format!("rolled the state back to serial {serial}")
             }
             Self::Edit(StateEdit::Migrate { .. }) => "moved the state to another backend".into(),
         }
@@ -74,7 +79,10 @@ impl Reconciler {
         request: &str,
         actor: &str,
     ) -> Result<Status, Refusal> {
-        if self.active(name)?.definition().resolved.platform == Platform::Kubernetes {
+        let platform = self.active(name)?.definition().resolved.platform;
+        let edit = RequestFile::take(&self.0.options.data_dir, request, name);
+        // The copies to roll back to are in the controller's pod, and nowhere else.
+        if platform == Platform::Kubernetes && !matches!(edit, Ok(StateEdit::Rollback { .. })) {
             let advice = "a Stack's state cannot be edited through the controller; use an `import`, \
                           `moved` or `removed` block, or run tofu on its backend";
             return Err(Refusal::Failed(advice.into()));
@@ -82,8 +90,18 @@ impl Reconciler {
         if self.0.options.max_mode == Mode::Observe {
             return Err(Refusal::Failed("with --max-mode observe, no state is written".into()));
         }
-        let edit = RequestFile::take(&self.0.options.data_dir, request, name);
         self.repair(name, Repair::Edit(edit.map_err(Refusal::Failed)?), actor).await
+    }
+
+    /// Reads the backend, but takes no lock and waits for no cycle.
+    pub async fn state_history(&self, name: &str) -> Result<StateHistory, Refusal> {
+        let store = lock(&self.active(name)?.store).clone();
+        let store = store.ok_or_else(|| {
+            Refusal::Unavailable(
+                "no cycle has opened the stack's backend yet; see its status".into(),
+            )
+        })?;
+        store.history(&[]).await.map_err(|error| Refusal::Failed(error.to_string()))
     }
 
     /// Ends the stack's outside changes: their values become the ones to compare with.

@@ -34,6 +34,11 @@ pub enum StateEdit {
     Remove {
         addresses: Vec<Target>,
     },
+    /// Writes back the state with this serial, unless the stored one is no longer `from`.
+    Rollback {
+        serial: u64,
+        from: Option<u64>,
+    },
     /// Copies the state from where the stack last found it to where it now looks.
     Migrate {
         force: bool,

@@ -92,6 +92,9 @@ pub fn approval(stack: &Definition, mode: Mode, findings: &Findings) -> Option<(
                 "the state went back to an earlier one, so {subject} may exist already, under this address or another; import it if it does"
             )
         }
+        ApprovalReason::AfterRollback => {
+            "the state was rolled back, so it may no longer describe the objects".to_owned()
+        }
         ApprovalReason::FirstPlan => {
             "this is the first plan of a stack that has state or a backend block, \
             so it may show old drift or the wrong workspace"

@@ -17,6 +17,7 @@ mod run;
 mod session;
 mod sign_in;
 mod stack;
+mod states;
 mod watching;
 
 use std::sync::Arc;
@@ -63,6 +64,7 @@ pub fn routes(server: &Arc<Server>) -> Router<Arc<Server>> {
         .route("/", get(show_fleet), Need::SignIn)
         .route("/history", get(history::show), Need::SignIn)
         .route("/runs/{id}", get(run::show), Need::SignIn)
+        .route("/states/{*name}", get(states::show), Need::Stack(Action::View))
         .route("/stacks/{*name}", get(show_stack), Need::Stack(Action::View))
         // The handler checks the right to the form's own action.
         .route("/stacks/{*name}", post(actions::act), Need::Stack(Action::View))

@@ -7,7 +7,9 @@ use serde::Deserialize;
 
 use super::actions::right_of;
 use super::session::Session;
-use super::{approval, changes, graph, history, parts, pausing, rules, stack_path, watching};
+use super::{
+    approval, changes, graph, history, parts, pausing, rules, stack_path, states, watching,
+};
 use crate::auth::Action;
 use crate::reconcile::Detail;
 use crate::stack::{Event, EventType, Phase, Reason, Status};
@@ -54,6 +56,7 @@ pub fn page(
     html! {
         a.back href="/" { "← All stacks" }
         a #past .back href=(history::stack_link(&status.name)) { "History of this stack" }
+        a #states .back href=(states::link(&status.name)) { "Earlier states" }
         div #heading .heading {
             div.title { h1 { (status.name) } (parts::phase(status)) }
             (actions(session, status, offer.is_some()))

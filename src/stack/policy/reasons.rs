@@ -15,6 +15,8 @@ pub enum ApprovalReason {
     ManyGone,
     NewDestination,
     Forgotten,
+    /// It is in the first plan after `state rollback`.
+    AfterRollback,
     Vanished,
     FirstPlan,
     /// The spec asks for a review of the first plan.
@@ -138,6 +140,9 @@ fn reason_for_whole_plan(
     policy: &Policy,
     situation: &Situation,
 ) -> Option<ApprovalReason> {
+    if situation.follows_rollback {
+        return Some(ApprovalReason::AfterRollback);
+    }
     if situation.is_first_plan && policy.mode <= Mode::Safe {
         return Some(ApprovalReason::FirstPlan);
     }

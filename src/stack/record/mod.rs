@@ -73,6 +73,9 @@ pub struct Record {
     /// The same, for a write that has left just the objects of an earlier state.
     #[serde(default, skip_serializing_if = "Instances::is_nothing")]
     rolled_back: Instances,
+    /// The state was rolled back, and no plan has been approved or empty since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    reviews_rollback: bool,
     /// The changes that remain and have something to remember, by [`Record::key_of`].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pending: BTreeMap<String, PendingChange>,
@@ -247,6 +250,7 @@ impl Record {
             overwritten: Instances::Nothing,
             forgotten: Instances::Nothing,
             rolled_back: Instances::Nothing,
+            reviews_rollback: false,
             pending: BTreeMap::new(),
             caused_by_data: BTreeSet::new(),
             unfinished: BTreeMap::new(),
@@ -360,6 +364,10 @@ impl Record {
 
     pub(super) fn rolled_back(&self) -> &Instances {
         &self.rolled_back
+    }
+
+    pub(super) fn reviews_rollback(&self) -> bool {
+        self.reviews_rollback
     }
 
     pub(super) fn pending(&self) -> &BTreeMap<String, PendingChange> {

@@ -119,6 +119,8 @@ pub enum StateChange {
         /// Without a lock, a write is the only sign that someone's apply is under way.
         restarts_grace: bool,
     },
+    /// Someone has written it with `state rollback`.
+    RolledBack(Instances),
     /// It has nothing to do with the known one, and the stack starts over.
     Replaced,
 }
@@ -201,6 +203,12 @@ impl Record {
                     self.pending.values_mut().for_each(|pending| pending.drift_since = None);
                 }
             }
+            StateChange::RolledBack(instances) => {
+                self.forgotten.add(instances.clone());
+                self.overwritten.add(instances);
+                self.unfinished.clear();
+                self.reviews_rollback = true;
+            }
             StateChange::Replaced => {
                 let Self { key, suspended, nonce, unknown, pins, ended_approvals, .. } =
                     self.clone();
@@ -242,6 +250,7 @@ impl Record {
         self.own_run(lock)?.creating = Some(creating.collect());
         if let Some(approval) = findings.decision.used_approval() {
             self.use_approval(approval, approved_in_spec)?;
+            self.reviews_rollback = false;
         }
         self.planned(findings, &findings.decision.left_out());
         self.note_unfinished(findings);
@@ -374,6 +383,7 @@ impl Record {
         if findings.doubt.is_none() {
             self.trust_destinations(findings);
             self.adopted |= findings.proposals.is_empty();
+            self.reviews_rollback &= !findings.proposals.is_empty();
         }
         if findings.is_applied() {
             self.revision_applied(&findings.revision);

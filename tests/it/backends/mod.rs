@@ -9,6 +9,7 @@ mod kubernetes;
 mod network;
 pub mod pg;
 mod remote_state;
+mod rollback;
 mod s3;
 pub mod site;
 mod whole;

@@ -128,6 +128,7 @@ impl Workspace {
         let is_pending = version.state.is_none();
         let attributes = json!({
             "serial": version.attributes["serial"],
+            "created-at": jiff::Timestamp::from_second(index as i64).unwrap(),
             "status": if is_pending { "pending" } else { "finalized" },
             "hosted-state-download-url": format!("{origin}/api/v2/state-versions/{id}/hosted_state"),
             "hosted-state-upload-url": is_pending.then(|| format!("{origin}/archive/{id}")),
@@ -245,6 +246,14 @@ impl Organization {
             }
             (_, ["api", "v2", "workspaces", id, rest @ ..]) => {
                 self.in_workspace(request, id.trim_start_matches("ws-"), rest, &query)
+            }
+            ("GET", ["api", "v2", "state-versions"]) => {
+                assert_eq!(query["filter[organization][name]"], ORGANIZATION);
+                let name = &query["filter[workspace][name]"];
+                let workspace = &self.workspaces[name];
+                let newest_first = (0..workspace.versions.len()).rev();
+                let version = |index| workspace.version_json(name, index, &origin(request));
+                page(newest_first.map(version).collect(), &query)
             }
             ("GET", ["api", "v2", "state-versions", id, "hosted_state"]) => {
                 Redirect::temporary(&format!("/archive/{id}")).into_response()

@@ -152,7 +152,7 @@ let round = 0;
 async function refresh() {
   clearTimeout(timer);
   const mine = ++round;
-  if (document.hidden) return;
+  if (document.hidden || byId("static")) return;
   const { page, problem } = await fetchPage();
   if (mine !== round) return;
   timer = setTimeout(refresh, PAUSE);

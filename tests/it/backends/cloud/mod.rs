@@ -3,6 +3,7 @@
 mod hand_over;
 mod locks;
 mod remote_runs;
+mod state_versions;
 mod workspaces;
 
 use super::site::WORD;

@@ -1,0 +1,209 @@
+//! `undrift state history` and `undrift state rollback`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::refuse;
+use crate::backend::{
+    Locked, Rollback, RollbackError, StateHistory, VersionSource, VersionSummary,
+};
+use crate::cli::Fallible;
+use crate::cli::context::Context;
+use crate::cli::daemon::{DaemonStack, StackFlag, plain_table};
+use crate::cli::flags::{Access, StateFile};
+use crate::daemon::DataDir;
+use crate::diagnostic::Diagnostic;
+use crate::reconcile::StateEdit;
+use crate::state::Difference;
+
+#[derive(clap::Args)]
+pub struct History {
+    /// Print the states as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    state: StateFile,
+    #[command(flatten)]
+    daemon: StackFlag,
+}
+
+#[derive(clap::Args)]
+pub struct RollBack {
+    /// As `undrift state history` shows it
+    serial: u64,
+    /// Do not ask
+    #[arg(long)]
+    auto_approve: bool,
+    /// The same as -auto-approve
+    #[arg(long)]
+    force: bool,
+    /// Only show what the state would forget
+    #[arg(long)]
+    dry_run: bool,
+    /// Print the outcome as JSON, and ask nothing
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    access: Access,
+    #[command(flatten)]
+    daemon: StackFlag,
+}
+
+/// A daemon on this machine may have written the same state, and has kept its own copies.
+fn daemon_journal_dirs(context: &Context) -> Vec<PathBuf> {
+    let given = context.env.get("UNDRIFT_DATA_DIR").map(|dir| context.root.join(dir));
+    let data_dir = DataDir::of_running_daemon(given, &context.env).0;
+    if data_dir.read_dir().is_ok() { vec![data_dir.join("journals")] } else { Vec::new() }
+}
+
+impl History {
+    pub async fn run(&self, context: &Context) -> Fallible {
+        let StateHistory { versions, warnings } = match self.daemon.find(context) {
+            Some(stack) => {
+                stack.refuse_flags(&[("-state", self.state.path.is_some())])?;
+                stack.state_history().await?
+            }
+            None => {
+                let store = context.store(&self.state).await?;
+                context.unless_stopped(store.history(&daemon_journal_dirs(context))).await??
+            }
+        };
+        let terminal = &context.terminal;
+        if self.json {
+            terminal.json(&json!(versions));
+        } else if versions.is_empty() {
+            terminal.say("There is no state, and no earlier one is at hand.");
+        } else {
+            let titles = ["SERIAL", "TIME", "RESOURCES", "WOULD FORGET", "KEPT BY"];
+            terminal.print(plain_table(&titles, versions.iter().map(row), terminal.colour));
+        }
+        terminal.report(&warnings.into_iter().map(Diagnostic::warning).collect::<Vec<_>>());
+        Ok(())
+    }
+}
+
+fn row(version: &VersionSummary) -> Vec<String> {
+    let keeper = match version.source {
+        _ if version.current => "(current)",
+        VersionSource::Backend => "backend",
+        VersionSource::Copy => "private copy",
+    };
+    vec![
+        version.serial.to_string(),
+        version.time.map_or("-".into(), |time| format!("{time:.0}")),
+        version.resources.to_string(),
+        version.difference.forgets.len().to_string(),
+        keeper.to_owned(),
+    ]
+}
+
+fn not_possible(error: RollbackError) -> Diagnostic {
+    Diagnostic::error(error).with_detail("`undrift state history` lists the earlier states.")
+}
+
+impl RollBack {
+    pub async fn run(&self, context: &Context) -> Fallible {
+        let (difference, new_serial) = match self.daemon.find(context) {
+            Some(stack) => self.through_daemon(context, &stack).await?,
+            None => self.directly(context).await?,
+        };
+        if self.json {
+            let Difference { forgets, restores, changes } = difference;
+            context.terminal.json(&json!({
+                "to": self.serial,
+                "serial": new_serial,
+                "forgets": forgets,
+                "restores": restores,
+                "changes": changes,
+            }));
+        } else if let Some(new_serial) = new_serial {
+            context.terminal.succeed(format_args!(
+                "The state of serial {} is back, as serial {new_serial}. No object was changed.",
+                self.serial
+            ));
+        }
+        Ok(())
+    }
+
+    /// Holds the lock while it asks. Gives the new serial, unless this is a dry run.
+    async fn directly(&self, context: &Context) -> Fallible<(Difference, Option<u64>)> {
+        let store = context.store(&self.access.state).await?;
+        let work = async |lock: &Locked| {
+            let stored = lock.state();
+            let others = daemon_journal_dirs(context);
+            let found =
+                context.unless_stopped(store.rollback(&stored, self.serial, &others)).await?;
+            let Rollback { state, difference } = found.map_err(not_possible)?;
+            if !self.is_wanted(context, &difference).await? {
+                return Ok((difference, None));
+            }
+            let new_serial = state.serial;
+            context.back_up(&context.workspace, lock).await?;
+            lock.overwrite(state).await?;
+            Ok((difference, Some(new_serial)))
+        };
+        context.changing(&store, &self.access, "state-rollback", work).await
+    }
+
+    /// The daemon refuses if the state has been written since the question.
+    async fn through_daemon(
+        &self,
+        context: &Context,
+        stack: &DaemonStack<'_>,
+    ) -> Fallible<(Difference, Option<u64>)> {
+        stack.refuse_access_flags(&self.access)?;
+        let StateHistory { versions, warnings } = stack.state_history().await?;
+        let from = versions.iter().find(|it| it.current).map(|it| it.serial);
+        let serial = self.serial;
+        if from == Some(serial) {
+            return Err(not_possible(RollbackError::Current(serial)).into());
+        }
+        let Some(version) = versions.iter().find(|it| it.serial == serial) else {
+            return Err(not_possible(RollbackError::NotFound { serial, warnings }).into());
+        };
+        if !self.is_wanted(context, &version.difference).await? {
+            return Ok((version.difference.clone(), None));
+        }
+        stack.edit_quietly(&StateEdit::Rollback { serial, from }).await?;
+        let highest = versions.iter().map(|it| it.serial).max();
+        Ok((version.difference.clone(), highest.map(|it| it.saturating_add(1))))
+    }
+
+    /// Shows what would be lost, and asks. False for a dry run.
+    async fn is_wanted(&self, context: &Context, difference: &Difference) -> Fallible<bool> {
+        if !self.json {
+            context.terminal.print(consequences(self.serial, difference));
+        }
+        if self.dry_run || self.auto_approve || self.force {
+            return Ok(!self.dry_run);
+        }
+        if self.json {
+            return refuse("with -json nothing is asked", "Give -auto-approve or -dry-run.");
+        }
+        let question = format!("Roll the state back to serial {}?", self.serial);
+        if !context.confirm(&question, "-auto-approve").await? {
+            return Err(
+                Diagnostic::error("the rollback was not approved; nothing was written").into()
+            );
+        }
+        Ok(true)
+    }
+}
+
+fn consequences(serial: u64, difference: &Difference) -> String {
+    let lists = [
+        ("forget these objects, which would go on existing unmanaged", &difference.forgets),
+        ("list these objects again, although they may be gone", &difference.restores),
+        ("have earlier attributes for these objects", &difference.changes),
+    ];
+    let mut text = String::new();
+    if difference.forgets.is_empty() {
+        text += &format!("At serial {serial}, the state would forget no object.\n");
+    }
+    for (effect, addresses) in lists.into_iter().filter(|(_, addresses)| !addresses.is_empty()) {
+        text += &format!("At serial {serial}, the state would {effect}:\n");
+        text.extend(addresses.iter().map(|address| format!("  {address}\n")));
+    }
+    text
+}

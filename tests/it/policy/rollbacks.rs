@@ -1,0 +1,59 @@
+//! After `state rollback`, the daemon holds all that follows for approval.
+
+use super::{Stack, file, logged, says};
+
+/// A stack that has applied a second revision, and the serial of its state before that.
+fn after_two_revisions(first: &str, second: &str) -> (Stack, u64) {
+    let stack = Stack::applied(first, "mode: auto");
+    let serial = stack.project.read_json("terraform.tfstate")["serial"].as_u64().unwrap();
+    stack.project.write("main.tf", second);
+    stack.settles("InSync", &[]);
+    (stack, serial)
+}
+
+fn data(input: &str) -> String {
+    format!("resource \"terraform_data\" \"a\" {{ input = \"{input}\" }}\n")
+}
+
+#[test]
+fn what_a_rollback_through_the_daemon_forgets_is_not_made_again_unasked() {
+    let second = file("a", "1") + &logged("server", "made", "");
+    let (stack, serial) = after_two_revisions(&file("a", "1"), &second);
+    stack.project.undrift("state history --stack web").ok().says("(current)");
+    let rollback = format!("state rollback {serial} --stack web");
+    stack.project.undrift(&format!("{rollback} -input=false")).fails("nobody to ask");
+    stack.settles("InSync", &[]);
+
+    stack.project.undrift(&format!("{rollback} -auto-approve")).ok().says("terraform_data.server");
+    let id = stack.holds(&["terraform_data.server create"]);
+    assert_eq!(stack.event("StateRepaired")["actor"], "admin");
+    says(&stack.event("StateChanged"), "put back an earlier state");
+    stack.has("made", "server\n");
+    stack.approve(&id);
+}
+
+#[test]
+fn even_an_update_waits_in_auto_mode_and_through_a_restart_and_a_later_commit() {
+    let (stack, serial) = after_two_revisions(&data("1"), &data("2"));
+    let stack = stack.crash(|project| {
+        project.undrift(&format!("state rollback {serial} -auto-approve")).ok();
+    });
+    stack.holds(&["terraform_data.a update"]);
+    says(&stack.daemon.status("web"), "rolled back");
+
+    let stack = stack.crash(|project| _ = project.write("main.tf", data("3")));
+    stack.approve(&stack.holds(&["terraform_data.a update"]));
+    stack.project.write("main.tf", data("4"));
+    stack.settles("InSync", &[]);
+}
+
+#[test]
+fn a_state_that_has_vanished_comes_back_from_the_daemon_s_copies() {
+    let stack = Stack::applied(&logged("server", "made", ""), "mode: auto");
+    let serial = stack.project.read_json("terraform.tfstate")["serial"].clone();
+    let stack = stack.crash(|project| _ = project.remove("terraform.tfstate"));
+    assert_eq!(stack.confirmed()["phase"], "Failed");
+    stack.project.undrift(&format!("state rollback {serial} --stack web -auto-approve")).ok();
+    stack.settles("InSync", &[]);
+    stack.has("made", "server\n");
+}
