@@ -746,6 +746,35 @@ spec:
               path:
                 description: The root module's directory, as the source names it.
                 type: string
+              pauses:
+                description: The resources that are left alone for now.
+                items:
+                  description: The resources that fit are checked as usual, but not changed.
+                  properties:
+                    by:
+                      description: Who asked for it.
+                      type: string
+                    match:
+                      description: The addresses that are left alone.
+                      type: string
+                    pullRequest:
+                      description: The address of the pull request that keeps the drift.
+                      type: string
+                    reason:
+                      description: Why it was asked for.
+                      type: string
+                    until:
+                      description: When it ends. A pause for a pull request ends with that instead.
+                      format: date-time
+                      type: string
+                    unused:
+                      description: True if the pattern fits none of the stack's resources, which suggests a typing error.
+                      type: boolean
+                  required:
+                  - match
+                  - by
+                  type: object
+                type: array
               pendingChanges:
                 description: How many changes remain. Only the first 100 are listed.
                 minimum: 0
@@ -775,6 +804,22 @@ spec:
               sourceError:
                 description: Why the source cannot be fetched, so that new commits are not seen.
                 type: string
+              suspension:
+                description: Who has suspended the stack with a command, why, and until when.
+                properties:
+                  by:
+                    description: Who asked for it.
+                    type: string
+                  reason:
+                    description: Why it was asked for.
+                    type: string
+                  until:
+                    description: When it ends by itself, if it does.
+                    format: date-time
+                    type: string
+                required:
+                - by
+                type: object
               unknown:
                 description: The addresses whose read failed.
                 items:

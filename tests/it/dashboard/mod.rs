@@ -3,6 +3,7 @@
 mod access;
 mod browser;
 mod pages;
+mod pausing;
 pub mod visitor;
 pub mod webdriver;
 

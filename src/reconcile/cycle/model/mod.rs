@@ -19,7 +19,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use self::daemon::{Commit, Daemon};
-use self::world::{Mishap, Remotes, World};
+use self::world::{Mishap, Remotes, Thing, World};
 use crate::backend::LockInfo;
 use crate::reconcile::View;
 use crate::stack::{
@@ -57,6 +57,7 @@ enum Step {
     ADayPasses,
     RemoteGoesDownOrUp,
     SuspendOrResume,
+    PauseOrUnpauseC,
     DependencyWaitsOrGoes,
     Restart,
     ColleagueLocksOrUnlocks,
@@ -66,12 +67,14 @@ enum Step {
 }
 
 /// Each is a story that leads to where faults hide. A sequence interleaves two, among other steps.
-const STORIES: [&[Step]; 22] = {
+const STORIES: [&[Step]; 24] = {
     use Step::*;
     [
         &[EditD, Approve],
         &[EditD, ApproveTwiceAlone, Approve],
         &[TagA, EditC, Restart],
+        &[PauseOrUnpauseC, TamperWithC, EditB, PauseOrUnpauseC],
+        &[ColleagueFixesC, PauseOrUnpauseC, EditD, Approve, PauseOrUnpauseC],
         &[EditDefaultTag, EditDefaultTag],
         &[AddGuards, DeleteC, EditB],
         &[AddGuards, TamperWithA, Approve],
@@ -121,6 +124,7 @@ struct Model {
     last_approved: Vec<(char, String)>,
     now: Timestamp,
     suspended: bool,
+    c_is_paused: bool,
     awaits_dependency: bool,
     /// The state that a colleague would put back.
     backup: Option<Vec<u8>>,
@@ -158,6 +162,7 @@ impl Model {
             last_approved: Vec::new(),
             now: Timestamp::UNIX_EPOCH,
             suspended: false,
+            c_is_paused: false,
             awaits_dependency: false,
             backup: world.get().state.clone(),
             is_settled: true,
@@ -208,6 +213,7 @@ impl Model {
                 };
                 self.daemon.record.advance(transition).await.unwrap();
             }
+            Step::PauseOrUnpauseC => self.pause_or_unpause_c().await,
             Step::DependencyWaitsOrGoes => self.awaits_dependency ^= true,
             Step::Restart => self.restart().await,
             Step::ColleagueLocksOrUnlocks => {
@@ -231,6 +237,18 @@ impl Model {
         {
             self.world.get().oracle.owed.clear();
         }
+    }
+
+    async fn pause_or_unpause_c(&mut self) {
+        self.c_is_paused ^= true;
+        let pause = serde_json::json!({"match": "m_thing.c", "by": "someone"});
+        let pauses = &[serde_json::from_value(pause).unwrap()];
+        let transition = if self.c_is_paused {
+            Transition::Paused(pauses)
+        } else {
+            Transition::Unpaused(pauses)
+        };
+        self.daemon.record.advance(transition).await.unwrap();
     }
 
     fn edit_c(&mut self) {
@@ -399,6 +417,12 @@ impl Model {
         if self.suspended {
             assert_eq!(self.world.get().things, things_before, "it changed things while suspended");
         }
+        if self.c_is_paused {
+            let of_c = |things: &BTreeMap<String, Thing>| -> Vec<Thing> {
+                things.values().filter(|thing| thing.name.starts_with('c')).cloned().collect()
+            };
+            assert_eq!(of_c(&self.world.get().things), of_c(&things_before), "a pause was ignored");
+        }
         let is_new = |it: &&Event| {
             it.message.ends_with("cause: config")
                 && !it.address.iter().any(|it| it.ends_with(['d', 'e']))
@@ -455,6 +479,9 @@ impl Model {
         }
         if self.suspended {
             self.take(Step::SuspendOrResume).await;
+        }
+        if self.c_is_paused {
+            self.take(Step::PauseOrUnpauseC).await;
         }
         // Longer than the pause after a correction that does not last.
         self.now += Duration::from_secs(3600);
