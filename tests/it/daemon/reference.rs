@@ -50,7 +50,9 @@ fn the_manual_lists_every_flag_and_each_has_its_variable_and_its_key() {
     let help = project.undrift("run --help").text();
     assert_eq!(all(r"(?m)^\| `--([\w-]+)", &page), flags_of(&help));
     for flag in flags_of(&help) {
-        let variable = format!("[env: UNDRIFT_{}=", flag.to_uppercase().replace('-', "_"));
+        // The help does not show the value of one that may hold a password.
+        let end = if flag == "history-url" { ']' } else { '=' };
+        let variable = format!("[env: UNDRIFT_{}{end}", flag.to_uppercase().replace('-', "_"));
         assert!(help.contains(&variable), "{flag}");
     }
 
