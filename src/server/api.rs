@@ -159,8 +159,10 @@ async fn suspend(asked: StackRequest, body: Body) -> Answer<Status> {
         period: Option<Period>,
         reason: Option<String>,
     }
-    let shape = r#"be empty, or have "for": "2h" and "reason": "TEXT""#;
-    let Given { period, reason } = read_json(body, shape).await?;
+    let body = read_body(body, API_BODY_BYTES).await?;
+    // Clients of earlier releases may send any body, which was not read then.
+    let json: &[u8] = if body.trim_ascii().starts_with(b"{") { &body } else { b"{}" };
+    let Given { period, reason } = parse_json(json, r#"be {"for": "2h", "reason": "TEXT"}"#)?;
     asked.carry_out(Command::Suspend { period, reason: reason.unwrap_or_default() }).await
 }
 
@@ -210,6 +212,10 @@ async fn edit_state(asked: StackRequest, body: Body) -> Answer<Status> {
 pub(super) async fn read_json<T: DeserializeOwned>(body: Body, shape: &str) -> Result<T, Failure> {
     let body = read_body(body, API_BODY_BYTES).await?;
     let json: &[u8] = if body.trim_ascii().is_empty() { b"{}" } else { &body };
+    parse_json(json, shape)
+}
+
+fn parse_json<T: DeserializeOwned>(json: &[u8], shape: &str) -> Result<T, Failure> {
     serde_json::from_slice(json).map_err(|error| {
         Failure::new(StatusCode::BAD_REQUEST, format!("the body must {shape}: {error}"))
     })

@@ -11,6 +11,7 @@ mod inputs;
 pub mod installation;
 mod large_records;
 mod lifecycle;
+mod pauses;
 mod people;
 mod repairs;
 mod sets;

@@ -170,7 +170,14 @@ fn every_file_that_holds_a_secret_is_for_its_owner_alone() {
         project.run(&format!("sh -c 'umask 0; exec {undrift} {command}'")).ok();
     }
     let mut holders = files_in(&project, "");
-    holders.retain(|file| file != "main.tf" && project.read(file).contains("canary"));
+    let text = |file: &str| {
+        if !file.ends_with(".gz") {
+            return project.read(file);
+        }
+        let compressed = std::fs::File::open(project.path(file)).unwrap();
+        std::io::read_to_string(flate2::read::GzDecoder::new(compressed)).unwrap()
+    };
+    holders.retain(|file| file != "main.tf" && text(file).contains("canary"));
     assert!(holders.len() >= 8, "{holders:?}");
     holders.retain(|file| project.mode(file) != 0o600);
     assert_eq!(holders, [""; 0]);
