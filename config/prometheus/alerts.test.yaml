@@ -270,6 +270,24 @@ tests:
       - eval_time: 16m
         alertname: UndriftReloadFailed
 
+  - name: a renewal that cannot be served
+    interval: 1m
+    input_series:
+      - series: 'undrift_certificate_stale{job="undrift"}'
+        values: 0x4 1x9 0x9
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: UndriftCertificateStale
+      - eval_time: 11m
+        alertname: UndriftCertificateStale
+        exp_alerts:
+          - exp_labels: {severity: warning, job: undrift}
+            exp_annotations:
+              summary: "The TLS files cannot be used, so the last good certificate is served until it expires"
+              description: "See why with: undrift status"
+      - eval_time: 16m
+        alertname: UndriftCertificateStale
+
   - name: a watched change alerts at once
     interval: 1m
     input_series:
@@ -342,6 +360,24 @@ tests:
             exp_annotations:
               summary: "undrift is down, so drift goes unseen"
               description: "Prometheus cannot scrape it, or has no job with undrift in its name."
+
+  - name: the history's store is down for a moment, and then for a while
+    interval: 1m
+    input_series:
+      - series: undrift_history_up
+        values: 0x2 1x6 0x9 1x9
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: UndriftHistoryDown
+      - eval_time: 17m
+        alertname: UndriftHistoryDown
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The history's store takes no runs, so they pile up in the data directory"
+              description: "See why with: undrift status"
+      - eval_time: 25m
+        alertname: UndriftHistoryDown
 
   - name: discovery has a conflict that lasts
     interval: 1m

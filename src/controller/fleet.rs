@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 use super::Shared;
 use super::object::Stack;
 use super::shards::shard_of;
+use crate::backend::StateHistory;
+use crate::history::{Query, Run, newest_first};
 use crate::reconcile::{Detail, PlanView, PolicyView, Preview, Refusal};
 use crate::server::{Command, ReplicaClient, Stacks};
 use crate::stack::{Event, Status};
@@ -39,7 +41,10 @@ enum Question {
         stack: String,
         reference: String,
     },
+    StateHistory(String),
     Events(Option<String>),
+    Runs(Query),
+    StacksWithRuns,
     /// Under a name that replicas of earlier releases refuse, since they would ignore its terms.
     #[serde(rename = "commandBy")]
     Command {
@@ -69,11 +74,11 @@ impl Fleet {
         peer: &str,
         question: &Question,
     ) -> Result<T, Refusal> {
-        let time = if matches!(question, Question::Preview { .. } | Question::Command { .. }) {
-            COMMAND_TIME
-        } else {
-            QUERY_TIME
-        };
+        let is_slow = matches!(
+            question,
+            Question::Command { .. } | Question::StateHistory(_) | Question::Preview { .. }
+        );
+        let time = if is_slow { COMMAND_TIME } else { QUERY_TIME };
         let request =
             self.replicas.post(peer, &format!("/api{ROUTE}")).json(question).timeout(time);
         let answer = async { request.send().await?.error_for_status()?.json().await };
@@ -82,13 +87,32 @@ impl Fleet {
         })
     }
 
-    /// The answers of those that give one.
-    async fn ask_all<T: DeserializeOwned>(&self, question: Question) -> Vec<T> {
+    /// The answer of each other active replica.
+    async fn ask_each<T: DeserializeOwned>(&self, question: Question) -> Vec<Result<T, Refusal>> {
         let standing = lock(&self.shared.standing).clone();
         let own = standing.term.map(|term| term.lease);
         let others = standing.shards.iter().filter(|(shard, _)| Some(*shard) != own.as_ref());
-        let asked = others.filter_map(|(_, peer)| Some(self.ask(peer.as_ref()?, &question)));
-        join_all(asked).await.into_iter().flatten().collect()
+        join_all(others.filter_map(|(_, peer)| Some(self.ask(peer.as_ref()?, &question)))).await
+    }
+
+    /// The answers of those that give one.
+    async fn ask_all<T: DeserializeOwned>(&self, question: Question) -> Vec<T> {
+        self.ask_each(question).await.into_iter().flatten().collect()
+    }
+
+    /// What the other replicas' own histories have. Each must answer, so that a part of the history
+    /// does not pass for all of it.
+    async fn ask_histories<T: DeserializeOwned>(
+        &self,
+        question: Question,
+    ) -> Result<Vec<T>, Refusal> {
+        let mut all = Vec::new();
+        if !self.shared.reconciler.history().is_shared() {
+            for answer in self.ask_each::<Vec<T>>(question).await {
+                all.extend(answer?);
+            }
+        }
+        Ok(all)
     }
 
     /// Puts a question that `here` has not answered to the replica that should have the stack.
@@ -150,12 +174,29 @@ impl Stacks for Fleet {
         self.or_elsewhere(self.local().policy(name).await, Question::Policy(name.into())).await
     }
 
+    async fn state_history(&self, name: &str) -> Result<StateHistory, Refusal> {
+        let here = self.local().state_history(name).await;
+        self.or_elsewhere(here, Question::StateHistory(name.into())).await
+    }
+
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal> {
         let theirs = self.ask_all::<Vec<Event>>(Question::Events(stack.map(Into::into))).await;
         let mut events = self.local().events(stack).await?;
         events.extend(theirs.into_iter().flatten());
         events.sort_by_key(|event| event.time);
         Ok(events)
+    }
+
+    async fn runs(&self, query: &Query) -> Result<Vec<Run>, Refusal> {
+        let mut runs = self.local().runs(query).await?;
+        runs.extend(self.ask_histories::<Run>(Question::Runs(query.clone())).await?);
+        Ok(newest_first(runs, query.limit))
+    }
+
+    async fn stacks_with_runs(&self) -> Result<Vec<String>, Refusal> {
+        let mut names = self.local().stacks_with_runs().await?;
+        names.extend(self.ask_histories::<String>(Question::StacksWithRuns).await?);
+        Ok(names)
     }
 
     async fn command(&self, name: &str, command: Command, actor: &str) -> Result<Status, Refusal> {
@@ -200,11 +241,14 @@ async fn answer(
             Question::Plan(name) => json(local.plan(&name).await),
             Question::Detail(name) => json(local.detail(&name).await),
             Question::Policy(name) => json(local.policy(&name).await),
+            Question::StateHistory(name) => json(local.state_history(&name).await),
             Question::Events(stack) => json(local.events(stack.as_deref()).await),
             Question::Command { stack, command, actor } => {
                 json(local.command(&stack, command, &actor).await)
             }
             Question::Preview { stack, reference } => json(local.preview(&stack, &reference).await),
+            Question::Runs(query) => json(local.runs(&query).await),
+            Question::StacksWithRuns => json(local.stacks_with_runs().await),
             Question::Pushed(urls) => json(Ok(local.pushed(&urls).await)),
         }
     });

@@ -11,6 +11,7 @@ use super::records::RecordCell;
 use super::repair::RepairJob;
 use super::report::{Announced, RunReport, Trigger, next_view};
 use super::{Definition, Notice, View};
+use crate::backend::Store;
 use crate::engine::Engine;
 use crate::stack::{Reason, Status};
 use crate::sync::lock;
@@ -23,6 +24,8 @@ pub(super) struct Entry {
     pub engine: Mutex<Weak<Engine>>,
     pub baseline: Mutex<super::loader::Baseline>,
     pub previews: super::previews::StackPreviews,
+    /// The state that a cycle last opened as the stack's own.
+    pub store: Mutex<Option<Store>>,
     /// Also cancelled when the daemon begins to stop.
     pub removed: CancellationToken,
     /// Cancelled once its worker has ended.
@@ -69,6 +72,7 @@ impl Entry {
             engine: Mutex::default(),
             baseline: Mutex::default(),
             previews: Default::default(),
+            store: Mutex::default(),
             removed: shared.closing.child_token(),
             gone: CancellationToken::new(),
             definition: Mutex::new(Arc::new(definition)),
@@ -178,9 +182,10 @@ impl Entry {
 }
 
 impl Shared {
-    /// Derives the stack's events, metrics and status from a report, in that order, so that whoever
-    /// sees the status finds the rest.
+    /// Derives the stack's history, events, metrics and status from a report, in that order, so that
+    /// whoever sees the status finds the rest.
     pub fn publish_report(&self, entry: &Entry, report: &RunReport, stack: &Definition) {
+        self.record_run(report, stack);
         let mode = self.options.mode_of(&stack.spec);
         let (announced, events) = lock(&entry.announced).next(report, stack, mode);
         *lock(&entry.announced) = announced;

@@ -18,6 +18,7 @@ mod pausing;
 mod previews;
 mod queries;
 mod reconciler;
+mod recording;
 mod records;
 mod repair;
 mod report;

@@ -14,8 +14,9 @@ use serde::de::DeserializeOwned;
 
 use super::gate::stack_in_path;
 use super::routes::{Need, Routes, Surface};
-use super::{About, Command, Failure, Served, Server, login, read_body};
+use super::{About, Command, Failure, Served, Server, history, login, read_body};
 use crate::auth::{Action, Principal};
+use crate::backend::StateHistory;
 use crate::limits::API_BODY_BYTES;
 use crate::reconcile::{PlanView, PolicyView, Preview, PullPreviews};
 use crate::stack::{Event, Pattern, Period, Status};
@@ -39,6 +40,11 @@ pub fn routes(server: &Arc<Server>) -> Router<Arc<Server>> {
         .route("/v1/stacks/{name}/policy", get(policy), Stack(View))
         .route("/v1/stacks/{name}/previews", get(previews), Stack(View))
         .route("/v1/stacks/{name}/preview", post(preview), Stack(Preview))
+        .route("/v1/stacks/{name}/states", get(state_history), Stack(View))
+        .route("/v1/stacks/{name}/runs", get(history::runs_of_stack), Stack(View))
+        .route("/v1/stacks/{name}/runs/{id}", get(history::run_of_stack), Stack(View))
+        .route("/v1/runs", get(history::all_runs), SignIn)
+        .route("/v1/runs/{id}", get(history::any_run), SignIn)
         .route("/v1/stacks/{name}/reconcile", post(reconcile), Stack(Reconcile))
         .route("/v1/stacks/{name}/approve", post(approve), Stack(Approve))
         .route("/v1/stacks/{name}/unapprove", post(unapprove), Stack(Approve))
@@ -133,6 +139,10 @@ async fn preview(asked: StackRequest, body: Body) -> Answer<Preview> {
     Ok(Json(server.stacks.preview(&name, reference.trim()).await?))
 }
 
+async fn state_history(State(server): Served, Path(name): Name) -> Answer<StateHistory> {
+    Ok(Json(server.stacks.state_history(&name).await?))
+}
+
 #[derive(Deserialize)]
 struct Patience {
     #[serde(default)]
@@ -171,8 +181,10 @@ async fn suspend(asked: StackRequest, body: Body) -> Answer<Status> {
         period: Option<Period>,
         reason: Option<String>,
     }
-    let shape = r#"be empty, or have "for": "2h" and "reason": "TEXT""#;
-    let Given { period, reason } = read_json(body, shape).await?;
+    let body = read_body(body, API_BODY_BYTES).await?;
+    // Clients of earlier releases may send any body, which was not read then.
+    let json: &[u8] = if body.trim_ascii().starts_with(b"{") { &body } else { b"{}" };
+    let Given { period, reason } = parse_json(json, r#"be {"for": "2h", "reason": "TEXT"}"#)?;
     asked.carry_out(Command::Suspend { period, reason: reason.unwrap_or_default() }).await
 }
 
@@ -222,6 +234,10 @@ async fn edit_state(asked: StackRequest, body: Body) -> Answer<Status> {
 pub(super) async fn read_json<T: DeserializeOwned>(body: Body, shape: &str) -> Result<T, Failure> {
     let body = read_body(body, API_BODY_BYTES).await?;
     let json: &[u8] = if body.trim_ascii().is_empty() { b"{}" } else { &body };
+    parse_json(json, shape)
+}
+
+fn parse_json<T: DeserializeOwned>(json: &[u8], shape: &str) -> Result<T, Failure> {
     serde_json::from_slice(json).map_err(|error| {
         Failure::new(StatusCode::BAD_REQUEST, format!("the body must {shape}: {error}"))
     })

@@ -6,6 +6,8 @@ use async_trait::async_trait;
 use axum::Router;
 use serde::{Deserialize, Serialize};
 
+use crate::backend::StateHistory;
+use crate::history::{HistoryError, Query, Run};
 use crate::reconcile::{Detail, PlanView, PolicyView, Preview, Reconciler, Refusal};
 use crate::stack::{Event, Pattern, Period, Status};
 
@@ -64,8 +66,16 @@ pub trait Stacks: Send + Sync {
     /// What the stack would do once this branch, tag or commit has been merged.
     async fn preview(&self, name: &str, reference: &str) -> Result<Preview, Refusal>;
 
+    async fn state_history(&self, name: &str) -> Result<StateHistory, Refusal>;
+
     /// Oldest first.
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal>;
+
+    /// Newest first.
+    async fn runs(&self, query: &Query) -> Result<Vec<Run>, Refusal>;
+
+    /// The names of those that have runs in the history, whether or not they still exist.
+    async fn stacks_with_runs(&self) -> Result<Vec<String>, Refusal>;
 
     /// `actor` is who the server has found its client to be.
     async fn command(&self, name: &str, command: Command, actor: &str) -> Result<Status, Refusal>;
@@ -104,8 +114,20 @@ impl Stacks for Reconciler {
         Reconciler::policy(self, name).ok_or_else(|| Refusal::NoSuchStack(name.to_owned()))
     }
 
+    async fn state_history(&self, name: &str) -> Result<StateHistory, Refusal> {
+        Reconciler::state_history(self, name).await
+    }
+
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal> {
         Ok(Reconciler::events(self, stack))
+    }
+
+    async fn runs(&self, query: &Query) -> Result<Vec<Run>, Refusal> {
+        self.history().runs(query).await.map_err(unreadable_history)
+    }
+
+    async fn stacks_with_runs(&self) -> Result<Vec<String>, Refusal> {
+        self.history().stacks().await.map_err(unreadable_history)
     }
 
     async fn command(&self, name: &str, command: Command, actor: &str) -> Result<Status, Refusal> {
@@ -140,4 +162,8 @@ impl Stacks for Reconciler {
     fn is_ready(&self) -> bool {
         !self.is_shutting_down()
     }
+}
+
+fn unreadable_history(error: HistoryError) -> Refusal {
+    Refusal::Unavailable(format!("the history cannot be read: {error}"))
 }

@@ -164,6 +164,7 @@ pub fn assess(
         needs_review: policy.spec.review_first_plan
             && !policy.destroying
             && (!record.is_adopted() || creates_into_empty_state(plan, &proposals)),
+        follows_rollback: record.reviews_rollback(),
         doubt: doubt(plan, &destinations, record, &revision).filter(|doubt| {
             !circumstances.has_other_credentials || *doubt != Doubt::NewDestination
         }),

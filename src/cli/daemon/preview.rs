@@ -1,11 +1,11 @@
 //! A preview as text.
 
-use super::report::{painted_plan, plain_table};
+use super::report::{plain_table, plan_lines};
 use crate::reconcile::{Preview, PreviewChange};
 use crate::render::{Page, short_revision};
 
 pub fn text(preview: &Preview, colour: bool) -> String {
-    let mut text = painted_plan(&preview.text, colour);
+    let mut text = plan_lines(&preview.text, colour);
     if !text.is_empty() {
         text.push('\n');
     }

@@ -8,14 +8,17 @@ mod fleet;
 mod form;
 mod frame;
 mod graph;
+mod history;
 mod login;
 mod parts;
 mod pausing;
 mod pull_requests;
 mod rules;
+mod run;
 mod session;
 mod sign_in;
 mod stack;
+mod states;
 mod watching;
 
 use std::sync::Arc;
@@ -60,6 +63,9 @@ pub fn routes(server: &Arc<Server>) -> Router<Arc<Server>> {
     let icon = asset("image/svg+xml", include_str!("assets/icon.svg"));
     Routes::new(server, Surface::Dashboard)
         .route("/", get(show_fleet), Need::SignIn)
+        .route("/history", get(history::show), Need::SignIn)
+        .route("/runs/{id}", get(run::show), Need::SignIn)
+        .route("/states/{*name}", get(states::show), Need::Stack(Action::View))
         .route("/stacks/{*name}", get(show_stack), Need::Stack(Action::View))
         // The handler checks the right to the form's own action.
         .route("/stacks/{*name}", post(actions::act), Need::Stack(Action::View))
