@@ -22,7 +22,7 @@ pub fn all_but_private(shared: &Shared, preview_env: &Data) -> Vec<PathBuf> {
     private.extend(hidden_in_home(&options.env));
     for entry in shared.entries() {
         private.extend(of_stack(&entry.definition()));
-        let store = lock(&entry.baseline).store.clone();
+        let store = lock(&entry.store).clone();
         if let Some(state) = store.as_ref().and_then(|it| it.identity().strip_prefix("local:")) {
             private.extend([state.into(), format!("{state}.backup").into()]);
         }

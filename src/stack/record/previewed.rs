@@ -183,7 +183,7 @@ fn is_settled_by_review(reason: ApprovalReason) -> bool {
     use ApprovalReason::*;
     match reason {
         OutcomeUnknown | RepeatedAction | ManyGone | NewDestination | Forgotten | Vanished
-        | Overwritten => false,
+        | Overwritten | AfterRollback => false,
         FirstPlan | Unreviewed | IgnoredEdit | TooMany | RuleInDoubt | Rule | MaxMode | Mode
         | InvokesAction | LeftOut | Tied => true,
     }

@@ -105,7 +105,7 @@ fn what_cannot_be_previewed_is_refused_with_the_reason() {
         ("web", "typo", 422, "no branch, tag or commit"),
         ("web", "--upload-pack=true", 422, "no branch, tag or commit"),
         ("web", "refs/pull/7/head", 422, "from a fork"),
-        ("web", &fork, 422, "from a fork"),
+        ("web", fork.as_str(), 422, "from a fork"),
         ("web", "conflict", 422, "conflicts with the branch"),
     ] {
         let answer = preview(&daemon, stack, reference);

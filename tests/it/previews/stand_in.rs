@@ -249,9 +249,11 @@ fn github(state: &mut State, method: &str, path: &[&str], body: &Value) -> Optio
         ("GET", ["pulls"]) => {
             state.pulls.iter().rev().filter(|it| it.1.merged.is_none()).map(pull).collect()
         }
-        ("GET", ["pulls", number]) => pull(state.pulls.get_key_value(&number.parse().ok()?)?),
+        ("GET", ["pulls", number]) => {
+            pull(state.pulls.get_key_value(&number.parse::<u64>().ok()?)?)
+        }
         ("GET", ["pulls", number, "reviews"]) => {
-            let approvals = state.pulls.get(&number.parse().ok()?)?.approvals.iter();
+            let approvals = state.pulls.get(&number.parse::<u64>().ok()?)?.approvals.iter();
             let review = |(by, commit, time): &(&str, String, Timestamp)| json!({"user": user(by), "state": "APPROVED", "commit_id": commit, "submitted_at": time});
             approvals.map(review).collect()
         }
@@ -304,17 +306,17 @@ fn gitlab(state: &mut State, method: &str, path: &[&str], body: &Value) -> Optio
             state.pulls.iter().rev().filter(|it| it.1.merged.is_none()).map(request).collect()
         }
         ("GET", ["merge_requests", number]) => {
-            request(state.pulls.get_key_value(&number.parse().ok()?)?)
+            request(state.pulls.get_key_value(&number.parse::<u64>().ok()?)?)
         }
         ("GET", ["merge_requests", number, "approvals"]) => {
-            let approvals = state.pulls.get(&number.parse().ok()?)?.approvals.iter();
+            let approvals = state.pulls.get(&number.parse::<u64>().ok()?)?.approvals.iter();
             let given: Value = approvals
                 .map(|(by, _, time)| json!({"user": user(by), "approved_at": time}))
                 .collect();
             json!({"approved_by": given})
         }
         ("GET", ["merge_requests", number, "versions"]) => {
-            let heads = state.pulls.get(&number.parse().ok()?)?.heads.iter().rev();
+            let heads = state.pulls.get(&number.parse::<u64>().ok()?)?.heads.iter().rev();
             heads
                 .map(|(commit, time)| json!({"head_commit_sha": commit, "created_at": time}))
                 .collect()
