@@ -32,6 +32,10 @@ impl ScratchDir {
             Refusal::Unavailable(format!("cannot write in {}: {error}", parent.display()))
         })
     }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
 }
 
 impl AsRef<Path> for ScratchDir {

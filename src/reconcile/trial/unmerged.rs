@@ -57,7 +57,7 @@ pub fn setting(
         upstream,
         withheld,
         host: TrialHost {
-            home: trial.top.with_file_name("home"),
+            home: trial.scratch.path().join("home"),
             env: daemon_env.iter().filter(is_passed_on).collect(),
             pool: pool.clone(),
         },

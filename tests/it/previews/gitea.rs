@@ -93,7 +93,7 @@ fn a_pull_request_gets_one_comment_and_its_merge_applies_what_was_reviewed() {
     wait_for_stage(&daemon, "web", of_reader, "skipped");
     assert!(comments(&gitea, of_docs).is_empty() && comments(&gitea, of_reader).is_empty());
 
-    daemon.stop();
+    daemon.stop().ok();
     let daemon = it.daemon("");
     wait_for_status(&gitea, &it.push("edit", &[("web/keyed.tf", "resource {")]), "failure");
     let commit = it.push("edit", &[("web/keyed.tf", ""), ("web/old.tf", "")]);

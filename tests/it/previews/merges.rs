@@ -68,7 +68,7 @@ fn a_merge_approves_only_what_was_previewed_and_only_once() {
     let other = provisioned("true").replace("\"p\"", "\"q\"");
     scene.propose(1, &[("web/a.tf", ""), ("web/p.tf", &provisioned("true")), ("web/q.tf", &other)]);
     scene.forge.approve(1, "bob");
-    scene.daemon.process.signal(rustix::process::Signal::KILL).wait();
+    scene.daemon.process.signal(rustix::process::Signal::KILL).wait().never_says(TOKEN);
     scene.merge(1);
     scene.it.push("main", &[("web/b.tf", ""), ("web/p.tf", &provisioned("echo unreviewed"))]);
     scene.daemon = scene.it.daemon("");
