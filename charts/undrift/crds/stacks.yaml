@@ -218,6 +218,57 @@ spec:
                 description: How many operations of this stack may run at once.
                 minimum: 1
                 type: integer
+              previews:
+                description: Plans of branches and pull requests, before they are merged.
+                properties:
+                  approveOnMerge:
+                    default: false
+                    description: A merge approves the changes that were previewed, in the name of the reviewers.
+                    type: boolean
+                  enabled:
+                    default: false
+                    description: Allows plans of code that is not merged. With a forge, each pull request gets one.
+                    type: boolean
+                  env:
+                    additionalProperties:
+                      type: string
+                    description: The environment variables of a preview, which gets none of the stack's own.
+                    type: object
+                  envFrom:
+                    description: More environment variables for a preview. A later source overrides an earlier one.
+                    items:
+                      description: Exactly one of its fields.
+                      properties:
+                        configMapRef:
+                          description: A ConfigMap whose keys are environment variables. Kubernetes only.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        file:
+                          description: A file of NAME=VALUE lines, relative to undrift.yaml. Not in Kubernetes.
+                          type: string
+                        secretRef:
+                          description: A Secret whose keys are environment variables. Kubernetes only.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: file names a file of the controller's, which a Stack may not
+                        rule: '!has(self.file)'
+                      - message: needs exactly one of secretRef, configMapRef
+                        rule: '(has(self.secretRef) ? 1 : 0) + (has(self.configMapRef) ? 1 : 0) == 1'
+                    maxItems: 256
+                    type: array
+                type: object
               reviewFirstPlan:
                 description: |-
                   The first plan that changes anything waits for approval in every mode, as does any plan
@@ -314,6 +365,59 @@ spec:
                   git:
                     description: A git repository.
                     properties:
+                      forge:
+                        description: The service that has the repository's pull requests.
+                        properties:
+                          apiUrl:
+                            description: The address of its API. By default the usual one on the repository's host.
+                            type: string
+                          app:
+                            description: A GitHub App, in place of a token.
+                            properties:
+                              id:
+                                description: The App's id, or its client id.
+                                type: string
+                              installationId:
+                                description: By default the installation that has the repository.
+                                minimum: 0
+                                type: integer
+                              privateKeyFile:
+                                description: A file with the App's private key. Not in Kubernetes.
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: privateKeyFile names a file of the controller's, which a Stack may not
+                              rule: '!has(self.privateKeyFile)'
+                          kind:
+                            description: The service that has the repository.
+                            enum:
+                            - github
+                            - gitlab
+                            - gitea
+                            type: string
+                          repository:
+                            description: The repository's name there, as OWNER/NAME. By default taken from its address.
+                            type: string
+                          secretRef:
+                            description: |-
+                              A Secret with the key token or, for an App, privateKey. By default git's own token.
+                              Kubernetes only.
+                            properties:
+                              name:
+                                description: The object's name.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          tokenFile:
+                            description: A file with a token for the API. By default git's own token. Not in Kubernetes.
+                            type: string
+                        required:
+                        - kind
+                        type: object
+                        x-kubernetes-validations:
+                        - message: tokenFile names a file of the controller's, which a Stack may not
+                          rule: '!has(self.tokenFile)'
                       interval:
                         description: The time between polls of the repository, such as 30s.
                         pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$

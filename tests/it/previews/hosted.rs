@@ -61,7 +61,7 @@ fn pull_requests_are_previewed_within_the_forge_s_rules(kind: Kind) {
         (daemon.reconcile("web")["phase"].as_str(), &*it.project.read("a")),
         (Some("InSync"), "1")
     );
-    Visitor::signed_in(&daemon).get("/stacks/web").says("502").says("A &lt;b&gt;title");
+    Visitor::signed_in(&daemon).get("/stacks/web").says("502").says("A <b>title</b>");
     forge.state().is_down = false;
     wait_until("the metric", || daemon.metric("undrift_forge_up", &[]) == Some(1.0));
     daemon.stop().never_says(TOKEN);

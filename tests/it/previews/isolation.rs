@@ -8,7 +8,7 @@ use crate::support::wait_until;
 
 /// A data source that runs `script`, and an output with what that prints on one line.
 fn running(script: &str) -> String {
-    let script = format!(r#"printf '{{"said": "%s"}}' "$({script} | tr -c 'a-zA-Z0-9=_-' ' ')""#);
+    let script = format!(r#"printf '{{"said": "%s"}}' "$( {script} | tr -c 'a-zA-Z0-9=_-' ' ')""#);
     let program = json!(["sh", "-c", script]);
     format!(
         "data \"external\" \"run\" {{ program = {program} }}\n\
