@@ -6,6 +6,9 @@ use super::sql::{Sql, Value};
 use super::{READ_TIME, Result, Store};
 use crate::history::{HistoryError, Position, Query, Run, RunResult, newest_first};
 
+/// An address pattern is first tried on this many of the newest changes. A common one fills its
+/// page there, and is spared the gathering of its runs, which PostgreSQL cannot cut short.
+const RECENT_CHANGES: usize = if cfg!(test) { 25 } else { 5000 };
 /// Up to this many runs of an address pattern are gathered and sorted. If it has more, they are
 /// dense enough for a walk back in time to fill a page soon.
 const FEW_RUNS: usize = if cfg!(test) { 10 } else { 2000 };
@@ -47,6 +50,11 @@ impl Store {
         query: &Query,
         now: Timestamp,
     ) -> Result<Vec<String>> {
+        let recent =
+            self.select(ids_from_changes(recent_changes(query), pattern, query, now)).await?;
+        if recent.len() == query.limit {
+            return Ok(recent);
+        }
         let mut ids = self.select(ids_from_addresses(pattern, query, now)).await?;
         if ids.len() <= FEW_RUNS {
             ids.truncate(query.limit);
@@ -58,7 +66,8 @@ impl Store {
         if let Some(newest) = newest.first().and_then(|text| text.parse::<i64>().ok()) {
             query.end_before(Position::at(newest.saturating_add(1)));
         }
-        self.select(ids_from_changes(pattern, &query, now)).await
+        let all_changes = Sql::new("undrift_changes", []);
+        self.select(ids_from_changes(all_changes, pattern, &query, now)).await
     }
 }
 
@@ -102,9 +111,19 @@ fn newest_start(pattern: &str, query: &Query) -> Sql {
     sql
 }
 
-fn ids_from_changes(pattern: &str, query: &Query, now: Timestamp) -> Sql {
-    let mut sql = Sql::new(
-        "SELECT id FROM undrift_changes r WHERE (r.address ? OR r.resource ?) AND",
+fn recent_changes(query: &Query) -> Sql {
+    let mut sql = Sql::new("(SELECT * FROM undrift_changes r WHERE TRUE", []);
+    push_time_filters(&mut sql, query);
+    sql.push("ORDER BY started DESC, id DESC LIMIT ?)", [count(RECENT_CHANGES)]);
+    sql
+}
+
+/// `changes` is the table `undrift_changes`, or a part of it.
+fn ids_from_changes(changes: Sql, pattern: &str, query: &Query, now: Timestamp) -> Sql {
+    let mut sql = Sql::new("SELECT id FROM", []);
+    sql.append(changes);
+    sql.push(
+        "r WHERE (r.address ? OR r.resource ?) AND",
         [Value::Fits(pattern.into()), Value::Fits(pattern.into())],
     );
     push_run_filters(&mut sql, query, now);
@@ -133,12 +152,7 @@ fn push_address_filters(sql: &mut Sql, pattern: &str, query: &Query) {
 fn push_run_filters(sql: &mut Sql, query: &Query, now: Timestamp) {
     let has_ended = "r.id NOT IN (SELECT id FROM undrift_applying WHERE expires > ?)";
     sql.push(has_ended, [now.as_microsecond().into()]);
-    if let Some(since) = query.since {
-        sql.push("AND r.started >= ?", [since.as_microsecond().into()]);
-    }
-    if let Some(Position { started, id }) = &query.before {
-        sql.push("AND (r.started, r.id) < (?, ?)", [(*started).into(), id.as_str().into()]);
-    }
+    push_time_filters(sql, query);
     match query.result {
         Some(result) => sql.push("AND r.result = ?", [Value::Text(result.to_string())]),
         None if query.with_commands => {}
@@ -149,6 +163,15 @@ fn push_run_filters(sql: &mut Sql, query: &Query, now: Timestamp) {
     }
     if query.drifted && query.address.is_some() {
         sql.push("AND r.drifted = 1", []);
+    }
+}
+
+fn push_time_filters(sql: &mut Sql, query: &Query) {
+    if let Some(since) = query.since {
+        sql.push("AND r.started >= ?", [since.as_microsecond().into()]);
+    }
+    if let Some(Position { started, id }) = &query.before {
+        sql.push("AND (r.started, r.id) < (?, ?)", [(*started).into(), id.as_str().into()]);
     }
 }
 

@@ -41,6 +41,10 @@ impl Sql {
         self.values.extend(values);
     }
 
+    pub fn append(&mut self, other: Self) {
+        self.push(&other.text, other.values);
+    }
+
     /// `placeholder` is given each value with its number, from 1.
     pub fn text(&self, placeholder: impl Fn(usize, &Value) -> String) -> String {
         let mut text = String::new();

@@ -120,7 +120,7 @@ pub fn reason(run: &Run) -> Markup {
             (parts::prose(&run.message))
         } @else {
             "Started by " (started_by)
-            @if let Some(actor) = &run.actor { " of " b { (actor) } }
+            @if let Some(actor) = &run.actor { " from " b { (actor) } }
             @if run.revision.is_some() { ", at revision " (parts::revision(run.revision.as_deref())) }
         }
     }
