@@ -13,10 +13,11 @@ const REPLACEMENT: &str = "(hidden)";
 const SINGLE: [&str; 2] = ["stack ", "stack \""];
 const LISTS: [&str; 3] = ["the stacks ", "cycle of dependencies: ", "are gone: "];
 
-/// Discovery gives a stack's directory after its name.
+/// Discovery gives a stack's directory after its name, and the directory may hold the name too.
 #[expect(clippy::expect_used, reason = "the pattern is a constant")]
-static WITH_DIRECTORY: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\(hidden\) \(in [^)]*\)").expect("a valid pattern"));
+static WITH_DIRECTORY: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\(hidden\) \(in (?:\(hidden\)|[^)])*\)").expect("a valid pattern")
+});
 
 #[derive(Default)]
 pub struct HiddenNames {
