@@ -45,4 +45,4 @@ pub const HISTORY_PLAN_BYTES: usize = 1 << 20;
 /// Plans that one stack makes to prove the edits of one `keep`.
 pub const KEEP_PLANS: usize = 200;
 /// Time for one `keep`, from the request to the pull request.
-pub const KEEP_TIME: std::time::Duration = std::time::Duration::from_mins(15);
+pub const KEEP_TIME: std::time::Duration = std::time::Duration::from_secs(900);

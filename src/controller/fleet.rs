@@ -18,7 +18,10 @@ use super::object::Stack;
 use super::shards::shard_of;
 use crate::backend::StateHistory;
 use crate::history::{Query, Run, newest_first};
-use crate::reconcile::{Detail, PlanView, PolicyView, Preview, Refusal};
+use crate::reconcile::{
+    Detail, KeepRequest, Kept, Objection, OtherReplicas, PlanView, PolicyView, Preview, Refusal,
+    SharedEdits,
+};
 use crate::server::{Command, ReplicaClient, Stacks};
 use crate::stack::{Event, Status};
 use crate::sync::lock;
@@ -52,9 +55,16 @@ enum Question {
         command: Command,
         actor: String,
     },
+    Keep {
+        stack: String,
+        request: KeepRequest,
+        actor: String,
+    },
+    Objections(Box<SharedEdits>),
     Pushed(Vec<String>),
 }
 
+#[derive(Clone)]
 pub struct Fleet {
     shared: Arc<Shared>,
     replicas: ReplicaClient,
@@ -76,7 +86,11 @@ impl Fleet {
     ) -> Result<T, Refusal> {
         let is_slow = matches!(
             question,
-            Question::Command { .. } | Question::StateHistory(_) | Question::Preview { .. }
+            Question::Keep { .. }
+                | Question::Objections(_)
+                | Question::Command { .. }
+                | Question::StateHistory(_)
+                | Question::Preview { .. }
         );
         let time = if is_slow { COMMAND_TIME } else { QUERY_TIME };
         let request =
@@ -210,6 +224,12 @@ impl Stacks for Fleet {
         self.or_elsewhere(self.local().preview(name, reference).await, question).await
     }
 
+    async fn keep(&self, name: &str, request: KeepRequest, actor: &str) -> Result<Kept, Refusal> {
+        let here = self.shared.reconciler.keep(name, request.clone(), actor, Some(self)).await;
+        let question = Question::Keep { stack: name.into(), request, actor: actor.into() };
+        self.or_elsewhere(here, question).await
+    }
+
     async fn pushed(&self, urls: &[String]) -> usize {
         let here = self.local().pushed(urls).await;
         here + self.ask_all::<usize>(Question::Pushed(urls.to_vec())).await.iter().sum::<usize>()
@@ -221,12 +241,29 @@ impl Stacks for Fleet {
     }
 
     fn routes(&self) -> Router {
-        Router::new().route(ROUTE, post(answer)).with_state(self.shared.clone())
+        Router::new().route(ROUTE, post(answer)).with_state(self.clone())
+    }
+}
+
+#[async_trait]
+impl OtherReplicas for Fleet {
+    /// Each must answer, since an edit is not proven in a stack that was not asked.
+    async fn objections(&self, edits: &SharedEdits) -> Result<Vec<Objection>, Refusal> {
+        let mut all = Vec::new();
+        let question = Question::Objections(Box::new(edits.clone()));
+        for answer in self.ask_each::<Vec<Objection>>(question).await {
+            all.extend(answer?);
+        }
+        Ok(all)
+    }
+
+    fn have_dependants(&self, stack: &str) -> bool {
+        !self.shared.directory.dependants(stack).is_empty()
     }
 }
 
 async fn answer(
-    State(shared): State<Arc<Shared>>,
+    State(fleet): State<Fleet>,
     Json(question): Json<Question>,
 ) -> Json<serde_json::Value> {
     fn json(answer: Result<impl Serialize, Refusal>) -> serde_json::Value {
@@ -234,7 +271,8 @@ async fn answer(
     }
     // In a task of its own, so that a peer that hangs up does not leave a command half done.
     let answered = tokio::spawn(async move {
-        let local: &dyn Stacks = &shared.reconciler;
+        let reconciler = &fleet.shared.reconciler;
+        let local: &dyn Stacks = reconciler;
         match question {
             Question::Statuses => json(Ok(local.statuses().await)),
             Question::Status(name) => json(local.status(&name).await),
@@ -249,6 +287,10 @@ async fn answer(
             Question::Preview { stack, reference } => json(local.preview(&stack, &reference).await),
             Question::Runs(query) => json(local.runs(&query).await),
             Question::StacksWithRuns => json(local.stacks_with_runs().await),
+            Question::Keep { stack, request, actor } => {
+                json(reconciler.keep(&stack, request, &actor, Some(&fleet)).await)
+            }
+            Question::Objections(edits) => json(reconciler.objections(&edits).await),
             Question::Pushed(urls) => json(Ok(local.pushed(&urls).await)),
         }
     });

@@ -170,6 +170,10 @@ impl Client {
         Ok(answer)
     }
 
+    pub async fn current_token(&self) -> ForgeResult<String> {
+        self.token(&mut *self.session.lock().await).await
+    }
+
     async fn token(&self, session: &mut Session) -> ForgeResult<String> {
         let (id, installation_id, private_key) = match &self.login {
             ForgeLogin::Token(token) => return read_credential(token),

@@ -62,6 +62,10 @@ impl Forge for Gitea {
         65_535
     }
 
+    async fn git_token(&self) -> ForgeResult<String> {
+        self.0.client.current_token().await
+    }
+
     async fn default_branch(&self) -> ForgeResult<String> {
         self.0.default_branch().await
     }

@@ -21,6 +21,10 @@ impl Forge for Github {
         65_536
     }
 
+    async fn git_token(&self) -> ForgeResult<String> {
+        self.0.client.current_token().await
+    }
+
     async fn default_branch(&self) -> ForgeResult<String> {
         self.0.default_branch().await
     }

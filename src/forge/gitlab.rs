@@ -152,6 +152,10 @@ impl Forge for Gitlab {
         1_000_000
     }
 
+    async fn git_token(&self) -> ForgeResult<String> {
+        self.client.current_token().await
+    }
+
     async fn default_branch(&self) -> ForgeResult<String> {
         #[derive(Deserialize)]
         struct Project {

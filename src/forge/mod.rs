@@ -146,6 +146,9 @@ pub trait Forge: Send + Sync {
     /// The most bytes that a comment, or a pull request's text, may have.
     fn text_limit(&self) -> usize;
 
+    /// What git takes as a password for the repository, over HTTP.
+    async fn git_token(&self) -> ForgeResult<String>;
+
     async fn default_branch(&self) -> ForgeResult<String>;
 
     async fn open_pull_requests(&self) -> ForgeResult<Vec<PullRequest>>;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::keeping::Keeping;
 use super::metrics::Counts;
 use super::reconciler::Shared;
 use super::records::RecordCell;
@@ -22,6 +23,7 @@ pub(super) struct Entry {
     pub record: RecordCell,
     pub counts: Mutex<Counts>,
     pub engine: Mutex<Weak<Engine>>,
+    pub keeping: Keeping,
     pub baseline: Mutex<super::loader::Baseline>,
     pub previews: super::previews::StackPreviews,
     /// The state that a cycle last opened as the stack's own.
@@ -70,6 +72,7 @@ impl Entry {
             record: RecordCell::new(&name, shared.records.clone()),
             counts: Mutex::default(),
             engine: Mutex::default(),
+            keeping: Keeping::default(),
             baseline: Mutex::default(),
             previews: Default::default(),
             store: Mutex::default(),

@@ -88,6 +88,7 @@ pub(super) struct Metrics {
     pub sets: Mutex<BTreeMap<String, (usize, usize)>>,
     pub discovered: IntGauge,
     pub discovery_errors: IntGauge,
+    pub keeps: IntCounterVec,
     calls: IntCounterVec,
     processes: IntGaugeVec,
     restarts: IntCounterVec,
@@ -111,6 +112,7 @@ impl Metrics {
                 "undrift_discovery_errors",
                 "Sources that discovery cannot read, and directories that it cannot run.",
             )?,
+            keeps: super::keeping::requests_metric()?,
             calls: IntCounterVec::new(calls, &["provider", "method"])?,
             processes: IntGaugeVec::new(processes, &["provider"])?,
             restarts: IntCounterVec::new(restarts, &["provider", "reason"])?,
@@ -119,6 +121,7 @@ impl Metrics {
         metrics.registry.register(Box::new(metrics.lag.clone()))?;
         metrics.registry.register(Box::new(metrics.discovered.clone()))?;
         metrics.registry.register(Box::new(metrics.discovery_errors.clone()))?;
+        metrics.registry.register(Box::new(metrics.keeps.clone()))?;
         metrics.registry.register(Box::new(metrics.calls.clone()))?;
         metrics.registry.register(Box::new(metrics.processes.clone()))?;
         metrics.registry.register(Box::new(metrics.restarts.clone()))?;

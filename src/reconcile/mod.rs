@@ -11,6 +11,7 @@ mod entry;
 mod events;
 mod fleet;
 mod forges;
+mod keeping;
 mod loader;
 mod metrics;
 mod options;
@@ -32,6 +33,7 @@ mod worker;
 
 pub use commands::Refusal;
 pub use definition::{Commit, Confinement, Data, Definition, Problem, Resolved, Upstream};
+pub use keeping::{KeepRequest, Kept, Objection, OtherReplicas, SharedEdits};
 pub use options::Options;
 pub use previews::{
     MayApprove, Preview, PreviewChange, PullPreview, PullPreviews, PullStage, StackLink,

@@ -54,6 +54,8 @@ pub struct Detail {
     pub graph: Links,
     /// The rules that `changes[].rule` refers to.
     pub policy: PolicyView,
+    /// Whether its source names a forge, so that drift can be kept by a pull request.
+    pub has_forge: bool,
     pub previews: super::PullPreviews,
 }
 

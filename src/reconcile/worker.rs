@@ -8,18 +8,20 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::Definition;
 use super::cycle::{self, Context, CycleError, Loader, Memory};
 use super::entry::Entry;
 use super::fleet::RunInFleet;
+use super::keeping::{self, Job, Workbench};
 use super::loader::{LoadCache, SourceLoader};
 use super::reconciler::Shared;
 use super::repair::{RepairJob, Repairer};
 use super::report::{NextRun, RunReport, Scrubber, Trigger, next_run};
 use super::schedule::Schedule;
 use super::slots::Slot;
+use super::{Definition, Reconciler};
 use crate::engine::Control;
 use crate::history::Run;
 use crate::stack::Policy;
@@ -31,6 +33,11 @@ struct Worker {
     cache: LoadCache,
     memory: Memory,
     schedule: Schedule,
+}
+
+enum Work {
+    Cycle(Slot),
+    Keep(Job),
 }
 
 /// Which run this is, and why it takes place.
@@ -52,9 +59,18 @@ pub(super) async fn run(
         predecessor.gone.cancelled().await;
     }
     let removed = entry.removed.clone();
+    let watcher = keeping::watch_pull_requests(Reconciler(shared.clone()), entry.clone());
+    let _watcher = AbortOnDropHandle::new(tokio::spawn(watcher));
     let (cache, memory) = Default::default();
     let mut worker = Worker { shared, entry, cache, memory, schedule };
-    while let Some(slot) = removed.run_until_cancelled(worker.next_turn()).await {
+    while let Some(work) = removed.run_until_cancelled(worker.next_work()).await {
+        let slot = match work {
+            Work::Cycle(slot) => slot,
+            Work::Keep(job) => {
+                worker.keep(job).await;
+                continue;
+            }
+        };
         let run_id = Run::new_id();
         let span = tracing::error_span!("run", stack = worker.entry.name, run = run_id);
         worker.turn(&run_id, slot).instrument(span).await;
@@ -68,6 +84,23 @@ pub(super) async fn run(
 }
 
 impl Worker {
+    /// A request to keep drift goes before the cycle that could correct it.
+    async fn next_work(&self) -> Work {
+        tokio::select! {
+            biased;
+            job = self.entry.keeping.next_job() => Work::Keep(job),
+            slot = self.next_turn() => Work::Cycle(slot),
+        }
+    }
+
+    async fn keep(&mut self, job: Job) {
+        let Self { shared, entry, cache, schedule, .. } = self;
+        let _slot = shared.slots.take(true).await;
+        let span = tracing::error_span!("keep", stack = entry.name);
+        Workbench::new(shared, entry, cache).run(job).instrument(span).await;
+        cache.rest(schedule.due);
+    }
+
     async fn next_turn(&self) -> Slot {
         let Self { shared, entry, cache, schedule, .. } = self;
         let automatic = !shared.options.once && shared.leading.load(SeqCst);
@@ -118,6 +151,7 @@ impl Worker {
             }
         };
         self.shared.publish_report(&self.entry, &report, &stack);
+        self.entry.keeping.note_cycle_ended();
         self.shared.note_run_for_previews(&self.entry, &stack, &report);
         tracing::debug!(trigger = ?report.trigger, started = %report.started, "the run has ended");
 
@@ -194,6 +228,7 @@ impl Worker {
         let mut loader = SourceLoader::new(shared, stack.clone(), &entry.record, cache, stop);
         let report = cycle::run(&context, &mut loader, memory).await;
         lock(&entry.store).clone_from(&memory.opened_store);
+        entry.keeping.note_files(&loader);
         *lock(&entry.engine) = loader.engine().as_ref().map(Arc::downgrade).unwrap_or_default();
         if stack.spec.previews.enabled {
             let baseline = lock(&entry.baseline).clone();

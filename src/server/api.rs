@@ -52,6 +52,7 @@ pub fn routes(server: &Arc<Server>) -> Router<Arc<Server>> {
         .route("/v1/stacks/{name}/resume", post(resume), Stack(Suspend))
         .route("/v1/stacks/{name}/pause", post(pause), Stack(Pause))
         .route("/v1/stacks/{name}/unpause", post(unpause), Stack(Pause))
+        .route("/v1/stacks/{name}/keep", post(super::keep::keep), Stack(Keep))
         .route("/v1/stacks/{name}/accept", post(accept), Stack(Accept))
         .route("/v1/stacks/{name}/force-unlock", post(force_unlock), Stack(Repair))
         .route("/v1/stacks/{name}/edit-state", post(edit_state), Stack(Repair))

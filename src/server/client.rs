@@ -13,7 +13,7 @@ use super::{About, Command, Failure, Token};
 use crate::backend::StateHistory;
 use crate::environment::Environment;
 use crate::history::{Filter, Run};
-use crate::reconcile::{PlanView, PolicyView, Preview};
+use crate::reconcile::{KeepRequest, Kept, PlanView, PolicyView, Preview};
 use crate::stack::{Event, Status};
 use crate::tls::Tls;
 
@@ -116,6 +116,11 @@ impl Client {
 
     pub async fn state_history(&self, name: &str) -> Result<StateHistory, ClientError> {
         self.send(self.request(Method::GET, &["stacks", name, "states"]).timeout(CYCLE)).await
+    }
+
+    pub async fn keep(&self, name: &str, wanted: &KeepRequest) -> Result<Kept, ClientError> {
+        let request = self.request(Method::POST, &["stacks", name, "keep"]);
+        self.send(request.json(wanted).timeout(CYCLE)).await
     }
 
     pub async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, ClientError> {

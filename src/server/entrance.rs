@@ -26,6 +26,7 @@ pub struct EntranceMetrics {
 }
 
 /// Asks the other replicas, which have the same token and serve TLS if this one does.
+#[derive(Clone)]
 pub struct ReplicaClient {
     token: Token,
     certificate: Option<Arc<Certificate>>,

@@ -11,6 +11,7 @@ mod gate;
 mod hidden_names;
 mod history;
 mod hooks;
+mod keep;
 pub mod login;
 mod notifications;
 mod prefix;

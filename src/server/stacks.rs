@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::StateHistory;
 use crate::history::{HistoryError, Query, Run};
-use crate::reconcile::{Detail, PlanView, PolicyView, Preview, Reconciler, Refusal};
+use crate::reconcile::{
+    Detail, KeepRequest, Kept, PlanView, PolicyView, Preview, Reconciler, Refusal,
+};
 use crate::stack::{Event, Pattern, Period, Status};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +81,8 @@ pub trait Stacks: Send + Sync {
 
     /// `actor` is who the server has found its client to be.
     async fn command(&self, name: &str, command: Command, actor: &str) -> Result<Status, Refusal>;
+
+    async fn keep(&self, name: &str, request: KeepRequest, actor: &str) -> Result<Kept, Refusal>;
 
     /// Someone has pushed to the repository with these addresses. Says how many will be fetched.
     async fn pushed(&self, urls: &[String]) -> usize;
@@ -152,6 +156,10 @@ impl Stacks for Reconciler {
 
     async fn preview(&self, name: &str, reference: &str) -> Result<Preview, Refusal> {
         Reconciler::preview(self, name, reference).await
+    }
+
+    async fn keep(&self, name: &str, request: KeepRequest, actor: &str) -> Result<Kept, Refusal> {
+        Reconciler::keep(self, name, request, actor, None).await
     }
 
     async fn pushed(&self, urls: &[String]) -> usize {

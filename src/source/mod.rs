@@ -28,7 +28,9 @@ pub use artifact::{Artifact, ArtifactOrigin, FluxArtifact};
 use artifact::{ArtifactStore, DIGEST_MARK};
 pub use follow::{Follower, Stake, Unsettled};
 use git::{Access, GitClone, PreviewClones};
-pub use git::{Footprint, GitOrigin, Merge, MergeOutcome, PreviewClone};
+pub use git::{
+    ChangedFile, Footprint, GitOrigin, Merge, MergeOutcome, NewBranch, PreviewClone, Publisher,
+};
 pub use reach::Extent;
 pub use reading::is_module_file;
 use reading::{Reading, Subject};

@@ -13,6 +13,7 @@ mod encryption;
 mod examples;
 mod files;
 mod history;
+mod keep;
 mod kubernetes;
 mod layers;
 mod limits;

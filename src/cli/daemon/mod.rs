@@ -4,6 +4,7 @@ mod config;
 mod connection;
 mod discover;
 mod history;
+mod keep;
 mod kubernetes;
 mod log;
 mod login;
@@ -33,6 +34,8 @@ pub enum DaemonVerb {
     Run(Box<run::Run>),
     #[command(flatten)]
     Remote(remote::Remote),
+    /// Turn drift into a patch of the source, or into a pull request
+    Keep(keep::Keep),
     #[command(flatten)]
     Login(login::LoginVerb),
     /// Work with undrift.yaml, without a daemon
@@ -57,6 +60,7 @@ impl DaemonVerb {
         let status = match self {
             Self::Run(run) => run.execute(env, root, terminal).await?,
             Self::Remote(remote) => remote.execute(env, root, terminal).await?,
+            Self::Keep(keep) => keep.execute(env, root, terminal).await?,
             Self::Login(verb) => verb.execute(env, root, terminal).await?,
             Self::Config(verb) => verb.execute(root, terminal),
             Self::Discover(discover) => discover.execute(env, root, terminal)?,

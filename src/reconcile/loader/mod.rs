@@ -1,5 +1,6 @@
 //! The way from a stack's definition to an engine, taken again only when something has changed.
 
+mod edited;
 mod encryption;
 mod init_choices;
 mod inputs;
@@ -21,6 +22,7 @@ use futures::future::{pending, select_all};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+pub(super) use self::edited::{FilesRead, Location};
 use self::init_choices::InitChoices;
 use self::inputs::Inputs;
 pub(super) use self::inputs::origin;

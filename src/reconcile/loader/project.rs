@@ -68,13 +68,19 @@ impl SourceLoader<'_> {
                 self.ciphers_for(encryption.map_err(CycleError::Configuration)?)?;
         }
         project.warnings.extend(self.current_unit().into_iter().flat_map(|it| it.warnings.clone()));
+        self.mark_secret_variables(&mut project)?;
+        Ok(project)
+    }
+
+    /// Marks those that a Secret gives as `TF_VAR_` variables.
+    pub(super) fn mark_secret_variables(&self, project: &mut Project) -> Result<(), CycleError> {
         let secret_env = self.files()?.inputs.secret_env.iter();
         for name in secret_env.filter_map(|name| name.strip_prefix("TF_VAR_")) {
             if let Some(value) = project.variables.get_mut(name) {
                 *value = value.clone().marked(Marks::SENSITIVE);
             }
         }
-        Ok(project)
+        Ok(())
     }
 
     pub(super) fn project_options(&self, files: &ReadFiles) -> Result<ProjectOptions, CycleError> {
@@ -135,7 +141,7 @@ impl SourceLoader<'_> {
 
     /// Where Terraform has them, since `path.module` ends up in state; but a directory that is only
     /// watched, or cannot be written to, is left as it is.
-    fn modules_dir(&self, root: &Path) -> Result<Option<PathBuf>, SourceError> {
+    pub(super) fn modules_dir(&self, root: &Path) -> Result<Option<PathBuf>, SourceError> {
         let dir = root.join(".terraform/modules");
         let steps = [root.join(".terraform"), dir.clone(), dir.join("modules.json")];
         if self.stack.resolved.confinement.is_some() && steps.iter().any(|it| it.is_symlink()) {

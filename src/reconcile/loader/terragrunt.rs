@@ -151,7 +151,7 @@ impl SourceLoader<'_> {
         Ok(())
     }
 
-    fn request(&self, dir: PathBuf) -> Result<Request, CycleError> {
+    pub(super) fn request(&self, dir: PathBuf) -> Result<Request, CycleError> {
         let files = self.files()?;
         let install = self.project_options(files)?.install;
         let confinement = self.stack.resolved.confinement.as_ref();

@@ -20,6 +20,7 @@ use prometheus::{IntCounterVec, Opts};
 use tokio::sync::{Semaphore, broadcast, watch};
 use tokio::time::Instant;
 
+pub(super) use self::markdown::code_span;
 pub use self::view::{Preview, PreviewChange, PullPreview, PullPreviews, PullStage};
 use super::entry::Entry;
 use super::reconciler::Shared;

@@ -3,13 +3,13 @@
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::Redirect;
+use axum::response::{IntoResponse, Redirect, Response};
 
 use super::form::Form;
 use super::frame::Notice;
 use super::session::Session;
 use super::stack::Scope;
-use super::{Refused, approval, draw_stack, parts, stack_path, watching};
+use super::{Refused, approval, draw_stack, keeping, parts, stack_path, watching};
 use crate::auth::{Action, Principal};
 use crate::reconcile::Refusal;
 use crate::server::gate::require;
@@ -23,10 +23,16 @@ pub async fn act(
     Query(scope): Query<Scope>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Redirect, Refused> {
+) -> Result<Response, Refused> {
     let form = Form::read_in(&session, &headers, body).await?;
-    match carry_out(&server, &session.principal, &name, &form).await {
-        Ok(status) => Ok(Redirect::to(&next_page(&name, &form, &status))),
+    let done = if form.field("action") == "keep" {
+        keeping::keep(&server, &session, &name, &form).await.map(IntoResponse::into_response)
+    } else {
+        let status = carry_out(&server, &session.principal, &name, &form).await;
+        status.map(|status| Redirect::to(&next_page(&name, &form, &status)).into_response())
+    };
+    match done {
+        Ok(response) => Ok(response),
         Err(failure) => {
             let why = parts::sentence(&failure.error);
             let notice = Some(Notice::Refused(&why));
@@ -42,6 +48,7 @@ pub fn right_of(button: &str) -> Option<Action> {
         "accept" => Some(Action::Accept),
         "reconcile" => Some(Action::Reconcile),
         "suspend" | "resume" => Some(Action::Suspend),
+        "keep" => Some(Action::Keep),
         "pause" | "unpause" => Some(Action::Pause),
         _ => None,
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use super::session::Session;
-use super::{parts, pausing, rules};
+use super::{keeping, parts, pausing, rules};
 use crate::reconcile::{ChangeDiff, Detail};
 use crate::render::{Page, Tone, UNKNOWN};
 use crate::stack::{Cause, Change, Mode, Phase, Status};
@@ -21,7 +21,7 @@ const FORCES_REPLACEMENT: (Tone, &str) = (Tone::Removed, "# forces replacement")
 /// the diff with a name, or none if this page is to show all of it.
 pub fn list(
     session: &Session,
-    Detail { status, diffs, .. }: &Detail,
+    detail @ Detail { status, diffs, .. }: &Detail,
     most: usize,
     whole_diff: &dyn Fn(&str) -> Option<String>,
 ) -> Markup {
@@ -52,6 +52,7 @@ pub fn list(
                     }
                 }
                 @if let Some(diff) = diff { (coloured(&diff.page, whole)) }
+                (keeping::offer(session, detail, change))
                 (pausing::offer(session, status, change))
             }
         }

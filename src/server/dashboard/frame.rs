@@ -58,6 +58,11 @@ pub fn page(session: &Session, title: &str, notice: Option<Notice<'_>>, body: Ma
     document(title, tools, body)
 }
 
+/// A page of full width that does not update itself.
+pub fn still_page(title: &str, body: Markup) -> Markup {
+    document(title, html! {}, html! { main.column { (body) } })
+}
+
 /// A page with one small box, which does not update itself.
 pub fn card(title: &str, body: Markup) -> Markup {
     document(title, html! {}, html! { main.card.alone { (body) } })

@@ -9,6 +9,7 @@ mod form;
 mod frame;
 mod graph;
 mod history;
+mod keeping;
 mod login;
 mod parts;
 mod pausing;

@@ -54,6 +54,11 @@ impl Access {
         Ok(Self { url, credentials, confined, daemon_env: daemon_env.clone(), stack_env })
     }
 
+    pub fn with_token(mut self, token: Credential) -> Self {
+        self.credentials = Credentials { token: Some(token), ..Credentials::default() };
+        self
+    }
+
     /// Equal for two stacks only if each may see all that the other can fetch.
     pub fn key(&self) -> String {
         let Credentials { username, token, ssh_key, known_hosts } = &self.credentials;

@@ -3,6 +3,7 @@
 mod access;
 mod clone;
 mod preview;
+mod publish;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use std::time::Duration;
 pub use self::access::Access;
 pub use self::clone::GitClone;
 pub use self::preview::{Footprint, Merge, MergeOutcome, PreviewClone, PreviewClones};
+pub use self::publish::{ChangedFile, NewBranch, Publisher};
 use super::repository::Repository;
 use crate::git::Credentials;
 

@@ -9,6 +9,7 @@ mod failover;
 mod gate;
 mod inputs;
 pub mod installation;
+mod keep;
 mod large_records;
 mod lifecycle;
 mod pauses;

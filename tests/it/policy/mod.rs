@@ -6,7 +6,7 @@ mod actions;
 mod approval_ids;
 mod approval_life;
 mod approvals;
-mod aws;
+pub mod aws;
 mod causes;
 mod checks;
 mod commits;

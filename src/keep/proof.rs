@@ -1,0 +1,78 @@
+//! Compares the plan of edited files with the plan of the files as they are.
+
+use std::collections::BTreeMap;
+
+use super::drift::{DriftedValue, differences, is_alike, part};
+use crate::address::{Mode, Name};
+use crate::engine::{Action, Change, Plan};
+use crate::value::Value;
+
+/// Whether `plan` leaves the value as it is now.
+pub fn is_kept(plan: &Plan, value: &DriftedValue) -> bool {
+    let Some(change) = plan.change(&value.address.current()) else { return false };
+    if change.action == Action::NoOp {
+        return !change.unread && value.obstacle.is_none();
+    }
+    let overlaps = |other: &crate::value::Path| {
+        other.0.starts_with(&value.path.0) || value.path.0.starts_with(&other.0)
+    };
+    let remaining = differences(&change.before, &change.after);
+    // An update without a difference has one that only the provider sees, and it may be this one.
+    !remaining.is_empty() && !remaining.iter().any(overlaps)
+}
+
+/// The first object to which `edited` does something that `reference` does not. A change may shrink
+/// or vanish, since the same hand change is often made to several objects.
+pub fn side_effect(reference: &Plan, edited: &Plan) -> Option<String> {
+    let is_managed = |change: &&Change| change.address.instance.resource.mode == Mode::Managed;
+    let does_more = |change: &&Change| match reference.change(&change.address) {
+        Some(before) => does_more(before, change),
+        None => true,
+    };
+    let is_dropped = |change: &&Change| edited.change(&change.address).is_none();
+    let changed = edited.changes.iter().filter(is_managed).find(does_more);
+    let changed = changed.or_else(|| reference.changes.iter().filter(is_managed).find(is_dropped));
+    changed.map(|it| it.address.to_string()).or_else(|| edited_ignored_value(reference, edited))
+}
+
+fn does_more(reference: &Change, edited: &Change) -> bool {
+    let is_in_place = |action: Action| matches!(action, Action::NoOp | Action::Update);
+    let has_shrunk = (reference.action.is_replace() && is_in_place(edited.action))
+        || (reference.action == Action::Update && edited.action == Action::NoOp);
+    if reference.action != edited.action && !has_shrunk {
+        return true;
+    }
+    match edited.action {
+        Action::NoOp | Action::Delete | Action::Forget => false,
+        Action::Create => {
+            let changed = differences(&reference.after, &edited.after);
+            changed.iter().any(|path| part(&reference.after, path).is_wholly_known())
+        }
+        _ => differences(&edited.before, &edited.after)
+            .iter()
+            .any(|path| !is_same(&part(&reference.after, path), &part(&edited.after, path))),
+    }
+}
+
+fn is_same(a: &Value, b: &Value) -> bool {
+    (!a.is_known() && !b.is_known()) || is_alike(a, b)
+}
+
+/// The daemon applies an edit of an attribute under `ignoreDrift`, though no plan here shows it.
+fn edited_ignored_value(reference: &Plan, edited: &Plan) -> Option<String> {
+    let ignored = reference.explanation.ignored.iter();
+    let before: BTreeMap<_, _> = ignored.map(|it| ((&it.address, &it.path), &it.value)).collect();
+    let mut ignored = edited.explanation.ignored.iter();
+    let changed = ignored
+        .find(|it| before.get(&(&it.address, &it.path)).is_some_and(|old| **old != it.value));
+    changed.map(|it| it.address.to_string())
+}
+
+/// The outputs to which `edited` gives a value that is neither the stored one nor that of `reference`.
+pub fn changed_outputs(reference: &Plan, edited: &Plan) -> Vec<Name> {
+    let changed = edited.outputs.iter().filter(|(name, output)| {
+        let before = reference.outputs.get(*name);
+        output.action != Action::NoOp && before.is_none_or(|it| !is_same(&it.after, &output.after))
+    });
+    changed.map(|(name, _)| name.clone()).collect()
+}

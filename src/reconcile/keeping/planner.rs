@@ -1,0 +1,161 @@
+//! Reads a stack's objects once, and then plans edits of its files against what was read.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use super::Workbench;
+use crate::address::InstanceAddress;
+use crate::backend::{BackendError, Holder};
+use crate::disk::{resolve, write_private};
+use crate::engine::{Engine, Plan, PlanOptions, Query};
+use crate::keep::{FileEdit, Planner, Reason};
+use crate::reconcile::cycle::{CycleError, Loader};
+use crate::reconcile::loader::Location;
+use crate::reconcile::report::Scrubber;
+use crate::reconcile::trial::ScratchDir;
+use crate::reconcile::{Problem, Refusal};
+use crate::value::Value;
+
+/// A stack as it is now.
+pub struct Reading {
+    pub engine: Arc<Engine>,
+    /// The plan that has read the objects.
+    pub plan: Plan,
+    /// The plan of the same files against the objects as they were read. Edits are compared with it.
+    pub reference: Plan,
+    pub location: Location,
+    pub revision: String,
+    /// For plans that read no object.
+    options: PlanOptions,
+    queries: HashMap<Query, Option<Value>>,
+}
+
+impl Workbench<'_> {
+    pub(super) async fn read(&mut self) -> Result<Reading, Refusal> {
+        self.try_to_read().await.map_err(|error| self.refusal(error))
+    }
+
+    pub(super) fn refusal(&self, error: CycleError) -> Refusal {
+        let message = self.describe(&error);
+        match error {
+            CycleError::Backend(_) | CycleError::StateMoved | CycleError::Interrupted => {
+                Refusal::Unavailable(message)
+            }
+            _ => Refusal::Failed(format!("the stack's newest files cannot be planned: {message}")),
+        }
+    }
+
+    fn describe(&self, error: &CycleError) -> String {
+        let scrubber = Scrubber { of_inputs: self.loader.secrets(), engine: self.loader.engine() };
+        match error {
+            CycleError::Configuration(errors) => scrubber.failure(errors).message,
+            error => scrubber.scrub(&error.to_string()),
+        }
+    }
+
+    async fn try_to_read(&mut self) -> Result<Reading, CycleError> {
+        let stack = self.stack.clone();
+        stack.spec.validate(stack.resolved.platform)?;
+        if let Some(Problem::Failed(message) | Problem::Blocked(message)) = &stack.resolved.problem
+        {
+            return Err(CycleError::Inputs(message.clone()));
+        }
+        let source = self.loader.read_source(true).await?;
+        let upstreams = self.shared.upstreams(&stack, &source, Instant::now());
+        let upstreams = upstreams.map_err(CycleError::Blocked)?;
+        let store = self.loader.open(&upstreams.outputs, false).await?.store;
+        let state = store.read().await?.unwrap_or_default();
+        let started = self.loader.start(&state).await?;
+        let engine = started.engine;
+
+        let rules = stack.spec.ignore_drift.clone();
+        let ignored = move |address: &InstanceAddress| {
+            let rules = rules.iter().filter(|rule| rule.pattern.matches(address));
+            rules.flat_map(|rule| &rule.attributes).map(|path| path.0.clone()).collect::<Vec<_>>()
+        };
+        let options = PlanOptions {
+            ignore: Some(Arc::new(ignored)),
+            tolerate_failed_reads: true,
+            time: Some(jiff::Timestamp::now()),
+            ..PlanOptions::default()
+        };
+        let plan = Box::pin(engine.plan(&state, &options, &self.control)).await;
+        // What someone else's run is changing is no drift, and can make a plan fail.
+        if let Holder::Somebody(holder) = store.holder().await? {
+            return Err(BackendError::Locked(holder).into());
+        }
+        if store.read().await?.unwrap_or_default().serial != state.serial {
+            return Err(CycleError::StateMoved);
+        }
+        let plan = plan.map_err(CycleError::Configuration)?;
+
+        let explain = Some(started.explain);
+        let options = PlanOptions { skip_refresh: true, check: true, explain, ..options };
+        let reference = Box::pin(engine.plan(&plan.prior, &options, &self.control)).await;
+        let reference = reference.map_err(CycleError::Configuration)?;
+        let queries = self.queries(&engine, &plan).await?;
+        let location = self.loader.location()?;
+        Ok(Reading {
+            engine,
+            plan,
+            reference,
+            location,
+            revision: source.revision,
+            options,
+            queries,
+        })
+    }
+
+    async fn queries(
+        &self,
+        engine: &Engine,
+        plan: &Plan,
+    ) -> Result<HashMap<Query, Option<Value>>, CycleError> {
+        let evaluation = Box::pin(engine.evaluation(&plan.prior, plan.timestamp, &self.control));
+        Ok(evaluation.await.map_err(CycleError::Configuration)?.queries())
+    }
+}
+
+pub struct EditPlanner<'a> {
+    pub bench: &'a Workbench<'a>,
+    pub reading: &'a Reading,
+}
+
+#[async_trait]
+impl Planner for EditPlanner<'_> {
+    async fn plan(&self, edits: &[FileEdit]) -> Result<Plan, Reason> {
+        let Self { bench, reading } = self;
+        let rejected = |error: CycleError| Reason::Rejected(bench.describe(&error));
+        let failed = |error: &dyn std::fmt::Display| Reason::Rejected(error.to_string());
+        let scratch = ScratchDir::new(&bench.shared.options.data_dir).map_err(|it| failed(&it))?;
+        let mut edited = BTreeMap::new();
+        for (number, edit) in edits.iter().enumerate() {
+            let original = resolve(&reading.location.top.join(&edit.path));
+            let content = std::fs::read_to_string(&original).ok().and_then(|it| edit.apply(&it));
+            let content = content.ok_or_else(|| failed(&format!("{} has changed", edit.path)))?;
+            let copy = scratch.as_ref().join(number.to_string());
+            write_private(&copy, content.as_bytes()).map_err(|it| failed(&it))?;
+            edited.insert(original, copy);
+        }
+        let state = &reading.plan.prior;
+        let (engine, _) = bench.loader.load_edited(edited, state).await.map_err(rejected)?;
+
+        // Whoever made the drift chose the value. It must not steer a provider, or a program that a
+        // data source runs, before a person has merged it.
+        let queries = bench.queries(&engine, &reading.plan).await.map_err(rejected)?;
+        let is_new =
+            |(query, arguments): &(&Query, _)| reading.queries.get(*query) != Some(*arguments);
+        let changed = queries.iter().filter(is_new).map(|(query, _)| match query {
+            Query::Provider(address) => address.to_string(),
+            Query::Read(address) => address.to_string(),
+        });
+        if let Some(block) = changed.min() {
+            return Err(Reason::ChangesSetting(block));
+        }
+        let plan = Box::pin(engine.plan(state, &reading.options, &bench.control)).await;
+        plan.map_err(|errors| rejected(CycleError::Configuration(errors)))
+    }
+}

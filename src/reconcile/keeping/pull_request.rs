@@ -1,0 +1,236 @@
+//! Opens or updates a stack's one pull request for kept drift, and pauses what it keeps.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+use super::proposal::Proposal;
+use crate::forge::{Forge, NewPullRequest, PullRequest, PullState};
+use crate::keep::Choice;
+use crate::limits::KEEP_TIME;
+use crate::reconcile::entry::Entry;
+use crate::reconcile::previews::code_span;
+use crate::reconcile::reconciler::Shared;
+use crate::reconcile::records::RecordFailure;
+use crate::reconcile::trial::ScratchDir;
+use crate::reconcile::{Definition, Reconciler, Refusal, loader};
+use crate::source::{ChangedFile, NewBranch, Origin, Publisher, SourceError};
+use crate::stack::{Pattern, Pause, Transition, origin_digest};
+
+const PAUSE_REASON: &str = "its drift is to be kept";
+const PROVISIONAL_REASON: &str = "a pull request that keeps its drift is being opened";
+/// The values that a pull request's text lists. Its diff has all.
+const MOST_LISTED: usize = 40;
+
+pub struct PullRequestDraft<'a> {
+    reconciler: &'a Reconciler,
+    entry: &'a Entry,
+    stack: Arc<Definition>,
+    forge: Arc<dyn Forge>,
+    branch: String,
+    open: Option<PullRequest>,
+    /// What is paused for the open one.
+    pub paused: Vec<Pattern>,
+}
+
+fn failed(error: impl std::fmt::Display) -> Refusal {
+    Refusal::Failed(format!("no pull request was opened or updated: {error}"))
+}
+
+pub fn publisher(reconciler: &Reconciler, stack: &Definition) -> Result<Publisher, SourceError> {
+    let Origin::Git(origin) = loader::origin(stack) else {
+        return Err(SourceError::Refused("the stack's source is not git".into()));
+    };
+    let env = loader::git_environment(stack, &reconciler.0.options.env);
+    reconciler.sources().publisher(&origin, &env, stack.resolved.confinement.is_some())
+}
+
+/// Safe in a branch's name and in a title.
+fn plain_name(stack: &Definition) -> String {
+    stack.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-")
+}
+
+/// Two daemons may each have a stack of this name in one repository.
+fn branch_name(stack: &Definition) -> String {
+    let reference = stack.spec.source.git.as_ref().and_then(|git| git.reference.as_ref());
+    let identity = serde_json::json!([stack.name, origin_digest(&stack.spec), reference]);
+    let digest = hex::encode(Sha256::digest(identity.to_string()));
+    format!("undrift/keep-{:.100}-{digest:.6}", plain_name(stack))
+}
+
+impl<'a> PullRequestDraft<'a> {
+    pub async fn begin(reconciler: &'a Reconciler, entry: &'a Entry) -> Result<Self, Refusal> {
+        let stack = entry.definition();
+        let Some(forge) = reconciler.forge_of(&stack).map_err(failed)? else {
+            let problem = "a pull request needs source.git.forge; without one, keep gives a patch";
+            return Err(Refusal::Invalid(problem.into()));
+        };
+        let branch = branch_name(&stack);
+        let open = forge.pull_request_of_branch(&branch).await.map_err(failed)?;
+        let record = entry.record.get().await?;
+        let url = open.as_ref().map(|pull| &pull.url);
+        let pauses =
+            record.pauses().iter().filter(|it| url.is_some() && it.pull_request.as_ref() == url);
+        let paused = pauses.map(|pause| pause.pattern.clone()).collect();
+        Ok(Self { reconciler, entry, stack, forge, branch, open, paused })
+    }
+
+    /// Gives the pull request's address. With nothing to keep, one that is open stays as it is.
+    pub async fn publish(
+        mut self,
+        proposal: &Proposal,
+        actor: &str,
+    ) -> Result<Option<String>, Refusal> {
+        // Planning takes time, in which the pull request may have ended.
+        if let Some(pull) = &self.open
+            && self.forge.pull_request(pull.number).await.map_err(failed)?.state != PullState::Open
+        {
+            self.open = None;
+            self.paused.clear();
+        }
+        let choice = &proposal.choice;
+        if choice.files.is_empty() {
+            return Ok(self.open.map(|pull| pull.url));
+        }
+        let base = self.base_branch().await?;
+        let title = format!("Keep drift in {}", plain_name(&self.stack));
+        self.push(proposal, &title).await?;
+        let body = description(&self.stack.name, choice, actor);
+        let url = match &self.open {
+            Some(pull) => {
+                self.forge.edit_pull_request(pull.number, &title, &body).await.map_err(failed)?;
+                pull.url.clone()
+            }
+            None => {
+                let head_branch = &self.branch;
+                let new =
+                    NewPullRequest { head_branch, base_branch: &base, title: &title, body: &body };
+                self.forge.create_pull_request(&new).await.map_err(failed)?.url
+            }
+        };
+        let mut pauses = pauses_for(choice, actor, PAUSE_REASON);
+        pauses.retain(|pause| !self.paused.contains(&pause.pattern));
+        pauses.iter_mut().for_each(|pause| pause.pull_request = Some(url.clone()));
+        self.reconciler.0.add_pauses(self.entry, &pauses).await.map_err(|refusal| {
+            Refusal::Unavailable(format!("{url} is open, but nothing is paused for it: {refusal}"))
+        })?;
+        Ok(Some(url))
+    }
+
+    async fn base_branch(&self) -> Result<String, Refusal> {
+        let git = self.stack.spec.source.git.as_ref();
+        let Some(reference) =
+            git.and_then(|git| git.reference.as_deref()).filter(|it| *it != "HEAD")
+        else {
+            return self.forge.default_branch().await.map_err(failed);
+        };
+        let name = reference.strip_prefix("refs/heads/").unwrap_or(reference);
+        if !publisher(self.reconciler, &self.stack).map_err(failed)?.has_branch(name).await {
+            return Err(failed(format!("the stack follows {reference:?}, which is not a branch")));
+        }
+        Ok(name.to_owned())
+    }
+
+    async fn push(&self, proposal: &Proposal, message: &str) -> Result<(), Refusal> {
+        let files = proposal.choice.files.iter().map(|file| ChangedFile {
+            path: &file.original.path,
+            before: &file.original.content,
+            after: &file.content,
+        });
+        let branch = NewBranch {
+            name: &self.branch,
+            parent: &proposal.revision,
+            message,
+            files: files.collect(),
+            may_drop_commits: self.open.is_none(),
+        };
+        let publisher = publisher(self.reconciler, &self.stack).map_err(failed)?;
+        let scratch = || ScratchDir::new(&self.reconciler.0.options.data_dir);
+        let pushed = publisher.push(&branch, scratch()?.as_ref()).await;
+        let is_http =
+            self.stack.spec.source.git.as_ref().is_some_and(|it| it.url.starts_with("http"));
+        if !is_http || !matches!(pushed, Err(SourceError::Git(_))) {
+            return pushed.map_err(failed);
+        }
+        // The source's own credentials often may only read.
+        let publisher = publisher.with_token(self.forge.git_token().await.map_err(failed)?);
+        publisher.push(&branch, scratch()?.as_ref()).await.map_err(failed)
+    }
+}
+
+fn description(stack: &str, choice: &Choice, actor: &str) -> String {
+    let kept = choice.kept.iter().map(|(address, attribute)| (address.to_string(), attribute));
+    let not_kept = choice.not_kept.iter().map(|it| (it.address.clone(), &it.attribute));
+    let name = |(address, attribute): (String, &String)| match attribute.as_str() {
+        "" => address,
+        _ => format!("{address}.{attribute}"),
+    };
+    let mut text = format!(
+        "{} has asked to keep what was changed by hand in the stack {}.\n\n\
+         A plan with this patch leaves these as they are now, and changes no other object:\n\n{}\n\
+         Their resources are paused until this pull request is merged or closed. \
+         If it is closed, their drift is treated like any other.\n",
+        code_span(actor),
+        code_span(stack),
+        list(kept.map(name).collect()),
+    );
+    if !choice.outputs.is_empty() {
+        let outputs = list(choice.outputs.iter().map(ToString::to_string).collect());
+        text += &format!("\nThese outputs follow the new values:\n\n{outputs}");
+    }
+    if !choice.not_kept.is_empty() {
+        let values = list(not_kept.map(name).collect());
+        text += &format!("\nThese are not kept, and `undrift keep` says why:\n\n{values}");
+    }
+    text
+}
+
+fn list(items: Vec<String>) -> String {
+    let listed = items.iter().take(MOST_LISTED).map(|item| format!("- {}\n", code_span(item)));
+    let more = items.len().saturating_sub(MOST_LISTED);
+    listed.chain((more > 0).then(|| format!("- and {more} more\n"))).collect()
+}
+
+fn pauses_for(choice: &Choice, actor: &str, reason: &str) -> Vec<Pause> {
+    let pause = |address: &crate::address::InstanceAddress| Pause {
+        pattern: Pattern(address.to_string()),
+        until: None,
+        reason: reason.into(),
+        by: actor.into(),
+        pull_request: None,
+        unused: false,
+    };
+    choice.spared.iter().map(pause).collect()
+}
+
+/// Keeps a cycle from correcting the drift while other stacks and the forge are asked. If the daemon
+/// dies meanwhile, these pauses run out by themselves.
+pub async fn pause_provisionally(
+    entry: &Entry,
+    choice: &Choice,
+    actor: &str,
+) -> Result<(), Refusal> {
+    let record = entry.record.get().await?;
+    let until = Timestamp::now().checked_add(KEEP_TIME).ok();
+    let mut pauses = pauses_for(choice, actor, PROVISIONAL_REASON);
+    // A new pause would take the place of one with the same pattern.
+    pauses.retain(|new| record.pauses().iter().all(|pause| pause.pattern != new.pattern));
+    pauses.iter_mut().for_each(|pause| pause.until = until);
+    match entry.record.advance(Transition::Paused(&pauses)).await {
+        Err(RecordFailure::Refused(why)) => Err(failed(why)),
+        saved => Ok(saved?),
+    }
+}
+
+pub async fn end_provisional_pauses(shared: &Shared, entry: &Entry) {
+    let Ok(record) = entry.record.get().await else { return };
+    let mut pauses = record.pauses().to_vec();
+    pauses.retain(|pause| pause.reason == PROVISIONAL_REASON);
+    if !pauses.is_empty()
+        && entry.record.advance(Transition::Unpaused(&pauses)).await.is_ok()
+        && let Ok(record) = entry.record.get().await
+    {
+        shared.publish(entry, |view| view.show_pauses(record.pauses()));
+    }
+}

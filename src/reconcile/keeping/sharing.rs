@@ -1,0 +1,186 @@
+//! Puts one stack's edits to the other stacks that read the same files.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+
+use super::planner::{EditPlanner, Reading};
+use super::proposal::Proposal;
+use super::{Job, Workbench};
+use crate::disk::resolve;
+use crate::keep::{FileEdit, Planner, Reason, changed_outputs, render, side_effect};
+use crate::limits::KEEP_PLANS;
+use crate::reconcile::entry::Entry;
+use crate::reconcile::{Definition, Reconciler, Refusal};
+use crate::stack::{GitSource, Source, branch_digest, sibling};
+use crate::sync::lock;
+
+/// The stacks that other replicas of the controller run.
+#[async_trait]
+pub trait OtherReplicas: Sync {
+    async fn objections(&self, edits: &SharedEdits) -> Result<Vec<Objection>, Refusal>;
+
+    fn have_dependants(&self, stack: &str) -> bool;
+}
+
+/// A stack's proposal, as other stacks see it.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SharedEdits {
+    stack: String,
+    source: Source,
+    revision: String,
+    /// The top of the source, without links. Only a directory's is the same for other stacks.
+    top: PathBuf,
+    /// The stack's directory, from there.
+    dir: PathBuf,
+    all: Vec<FileEdit>,
+    /// Each of the proposal's candidates alone.
+    candidates: Vec<Vec<FileEdit>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Objection {
+    /// Its position among the proposal's.
+    pub candidate: usize,
+    pub reason: Reason,
+}
+
+impl SharedEdits {
+    pub(super) fn of(stack: &Definition, proposal: &Proposal) -> Self {
+        let Proposal { choice, location, revision } = proposal;
+        let top = resolve(&location.top);
+        let alone = |candidate| render(candidate).into_iter().flatten().map(|it| it.edit).collect();
+        Self {
+            stack: stack.name.clone(),
+            source: Source { inline: None, ..stack.spec.source.clone() },
+            revision: revision.clone(),
+            dir: resolve(&location.dir).strip_prefix(&top).map(Path::to_owned).unwrap_or_default(),
+            top,
+            all: choice.files.iter().map(|file| file.edit.clone()).collect(),
+            candidates: choice.candidates.iter().map(alone).collect(),
+        }
+    }
+
+    fn is_in_namespace_of(&self, other: &Entry) -> bool {
+        sibling(&self.stack, "") == sibling(&other.name, "")
+    }
+
+    /// Whether a merged edit would reach the other stack's files.
+    fn has_same_tree(&self, other: &Entry) -> bool {
+        let definition = other.definition();
+        let (own, theirs) = (&self.source, &definition.spec.source);
+        if let (Some(a), Some(b)) = (&own.git, &theirs.git) {
+            let repository =
+                |git: &GitSource| branch_digest(&GitSource { reference: None, ..git.clone() });
+            // One may name the default branch that the other follows.
+            let may_be_default = a.reference.is_none() || b.reference.is_none();
+            let is_level = other.status().revision.is_none_or(|it| it == self.revision);
+            let is_same_branch = a.reference == b.reference || (may_be_default && is_level);
+            return repository(a) == repository(b) && is_same_branch;
+        }
+        let has_same_map = own.config_map.is_some() && own.config_map == theirs.config_map;
+        let is_same = own.follows_the_same_as(theirs) || has_same_map;
+        (own.path.is_some() && theirs.path.is_some())
+            || (is_same && (own.oci.is_some() || self.is_in_namespace_of(other)))
+    }
+
+    /// The edited files that the other stack has read, or may read if it has not been loaded.
+    fn files_used_by(&self, other: &Entry) -> Vec<String> {
+        if other.name == self.stack || !self.has_same_tree(other) {
+            return Vec::new();
+        }
+        let definition = other.definition();
+        let read = lock(&other.keeping.files_read).clone();
+        let (top, dir) = match &definition.spec.source.path {
+            Some(path) => (self.top.clone(), resolve(&definition.base.join(path))),
+            None => {
+                let top = resolve(&read.checkout);
+                let dir = top.join(definition.spec.source.directory().unwrap_or_default());
+                (top, crate::paths::shortest(&dir))
+            }
+        };
+        let paths: Vec<_> = read.paths.iter().map(|path| resolve(path)).collect();
+        let is_used = |edit: &&FileEdit| {
+            let file = top.join(&edit.path);
+            let is_private =
+                Path::new(&edit.path).starts_with(&self.dir) && !file.starts_with(&dir);
+            let may_be_read =
+                !read.is_complete && self.is_in_namespace_of(other) && dir.starts_with(&top);
+            paths.contains(&file) || (may_be_read && !is_private)
+        };
+        self.all.iter().filter(is_used).map(|edit| edit.path.clone()).collect()
+    }
+
+    /// Objects to each candidate that edits one of `files`.
+    fn objections_to(&self, files: &[String], reason: &Reason) -> Vec<Objection> {
+        let candidates = self.candidates.iter().enumerate();
+        let concerned =
+            candidates.filter(|(_, edits)| edits.iter().any(|it| files.contains(&it.path)));
+        concerned.map(|(candidate, _)| Objection { candidate, reason: reason.clone() }).collect()
+    }
+}
+
+impl Reconciler {
+    /// Has each of this daemon's stacks that may read an edited file plan with the edits.
+    pub async fn objections(&self, edits: &SharedEdits) -> Result<Vec<Objection>, Refusal> {
+        let edits = Arc::new(edits.clone());
+        let mut entries = self.0.entries();
+        entries.retain(|other| !edits.files_used_by(other).is_empty());
+        let ask = |done| Job::Review(edits.clone(), done);
+        let answers = try_join_all(entries.iter().map(|other| other.ask_between_cycles(ask)));
+        Ok(answers.await?.into_iter().flatten().collect())
+    }
+}
+
+pub async fn review(
+    bench: &mut Workbench<'_>,
+    edits: &SharedEdits,
+) -> Result<Vec<Objection>, Refusal> {
+    let reading = bench.read().await;
+    bench.entry.keeping.note_files(&bench.loader);
+    let files = edits.files_used_by(bench.entry);
+    let Ok(mut reading) = reading else {
+        return Ok(edits.objections_to(&files, &Reason::UnprovenInStack(bench.stack.name.clone())));
+    };
+    if edits.source.path.is_some() {
+        reading.location.top.clone_from(&edits.top);
+    }
+    let Some(reason) = objection(bench, &reading, &edits.all, &files).await else {
+        return Ok(Vec::new());
+    };
+    let mut objections = Vec::new();
+    if (2..=KEEP_PLANS).contains(&edits.candidates.len()) {
+        for (candidate, alone) in edits.candidates.iter().enumerate() {
+            let reason = objection(bench, &reading, alone, &files).await;
+            objections.extend(reason.map(|reason| Objection { candidate, reason }));
+        }
+    }
+    Ok(if objections.is_empty() { edits.objections_to(&files, &reason) } else { objections })
+}
+
+/// The reason names nothing of this stack but its name, since the caller may not be allowed to see more.
+async fn objection(
+    bench: &Workbench<'_>,
+    reading: &Reading,
+    edits: &[FileEdit],
+    files: &[String],
+) -> Option<Reason> {
+    let edits: Vec<_> = edits.iter().filter(|edit| files.contains(&edit.path)).cloned().collect();
+    if edits.is_empty() {
+        return None;
+    }
+    let name = bench.stack.name.clone();
+    match (EditPlanner { bench, reading }).plan(&edits).await {
+        Ok(plan) => {
+            let is_changed = side_effect(&reading.reference, &plan).is_some()
+                || !changed_outputs(&reading.reference, &plan).is_empty();
+            is_changed.then_some(Reason::SharedWithStack(name))
+        }
+        Err(Reason::ChangesSetting(_)) => Some(Reason::SharedWithStack(name)),
+        Err(_) => Some(Reason::UnprovenInStack(name)),
+    }
+}

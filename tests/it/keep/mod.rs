@@ -1,0 +1,111 @@
+//! `undrift keep`: drift as a patch that `git apply` takes, and as a pull request.
+//!
+//! Stacks here are checked hourly, so a cycle runs only for an edit or because the test asks.
+
+mod aws;
+mod pull_requests;
+mod refusals;
+mod sharing;
+mod tracing;
+
+use serde_json::{Value, json};
+
+use crate::support::Project;
+use crate::support::daemon::Daemon;
+
+const ARGUMENTS: &str = "--config undrift.yaml --interval 1h --mode auto";
+
+/// A git working tree, and a daemon that has applied its stacks.
+struct Site {
+    daemon: Daemon,
+    project: Project,
+}
+
+/// The block of an `undrift_file` that is named as its file. `content` is an expression.
+fn file(name: &str, content: &str) -> String {
+    format!(
+        "resource \"undrift_file\" \"{name}\" {{\n  path    = \"{name}\"\n  content = {content}\n}}\n"
+    )
+}
+
+impl Site {
+    /// The one stack `web`, at the top.
+    fn of(files: &[(&str, &str)]) -> Self {
+        Self::with_stacks("[{name: web, source: {path: .}}]", files)
+    }
+
+    fn with_stacks(stacks: &str, files: &[(&str, &str)]) -> Self {
+        let project = Project::empty();
+        project.run("git init --quiet").ok();
+        project.write("undrift.yaml", format!("stacks: {stacks}"));
+        for (name, content) in files {
+            project.write(name, content);
+        }
+        let site = Self { daemon: project.daemon(ARGUMENTS), project };
+        for status in site.daemon.get("/api/v1/stacks").json().as_array().unwrap() {
+            site.is_in_sync(status["name"].as_str().unwrap());
+        }
+        site
+    }
+
+    #[track_caller]
+    fn is_in_sync(&self, stack: &str) {
+        let status = self.daemon.reconcile(stack);
+        assert_eq!(status["phase"], "InSync", "{status:#}");
+    }
+
+    /// Keeps the file's mode, so that only its content drifts.
+    fn tamper(&self, name: &str, content: &str) {
+        std::fs::write(self.project.path(name), content).unwrap();
+    }
+
+    #[track_caller]
+    fn keep(&self, stack: &str) -> Value {
+        self.daemon.post(&format!("/api/v1/stacks/{stack}/keep"), &json!({})).json()
+    }
+
+    /// Applies the patch as one change of the source, after which the stack must have nothing to do.
+    #[track_caller]
+    fn apply(&self, stack: &str, patch: &str) {
+        let changes = || self.daemon.metric("undrift_changes_applied_total", &[("stack", stack)]);
+        let before = changes();
+        self.project.undrift(&format!("suspend {stack}")).ok();
+        self.project.write("../keep.patch", patch).run("git apply ../keep.patch").ok();
+        self.project.undrift(&format!("resume {stack}")).ok();
+        self.is_in_sync(stack);
+        assert_eq!(changes(), before, "{patch}");
+    }
+
+    /// Keeps all of the stack's drift, and applies the patch.
+    #[track_caller]
+    fn keep_all(&self, stack: &str) {
+        let kept = self.keep(stack);
+        assert_eq!(kept["notKept"], json!([]), "{}", patch(&kept));
+        self.apply(stack, patch(&kept));
+    }
+}
+
+#[track_caller]
+fn patch(kept: &Value) -> &str {
+    kept["patch"].as_str().unwrap()
+}
+
+/// The lines that a patch removes and adds, with their signs.
+fn changed_lines(kept: &Value) -> Vec<&str> {
+    let is_change = |line: &&str| {
+        line.starts_with(['-', '+']) && !line.starts_with("--- a/") && !line.starts_with("+++ b/")
+    };
+    patch(kept).lines().filter(is_change).collect()
+}
+
+/// Asserts all that is not kept, each as its address, its attribute and some words of its reason.
+#[track_caller]
+fn assert_not_kept(kept: &Value, expected: &[[&str; 3]]) {
+    let found = kept["notKept"].as_array().unwrap();
+    let fits = |(found, [address, attribute, words]): (&Value, &[&str; 3])| {
+        found["address"] == *address
+            && found["attribute"] == *attribute
+            && found["reason"].as_str().unwrap().contains(words)
+    };
+    assert!(found.len() == expected.len() && found.iter().zip(expected).all(fits), "{kept:#}");
+}

@@ -1,0 +1,76 @@
+//! An edit must change nothing in the other stacks that read the same file.
+
+use super::{Site, assert_not_kept, changed_lines, file, patch};
+
+const MODULE: &str = "variable \"text\" {}\n";
+
+fn stacks(more: &str) -> String {
+    format!("[{{name: a, source: {{path: a}}}}, {{name: b, source: {{path: b}}, {more}}}]")
+}
+
+#[test]
+fn a_literal_in_a_shared_module_is_kept_only_if_every_stack_has_drifted_alike() {
+    let module = MODULE.to_owned() + &file("fixed", "\"old\"") + &file("own", "var.text");
+    let root = "module \"m\" {\n  source = \"../module\"\n  text   = \"old\"\n}\n";
+    let files = [("module/main.tf", &*module), ("a/main.tf", root), ("b/main.tf", root)];
+    let site = Site::with_stacks(&stacks(""), &files);
+    site.tamper("a/fixed", "new");
+    site.tamper("a/own", "new");
+
+    let kept = site.keep("a");
+    assert_not_kept(
+        &kept,
+        &[["module.m.undrift_file.fixed", "content", "shared with the stack b"]],
+    );
+    assert!(patch(&kept).starts_with("diff --git a/a/main.tf b/a/main.tf\n"), "{kept:#}");
+    assert_eq!(changed_lines(&kept).len(), 2);
+
+    // Another stack's doubt is enough, but only about a file that it may read.
+    site.project.write("b/broken.tf", "resource {");
+    site.daemon.reconcile("b");
+    let unproven = site.keep("a");
+    assert_not_kept(&unproven, &[["module.m.undrift_file.fixed", "content", "cannot be planned"]]);
+    assert_eq!(patch(&unproven), patch(&kept));
+    site.project.undrift("suspend b").ok();
+    site.project.remove("b/broken.tf");
+
+    site.tamper("b/fixed", "new");
+    site.keep_all("a");
+    site.project.undrift("resume b").ok();
+    site.is_in_sync("b");
+    assert_eq!(
+        (site.project.read("b/fixed"), site.project.read("b/own")),
+        ("new".into(), "old".into())
+    );
+}
+
+#[test]
+fn a_default_that_workspaces_share_is_overridden_in_the_stacks_own_file() {
+    let main = "variable \"name\" {}\nvariable \"text\" { default = \"old\" }\n".to_owned()
+        + &file("it", "var.text").replace("path    = \"it\"", "path    = var.name");
+    let stack = |name| {
+        format!(
+            "{{name: {name}, source: {{path: .}}, workspace: {name}, varFiles: [{name}.tfvars]}}"
+        )
+    };
+    let files = [("main.tf", &*main), ("a.tfvars", "name = \"a\""), ("b.tfvars", "name = \"b\"")];
+    let site = Site::with_stacks(&format!("[{}, {}]", stack("a"), stack("b")), &files);
+    site.tamper("a", "new");
+    site.keep_all("a");
+    assert_eq!(site.project.read("a.tfvars"), "name = \"a\"\ntext = \"new\"\n");
+    assert_eq!(site.project.read("main.tf"), main);
+}
+
+#[test]
+fn an_output_may_follow_a_kept_value_unless_another_stack_depends_on_it() {
+    let main = file("it", "\"old\"") + "output \"text\" { value = undrift_file.it.content }\n";
+    let user = main.clone() + MODULE;
+    let files = [("a/main.tf", &*main), ("b/main.tf", &*user)];
+    let site = Site::with_stacks(&stacks("varsFrom: [{stack: a}]"), &files);
+    site.tamper("a/it", "new");
+    site.tamper("b/it", "new");
+    assert_not_kept(&site.keep("a"), &[["undrift_file.it", "content", "output.text"]]);
+    let kept = site.keep("b");
+    assert_not_kept(&kept, &[]);
+    assert_eq!(kept["outputs"], serde_json::json!(["text"]));
+}
