@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import audit_records
 import monorepo
 import past_runs
 import stacks
@@ -237,6 +238,18 @@ def commit(bench: Bench) -> Iterator[Row]:
     yield Row(work, seconds(statistics.median(found.delays)), result, "5 s", met)
 
 
+def records(bench: Bench) -> Iterator[Row]:
+    found = audit_records.measure(bench.undrift, bench.scratch)
+    slowest, most = max(found.delays), max(found.reads)
+    work = f"From an audit record to its drift, among {audit_records.RESOURCES:,} `local_file`"
+    result = f"{seconds(slowest)} and {most:g} reads at worst"
+    met = slowest < 3 and most < 20
+    yield Row(work, seconds(statistics.median(found.delays)), result, "3 s; 20 reads", met)
+    work = f"The same, for {audit_records.BURST:,} records that name every instance"
+    result = f"{found.burst_reads:,.0f} reads; {found.burst_growth:.0f} MiB more"
+    yield Row(work, seconds(found.burst_delay), result)
+
+
 def history(bench: Bench) -> Iterator[Row]:
     for store, measure in ("SQLite", past_runs.in_sqlite), ("PostgreSQL", past_runs.in_postgres):
         for question, taken in measure(bench.undrift, bench.scratch).items():
@@ -274,5 +287,5 @@ def average(bench: Bench) -> Iterator[Row]:
 
 CASES = {
     case.__name__: case
-    for case in (check, plan, apply, scale, fleet, aws_fleet, edit, commit, history, average)
+    for case in (check, plan, apply, scale, fleet, aws_fleet, edit, commit, records, history, average)
 }

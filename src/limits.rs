@@ -36,3 +36,15 @@ pub const HISTORY_PLAN_BYTES: usize = 1 << 20;
 pub const KEEP_PLANS: usize = 200;
 /// Time for one `keep`, from the request to the pull request.
 pub const KEEP_TIME: std::time::Duration = std::time::Duration::from_mins(15);
+/// Bytes in one delivery of a cloud's audit records.
+pub const CLOUD_BODY_BYTES: usize = 16 << 20;
+/// Audit records in one delivery.
+pub const CLOUD_DELIVERY_RECORDS: usize = 20_000;
+/// Bytes in one audit record, with its envelope.
+pub const CLOUD_RECORD_BYTES: usize = 2 << 20;
+/// Identifiers of one audit record that are looked up.
+pub const CLOUD_RECORD_IDENTIFIERS: usize = 500;
+/// Characters that are kept of an audit record's principal and operation.
+pub const CLOUD_NAME_CHARACTERS: usize = 300;
+/// Reads a minute that audit records can cause in one stack, over time.
+pub const CLOUD_READS_PER_MINUTE: usize = 300;

@@ -65,6 +65,13 @@ history:
   # How long a run is kept. By default 90d.
   retention: ""
 
+# The clouds' audit records, which show drift within seconds. See docs/cloud-events.md.
+cloudEvents:
+  # SQS queues with CloudTrail's records. The service account needs a role that may read them.
+  queueUrls: []
+  # A Secret with the token for POST /hooks/cloud under the key `token`.
+  tokenSecret: ""
+
 # Clones, providers, caches, the journal and the history. State and records are not here.
 data:
   # A volume's source. For one on a disk, use `ephemeral`, or with a single replica

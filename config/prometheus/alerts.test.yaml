@@ -379,6 +379,22 @@ tests:
       - eval_time: 25m
         alertname: UndriftHistoryDown
 
+  - name: a queue of audit records fails for a moment, and then for a while
+    interval: 1m
+    input_series:
+      - series: undrift_cloud_queues_down
+        values: 1x2 0x6 1x14
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: UndriftCloudQueueDown
+      - eval_time: 22m
+        alertname: UndriftCloudQueueDown
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Audit records cannot be taken from SQS, so only periodic checks find drift"
+              description: "The daemon's log says why."
+
   - name: discovery has a conflict that lasts
     interval: 1m
     input_series:

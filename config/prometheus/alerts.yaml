@@ -161,6 +161,15 @@ groups:
           summary: "The history's store takes no runs, so they pile up in the data directory"
           description: "See why with: undrift status"
 
+      - alert: UndriftCloudQueueDown
+        expr: undrift_cloud_queues_down > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Audit records cannot be taken from SQS, so only periodic checks find drift"
+          description: "The daemon's log says why."
+
       - alert: UndriftReloadFailed
         expr: undrift_config_last_reload_successful == 0
         for: 5m

@@ -17,6 +17,7 @@ use super::Shared;
 use super::object::Stack;
 use super::shards::shard_of;
 use crate::backend::StateHistory;
+use crate::cloud_events::{AuditRecord, Outcome};
 use crate::history::{Query, Run, newest_first};
 use crate::reconcile::{Detail, PlanView, PolicyView, Refusal};
 use crate::server::{Command, ReplicaClient, Stacks};
@@ -49,6 +50,7 @@ enum Question {
         actor: String,
     },
     Pushed(Vec<String>),
+    CloudRecords(Vec<AuditRecord>),
 }
 
 pub struct Fleet {
@@ -86,6 +88,14 @@ impl Fleet {
         let own = standing.term.map(|term| term.lease);
         let others = standing.shards.iter().filter(|(shard, _)| Some(*shard) != own.as_ref());
         join_all(others.filter_map(|(_, peer)| Some(self.ask(peer.as_ref()?, &question)))).await
+    }
+
+    fn reaches_every_shard(&self) -> bool {
+        let standing = lock(&self.shared.standing);
+        let own = standing.term.as_ref().map(|term| &term.lease);
+        let mut shards = standing.shards.iter();
+        !standing.shards.is_empty()
+            && shards.all(|(shard, peer)| peer.is_some() || Some(shard) == own)
     }
 
     /// The answers of those that give one.
@@ -203,6 +213,22 @@ impl Stacks for Fleet {
         here + self.ask_all::<usize>(Question::Pushed(urls.to_vec())).await.iter().sum::<usize>()
     }
 
+    /// Only the replica that runs a stack knows its identifiers, so each active one must get them.
+    async fn take_cloud_records(&self, records: &[AuditRecord]) -> Result<Vec<Outcome>, Refusal> {
+        let mut outcomes = self.local().take_cloud_records(records).await?;
+        let question = Question::CloudRecords(records.to_vec());
+        for answer in self.ask_each::<Vec<Outcome>>(question).await {
+            for (outcome, theirs) in outcomes.iter_mut().zip(answer?) {
+                *outcome = theirs.max(*outcome);
+            }
+        }
+        if !self.reaches_every_shard() {
+            let why = "a shard has no leader that this replica can reach; try again";
+            return Err(Refusal::Unavailable(why.into()));
+        }
+        Ok(outcomes)
+    }
+
     /// A standby is ready too, or a rolling update could never end.
     fn is_ready(&self) -> bool {
         self.local().is_ready() && self.shared.unlisted.load(SeqCst) == 0
@@ -236,6 +262,7 @@ async fn answer(
             }
             Question::Runs(query) => json(local.runs(&query).await),
             Question::StacksWithRuns => json(local.stacks_with_runs().await),
+            Question::CloudRecords(records) => json(local.take_cloud_records(&records).await),
             Question::Pushed(urls) => json(Ok(local.pushed(&urls).await)),
         }
     });

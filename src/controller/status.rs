@@ -230,6 +230,7 @@ mod tests {
             attributes: Vec::new(),
             decision: None,
             rule: None,
+            changed_by: None,
         };
         let changes = (0..5000).map(|index| change(index == 4999)).collect();
         let status = Status { changes, message: "x".repeat(1 << 20), ..Status::default() };

@@ -9,6 +9,8 @@ use serde_yaml::{Mapping, Value};
 use super::file_error;
 use super::settings::Settings;
 use crate::auth::AuthConfig;
+use crate::auth::token::read_secret;
+use crate::cloud_events::{FeedEntry, Feeds};
 use crate::diagnostic::Diagnostic;
 use crate::discover::{SetSpec, StackSet};
 use crate::limits::FILE_BYTES;
@@ -41,6 +43,7 @@ pub struct Config {
     pub notifications: Vec<Receiver>,
     pub tls: Option<TlsFiles>,
     pub auth: AuthConfig,
+    pub cloud_events: Feeds,
 }
 
 /// Checks an entry of `notifications`, given the directory that its paths start from.
@@ -49,7 +52,11 @@ type SettleReceiver<'a> = &'a dyn Fn(&mut Receiver, &Path) -> Result<(), String>
 impl ConfigSource {
     /// All of it is valid, or none of it counts.
     pub fn load(&self) -> Result<Config, Diagnostic> {
-        self.read(&|receiver, base| receiver.settle(base))
+        let config = self.read(&|receiver, base| receiver.settle(base))?;
+        for file in &config.cloud_events.token_files {
+            read_secret(file).map_err(|error| file_error("read the tokenFile", file, error))?;
+        }
+        Ok(config)
     }
 
     /// The names of the stacks, if the file is valid. No other file is read, so this works in CI.
@@ -76,6 +83,9 @@ impl ConfigSource {
         let document = yaml::parse(text)?;
         let mut top: Mapping = typed::<Option<_>>(document)?.unwrap_or_default();
         for key in top.keys().filter_map(Value::as_str) {
+            if key != "cloudEvents" && key.eq_ignore_ascii_case("cloudEvents") {
+                return Err(format!("write `cloudEvents`, not `{key}`: case counts in keys"));
+            }
             let lower = key.to_ascii_lowercase();
             if key != lower
                 && ["defaults", "stacks", "discover", "notifications", "tls", "auth"]
@@ -92,6 +102,9 @@ impl ConfigSource {
         let tls = take::<TlsFiles>(&mut top, "tls")?.map(|files| files.within(base));
         let auth: AuthConfig = take(&mut top, "auth")?.unwrap_or_default();
         let auth = auth.within(base).map_err(|problem| format!("auth.{problem}"))?;
+        let feeds: Option<Vec<FeedEntry>> = take(&mut top, "cloudEvents")?;
+        let cloud_events =
+            Feeds::new(feeds.unwrap_or_default(), base).map_err(|error| error.to_string())?;
         if let Some(field) = ["mode", "interval"].into_iter().find(|it| top.contains_key(it)) {
             return Err(format!("{field}: is a field of a stack; put it under `defaults`"));
         }
@@ -121,7 +134,16 @@ impl ConfigSource {
             stacks.push(stack);
         }
         let sets = self.sets(discover.unwrap_or_default(), &defaults)?;
-        Ok(Config { settings, stacks, sets, base: base.to_owned(), notifications, tls, auth })
+        Ok(Config {
+            settings,
+            stacks,
+            sets,
+            base: base.to_owned(),
+            notifications,
+            tls,
+            auth,
+            cloud_events,
+        })
     }
 
     fn sets(&self, entries: Vec<Mapping>, defaults: &Mapping) -> Result<Vec<StackSet>, String> {

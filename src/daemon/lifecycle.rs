@@ -9,6 +9,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use super::cloud_feeds::CloudFeeds;
 use super::config_file::{Config, ConfigSource};
 use super::data_dir::{Claim, DataDir};
 use super::discovery::Discovery;
@@ -171,8 +172,10 @@ impl Daemon {
         let (version, data_dir) = (env!("CARGO_PKG_VERSION"), self.data_dir.0.display());
         tracing::info!(version, %data_dir, "listening on {url}");
 
+        let feeds = CloudFeeds::new(&self.reconciler, &server, &self.env)?;
         let mut reloader =
-            Reloader::start(source, config, &self.reconciler, &server, &self.notifier).await?;
+            Reloader::start(source, config, &self.reconciler, &server, &self.notifier, feeds)
+                .await?;
         let closing = CancellationToken::new();
         let serving = tokio::spawn(server.clone().serve(listener, closing.clone()));
         let systemd = Systemd::new(&self.env);

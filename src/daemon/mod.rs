@@ -1,5 +1,6 @@
 //! Builds the daemon from its settings, runs it and stops it.
 
+mod cloud_feeds;
 mod config_file;
 mod data_dir;
 mod discovery;

@@ -7,6 +7,7 @@ use futures::future::OptionFuture;
 use prometheus::IntGauge;
 use tokio::signal::unix::Signal;
 
+use super::cloud_feeds::CloudFeeds;
 use super::config_file::{Config, ConfigSource};
 use super::discovery::Discovery;
 use super::settings::Settings;
@@ -24,6 +25,7 @@ pub struct Reloader<'a> {
     discovery: Discovery,
     server: &'a Server,
     notifier: &'a Notifier,
+    feeds: CloudFeeds,
     /// About the file itself.
     warning: Option<String>,
     /// Those that the daemon started with.
@@ -41,6 +43,7 @@ impl<'a> Reloader<'a> {
         reconciler: &'a Reconciler,
         server: &'a Server,
         notifier: &'a Notifier,
+        feeds: CloudFeeds,
     ) -> Result<Self, Diagnostic> {
         let help = "Whether undrift.yaml was valid when it was last read.";
         let succeeded = IntGauge::new("undrift_config_last_reload_successful", help);
@@ -56,6 +59,7 @@ impl<'a> Reloader<'a> {
             discovery,
             server,
             notifier,
+            feeds,
             warning: None,
             running,
             running_tls,
@@ -110,6 +114,7 @@ impl<'a> Reloader<'a> {
         });
         self.server.set_hook_secret(config.settings.webhook_secret_file);
         self.server.set_auth(config.auth);
+        self.feeds.configure(config.cloud_events, config.base.clone());
         self.notifier.set(&config.notifications);
         self.discovery.configure(config.stacks, config.sets, config.base);
         self.succeeded.set(1);

@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::stack::{Action, Cause, ChangeDecision, Pattern};
+use crate::stack::{Action, Cause, ChangeDecision, ChangedBy, Pattern};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -92,15 +92,6 @@ pub struct RunChange {
     pub changed_by: Option<ChangedBy>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ChangedBy {
-    /// The user or role, as the cloud names it.
-    pub principal: String,
-    /// The call that they made, such as `PutBucketAcl`.
-    pub operation: String,
-    pub time: Timestamp,
-}
-
 /// The most notable first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -172,12 +163,6 @@ pub fn newest_first(mut runs: Vec<Run>, limit: usize) -> Vec<Run> {
 impl RunResult {
     pub const ALL: [Self; 5] =
         [Self::Applied, Self::Waiting, Self::Drifted, Self::Failed, Self::Command];
-}
-
-impl Display for ChangedBy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({} at {:.0})", self.principal, self.operation, self.time)
-    }
 }
 
 impl Display for Trigger {

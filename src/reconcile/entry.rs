@@ -12,6 +12,7 @@ use super::repair::RepairJob;
 use super::report::{Announced, RunReport, Trigger, next_view};
 use super::{Definition, Notice, View};
 use crate::backend::Store;
+use crate::cloud_events::Inbox;
 use crate::engine::Engine;
 use crate::stack::{Reason, Status};
 use crate::sync::lock;
@@ -21,6 +22,8 @@ pub(super) struct Entry {
     pub added: jiff::Timestamp,
     pub record: RecordCell,
     pub counts: Mutex<Counts>,
+    /// For the clouds' audit records.
+    pub inbox: Arc<Inbox>,
     pub engine: Mutex<Weak<Engine>>,
     /// The state that a cycle last opened as the stack's own.
     pub store: Mutex<Option<Store>>,
@@ -67,6 +70,7 @@ impl Entry {
             announced: Mutex::default(),
             record: RecordCell::new(&name, shared.records.clone()),
             counts: Mutex::default(),
+            inbox: Arc::new(Inbox::new(shared.recent_records.clone())),
             engine: Mutex::default(),
             store: Mutex::default(),
             removed: shared.closing.child_token(),

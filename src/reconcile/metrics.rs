@@ -12,6 +12,7 @@ use super::entry::Entry;
 use super::report::{Ending, NextRun, RunReport, next_run};
 use super::{Definition, Options};
 use crate::address::ProviderAddress;
+use crate::cloud_events::Outcome;
 use crate::provider::{PoolObserver, Restart};
 use crate::stack::{Action, Cause, Event, Phase, Reason, Status, metric_label};
 use crate::sync::lock;
@@ -86,6 +87,7 @@ pub(super) struct Metrics {
     pub sets: Mutex<BTreeMap<String, (usize, usize)>>,
     pub discovered: IntGauge,
     pub discovery_errors: IntGauge,
+    pub cloud_events: IntCounterVec,
     calls: IntCounterVec,
     processes: IntGaugeVec,
     restarts: IntCounterVec,
@@ -99,6 +101,7 @@ impl Metrics {
         let calls = Opts::new("undrift_provider_calls_total", "Calls to provider plugins.");
         let processes = Opts::new("undrift_provider_processes", "Provider processes running.");
         let restarts = Opts::new("undrift_provider_restarts_total", "Provider processes replaced.");
+        let cloud_events = Opts::new("undrift_cloud_events_total", "Audit records received.");
         let metrics = Self {
             registry: Registry::new(),
             duration: seconds("undrift_reconcile_duration_seconds", "How long cycles take.")?,
@@ -109,6 +112,7 @@ impl Metrics {
                 "undrift_discovery_errors",
                 "Sources that discovery cannot read, and directories that it cannot run.",
             )?,
+            cloud_events: IntCounterVec::new(cloud_events, &["result"])?,
             calls: IntCounterVec::new(calls, &["provider", "method"])?,
             processes: IntGaugeVec::new(processes, &["provider"])?,
             restarts: IntCounterVec::new(restarts, &["provider", "reason"])?,
@@ -120,6 +124,10 @@ impl Metrics {
         metrics.registry.register(Box::new(metrics.calls.clone()))?;
         metrics.registry.register(Box::new(metrics.processes.clone()))?;
         metrics.registry.register(Box::new(metrics.restarts.clone()))?;
+        metrics.registry.register(Box::new(metrics.cloud_events.clone()))?;
+        for outcome in Outcome::ALL {
+            metrics.cloud_events.with_label_values(&[outcome.as_str()]).reset();
+        }
         Ok(metrics)
     }
 

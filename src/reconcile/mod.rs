@@ -2,6 +2,7 @@
 //!
 //! An adapter hands [`Definition`]s to the [`Reconciler`], and reads [`View`]s and [`Notice`]s.
 
+mod cloud_records;
 mod commands;
 mod cycle;
 mod definition;

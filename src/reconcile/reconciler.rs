@@ -19,6 +19,7 @@ use super::report::Trigger;
 use super::schedule::Spreader;
 use super::slots::Slots;
 use super::{Definition, Options, RecordStore, Upstream, worker};
+use crate::cloud_events::RecentRecords;
 use crate::disk::create_private_dir;
 use crate::history::History;
 use crate::provider::Pool;
@@ -53,6 +54,7 @@ pub(super) struct Shared {
     pub claims: Mutex<HashMap<String, String>>,
     /// Tells this data directory, and so its journals, from any other.
     pub disk: String,
+    pub recent_records: Arc<RecentRecords>,
     pub slots: Slots,
     pub pool: Pool,
     pub sources: Sources,
@@ -86,6 +88,7 @@ impl Reconciler {
             leaving: Mutex::default(),
             elsewhere: Mutex::default(),
             claims: Mutex::default(),
+            recent_records: Arc::default(),
             disk: records::disk_id(data_dir)?,
             slots: Slots::new(options.concurrency),
             pool: Pool::new(pool),

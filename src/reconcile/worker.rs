@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::Definition;
+use super::cloud_records::CloudCheck;
 use super::cycle::{self, Context, CycleError, Loader, Memory};
 use super::entry::Entry;
 use super::fleet::RunInFleet;
@@ -31,6 +32,16 @@ struct Worker {
     cache: LoadCache,
     memory: Memory,
     schedule: Schedule,
+    /// False after a run that could not check or whose apply failed. Records then wait for the next
+    /// run, so that none can hurry a retry.
+    follows_records: bool,
+}
+
+/// The right to run a cycle now.
+struct Turn {
+    slot: Slot,
+    /// It was audit records that ended the wait.
+    is_for_records: bool,
 }
 
 /// Which run this is, and why it takes place.
@@ -53,11 +64,11 @@ pub(super) async fn run(
     }
     let removed = entry.removed.clone();
     let (cache, memory) = Default::default();
-    let mut worker = Worker { shared, entry, cache, memory, schedule };
-    while let Some(slot) = removed.run_until_cancelled(worker.next_turn()).await {
+    let mut worker = Worker { shared, entry, cache, memory, schedule, follows_records: false };
+    while let Some(turn) = removed.run_until_cancelled(worker.next_turn()).await {
         let run_id = Run::new_id();
         let span = tracing::error_span!("run", stack = worker.entry.name, run = run_id);
-        worker.turn(&run_id, slot).instrument(span).await;
+        worker.turn(&run_id, turn).instrument(span).await;
     }
     let Worker { shared, entry, cache, .. } = worker;
     cache.close().await;
@@ -68,7 +79,7 @@ pub(super) async fn run(
 }
 
 impl Worker {
-    async fn next_turn(&self) -> Slot {
+    async fn next_turn(&self) -> Turn {
         let Self { shared, entry, cache, schedule, .. } = self;
         let automatic = !shared.options.once && shared.leading.load(SeqCst);
         let urgent = async {
@@ -76,26 +87,32 @@ impl Worker {
                 biased;
                 () = cache.changed(), if automatic => entry.wake(Trigger::Source),
                 () = entry.demanded(shared.options.once) => {}
+                () = entry.inbox.due(), if automatic && self.follows_records => return true,
             }
-            Instant::now()
+            false
         };
         let periodic = async {
             sleep_until(schedule.due).await;
             shared.slots.take(false).await
         };
-        let (due, slot) = tokio::select! {
+        let (due, turn) = tokio::select! {
             biased;
-            due = urgent => (due, shared.slots.take(true).await),
-            slot = periodic, if automatic => (schedule.due, slot),
+            is_for_records = urgent => {
+                (Instant::now(), Turn { slot: shared.slots.take(true).await, is_for_records })
+            }
+            slot = periodic, if automatic => (schedule.due, Turn { slot, is_for_records: false }),
         };
         shared.metrics.lag.observe(due.elapsed().as_secs_f64());
-        slot
+        turn
     }
 
-    async fn turn(&mut self, run_id: &str, slot: Slot) {
+    async fn turn(&mut self, run_id: &str, Turn { slot, is_for_records }: Turn) {
         // In this order, whatever would stop the cycle either is seen here or cancels its token.
         let stop = self.entry.renew_stop();
-        let demand = self.entry.take_demand();
+        let mut demand = self.entry.take_demand();
+        if is_for_records && !demand.any && self.schedule.due > Instant::now() {
+            demand.trigger = Trigger::CloudEvent;
+        }
         let deposed = self.shared.deposed();
         if !self.shared.leading.load(SeqCst) {
             return;
@@ -105,6 +122,8 @@ impl Worker {
         for job in demand.repairs {
             self.repair(job, &stack, &stop).await;
         }
+        let cloud_check = CloudCheck::begin(&self.entry.inbox);
+        self.memory.cloud_check = Some(cloud_check.clone());
         let origin =
             RunOrigin { id: run_id, trigger: demand.trigger, actor: demand.actor.as_deref() };
         let cycle = self.cycle(&stack, origin, [stop, deposed], slot);
@@ -117,11 +136,19 @@ impl Worker {
                 RunReport { ending, ..RunReport::new(run_id, demand.trigger, Timestamp::now()) }
             }
         };
+        cloud_check.end(&report);
+        self.follows_records = report.remaining().is_some() && report.apply_failure().is_none();
         self.shared.publish_report(&self.entry, &report, &stack);
         tracing::debug!(trigger = ?report.trigger, started = %report.started, "the run has ended");
 
         let interval = self.shared.options.interval_of(&stack.spec);
+        let timer = self.schedule.due;
+        let is_partial = report.trigger == Trigger::CloudEvent;
         match next_run(&report, &stack) {
+            NextRun::Within(Some(sooner)) if is_partial => {
+                self.schedule.due = Instant::now() + sooner
+            }
+            _ if is_partial && self.follows_records => {}
             NextRun::Within(sooner) => self.schedule.succeeded(interval, sooner),
             NextRun::AsIfSkipped => self.schedule.succeeded(interval, None),
             NextRun::BackOff => self.schedule.failed(interval),
@@ -129,6 +156,10 @@ impl Worker {
                 self.schedule.failed(interval);
                 self.schedule.due = self.schedule.due.min(Instant::now() + interval);
             }
+        }
+        // A check of some instances never puts off the check of all.
+        if is_partial {
+            self.schedule.due = self.schedule.due.min(timer);
         }
         if let Some(wait) = report.time_to_next_expiry() {
             self.schedule.due = self.schedule.due.min(Instant::now() + wait);
@@ -183,7 +214,7 @@ impl Worker {
             once: options.once,
             control: Control {
                 parallelism: stack.spec.parallelism as usize,
-                observer: None,
+                observer: memory.cloud_check.clone().map(|check| check as _),
                 stop: stop.clone(),
                 abort: shared.abort.clone(),
                 abandon_replacements: Some(deposed),

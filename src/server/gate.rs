@@ -115,7 +115,7 @@ pub fn require(principal: &Principal, action: Action, stack: &str) -> Result<(),
     Err(Failure::new(StatusCode::FORBIDDEN, why))
 }
 
-fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }

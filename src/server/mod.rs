@@ -3,6 +3,7 @@
 mod api;
 mod certificate;
 mod client;
+mod cloud_hook;
 mod connections;
 mod dashboard;
 mod entrance;
@@ -33,6 +34,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use self::cloud_hook::{consent, receive};
 use self::routes::{Need, Routes, Surface};
 use crate::auth::token::{self, read_secret};
 use crate::auth::{AuthConfig, Authenticator, Principal};
@@ -56,6 +58,7 @@ pub struct Server {
     external_url: Option<ExternalUrl>,
     metrics: EntranceMetrics,
     hook_secret: Mutex<Option<PathBuf>>,
+    cloud_token_files: Mutex<Vec<PathBuf>>,
     /// Bounds the memory that bodies take before their signatures can be checked.
     hook_slots: Semaphore,
     warnings: Mutex<Vec<String>>,
@@ -79,6 +82,7 @@ impl Server {
             external_url,
             metrics,
             hook_secret: Mutex::default(),
+            cloud_token_files: Mutex::default(),
             hook_slots: Semaphore::new(hooks::AT_ONCE),
             warnings: Mutex::default(),
         })
@@ -87,6 +91,10 @@ impl Server {
     /// The file is read for each push notice, so that the secret can be rotated.
     pub fn set_hook_secret(&self, file: Option<PathBuf>) {
         *lock(&self.hook_secret) = file;
+    }
+
+    pub fn set_cloud_token_files(&self, files: Vec<PathBuf>) {
+        *lock(&self.cloud_token_files) = files;
     }
 
     pub fn set_auth(&self, config: AuthConfig) {
@@ -105,6 +113,7 @@ impl Server {
             .route("/healthz", get(health), Need::Nothing)
             .route("/readyz", get(readiness), Need::Nothing)
             .route("/hooks/git", post(hooks::push), Need::Nothing)
+            .route("/hooks/cloud", post(receive).options(consent), Need::Nothing)
             .into_router()
             .nest("/api", api::routes(&self))
             .merge(dashboard::routes(&self))

@@ -7,6 +7,7 @@ use axum::Router;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::StateHistory;
+use crate::cloud_events::{AuditRecord, Outcome};
 use crate::history::{HistoryError, Query, Run};
 use crate::reconcile::{Detail, PlanView, PolicyView, Reconciler, Refusal};
 use crate::stack::{Event, Pattern, Period, Status};
@@ -80,6 +81,9 @@ pub trait Stacks: Send + Sync {
     /// Someone has pushed to the repository with these addresses. Says how many will be fetched.
     async fn pushed(&self, urls: &[String]) -> usize;
 
+    /// Offers audit records to every stack, and gives what came of each.
+    async fn take_cloud_records(&self, records: &[AuditRecord]) -> Result<Vec<Outcome>, Refusal>;
+
     /// Whether requests should be sent here.
     fn is_ready(&self) -> bool;
 
@@ -149,6 +153,10 @@ impl Stacks for Reconciler {
 
     async fn pushed(&self, urls: &[String]) -> usize {
         self.sources().pushed(urls)
+    }
+
+    async fn take_cloud_records(&self, records: &[AuditRecord]) -> Result<Vec<Outcome>, Refusal> {
+        Reconciler::take_cloud_records(self, records)
     }
 
     fn is_ready(&self) -> bool {

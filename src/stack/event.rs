@@ -5,6 +5,8 @@ use std::fmt::{self, Display};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::ChangedBy;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub time: Timestamp,
@@ -21,6 +23,9 @@ pub struct Event {
     /// The id of the run that raised it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<String>,
+    /// Who caused the drift that it tells of.
+    #[serde(rename = "changedBy", default, skip_serializing_if = "Option::is_none")]
+    pub changed_by: Option<ChangedBy>,
 }
 
 impl Event {
@@ -34,6 +39,7 @@ impl Event {
             address: None,
             actor: None,
             run: None,
+            changed_by: None,
         }
     }
 }

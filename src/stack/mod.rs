@@ -1,6 +1,7 @@
 //! What a stack is: its spec, status, events, record and policy. No I/O.
 
 mod cause;
+mod changed_by;
 mod checks;
 mod continuity;
 mod convergence;
@@ -29,6 +30,7 @@ mod validate;
 mod window;
 
 pub use cause::Causes;
+pub use changed_by::ChangedBy;
 pub use checks::{FailedCheck, failed_checks};
 pub use continuity::{Continuity, continuity, differing_instances};
 pub use convergence::{Convergence, Stuck};

@@ -42,6 +42,8 @@ pub struct Proposal {
     pub attributes: Vec<String>,
     /// Those of `attributes` that were changed outside.
     pub drifted_attributes: Vec<String>,
+    /// Who caused its drift. No decision depends on it.
+    pub changed_by: Option<super::ChangedBy>,
     /// Whether it carries out an edit of an attribute under `ignoreDrift`.
     pub edits_ignored: bool,
     pub invokes_actions: bool,
@@ -115,6 +117,7 @@ impl Proposal {
             drifted: false,
             attributes: Vec::new(),
             drifted_attributes: Vec::new(),
+            changed_by: None,
             edits_ignored: false,
             invokes_actions: false,
             runs_provisioners: false,
@@ -154,6 +157,7 @@ impl Proposal {
             attributes: self.attributes.clone(),
             decision: None,
             rule: None,
+            changed_by: self.changed_by.clone(),
         }
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FailedCheck, Mode, OutsideChange, Pattern, Pause, Suspension};
+use super::{ChangedBy, FailedCheck, Mode, OutsideChange, Pattern, Pause, Suspension};
 use crate::value::Value;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -118,6 +118,9 @@ pub struct Change {
     /// The rule that decided, such as rules[0], if one did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    /// Who caused the drift, if the cloud's audit records leave no doubt.
+    #[serde(rename = "changedBy", default, skip_serializing_if = "Option::is_none")]
+    pub changed_by: Option<ChangedBy>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

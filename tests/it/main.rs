@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stderr)]
 
 mod backends;
+mod cloud_events;
 mod compat;
 mod crash;
 mod daemon;

@@ -598,6 +598,24 @@ spec:
                       - config
                       - data
                       type: string
+                    changedBy:
+                      description: Who caused the drift, if the cloud's audit records leave no doubt.
+                      properties:
+                        operation:
+                          description: The call that they made, such as PutBucketAcl.
+                          type: string
+                        principal:
+                          description: The user or role, as the cloud names it.
+                          type: string
+                        time:
+                          description: When they made it.
+                          format: date-time
+                          type: string
+                      required:
+                      - principal
+                      - operation
+                      - time
+                      type: object
                     decision:
                       description: What the policy makes of it. In observe mode, only a denial is given.
                       enum:

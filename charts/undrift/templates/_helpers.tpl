@@ -52,6 +52,16 @@ subjects:
 {{- end -}}
 {{- $_ := set $config "tls" $tls -}}
 {{- end -}}
+{{- $feeds := $config.cloudEvents | default list -}}
+{{- range (.Values.cloudEvents).queueUrls -}}
+{{- $feeds = append $feeds (dict "sqs" (dict "queueUrl" .)) -}}
+{{- end -}}
+{{- if (.Values.cloudEvents).tokenSecret -}}
+{{- $feeds = append $feeds (dict "http" (dict "tokenFile" "/var/run/secrets/undrift/cloud-events/token")) -}}
+{{- end -}}
+{{- with $feeds -}}
+{{- $_ := set $config "cloudEvents" . -}}
+{{- end -}}
 {{- with $config -}}
 {{- toYaml . -}}
 {{- end -}}

@@ -154,6 +154,9 @@ spec:
             {{- if .Values.api.authSecret }}
             - {name: undrift-auth, mountPath: /var/run/secrets/undrift/auth, readOnly: true}
             {{- end }}
+            {{- if (.Values.cloudEvents).tokenSecret }}
+            - {name: undrift-cloud-events, mountPath: /var/run/secrets/undrift/cloud-events, readOnly: true}
+            {{- end }}
             {{- with .Values.volumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -173,6 +176,11 @@ spec:
         {{- end }}
         {{- with .Values.api.authSecret }}
         - name: undrift-auth
+          secret:
+            secretName: {{ quote . }}
+        {{- end }}
+        {{- with (.Values.cloudEvents).tokenSecret }}
+        - name: undrift-cloud-events
           secret:
             secretName: {{ quote . }}
         {{- end }}

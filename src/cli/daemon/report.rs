@@ -183,7 +183,8 @@ fn change_row(change: &Change) -> Vec<Cell> {
         false => format!("{cause}: {}", attributes.join(", ")),
     };
     let row = [(tone, action.to_string()), plain(address), plain(format_args!("({why})"))];
-    row.into_iter().chain(ruling(change)).collect()
+    let author = change.changed_by.as_ref().map(|it| plain(format_args!("changed by {it}")));
+    row.into_iter().chain(ruling(change)).chain(author).collect()
 }
 
 /// What a rule has made of the change, if anything.

@@ -36,6 +36,7 @@ pub use keys::{ProgramPolicy, StackKeySources};
 pub use kinds::Backend;
 pub use kinds::pg::connect::Server as PostgresServer;
 pub use kinds::s3::caller::{AwsIdentity, AwsRole, assume_aws_role, aws_identity};
+pub use kinds::s3::sqs::{SqsMessage, SqsQueue};
 pub use lock::{Holder, LockInfo, LockRequest};
 pub use locked::Locked;
 pub use objects::Objects;

@@ -81,7 +81,8 @@ pub async fn open(
     upstreams: &Upstreams,
     memory: &mut Memory,
 ) -> Result<OpenState, CycleError> {
-    let afresh = memory.is_full_plan_due(context.interval);
+    let afresh =
+        context.trigger != Trigger::CloudEvent && memory.is_full_plan_due(context.interval);
     loader.open(&upstreams.outputs, afresh).await
 }
 

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use crate::backend::Store;
 use crate::diagnostic::Diagnostics;
 use crate::engine::Engine;
+use crate::reconcile::cloud_records::CloudCheck;
 use crate::reconcile::report::{ApplyReport, gist};
 use crate::stack::{Convergence, Noise};
 use crate::state::State;
@@ -36,6 +37,8 @@ pub struct Memory {
     pub known_store: Option<Store>,
     /// Where a cycle last looked for the state, whatever it found there.
     pub opened_store: Option<Store>,
+    /// What audit records ask of the running cycle.
+    pub(in crate::reconcile) cloud_check: Option<Arc<CloudCheck>>,
     warnings: BTreeSet<String>,
 }
 

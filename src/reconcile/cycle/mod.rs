@@ -16,6 +16,7 @@ mod lock;
 mod memory;
 #[cfg(test)]
 mod model;
+mod named;
 mod outputs;
 mod outside;
 mod plan;

@@ -8,7 +8,7 @@ use super::plan::{PlanPhase, plan_options, run_engine};
 use super::{Context, CycleError, Memory};
 use crate::address::InstanceAddress;
 use crate::engine::{Plan, PlanOptions};
-use crate::reconcile::report::ApplyReport;
+use crate::reconcile::report::{ApplyReport, Trigger};
 use crate::stack::{Transition, read_attributes};
 
 /// `apply` is the one that `plan` follows.
@@ -30,7 +30,11 @@ pub async fn note(
     let mut unconfirmed = memory.noise.unconfirmed(&readings);
     unconfirmed.retain(|address| !spec.skip_check.iter().any(|it| it.matches(address)));
     let second = Box::pin(read_again(context, stack, plan, unconfirmed)).await?;
-    memory.noise.mark(&mut readings, second.as_ref(), &record);
+    if context.trigger == Trigger::CloudEvent {
+        memory.noise.mark_partial(&mut readings, second.as_ref(), &record);
+    } else {
+        memory.noise.mark(&mut readings, second.as_ref(), &record);
+    }
     Ok(context.record.advance(Transition::AttributesRead(&readings)).await?)
 }
 

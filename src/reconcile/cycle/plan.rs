@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::load::LoadedStack;
 use super::state::{await_agreement, recheck, version};
-use super::{Context, CycleError, Loader, Memory};
+use super::{Context, CycleError, Loader, Memory, named};
 use crate::address::InstanceAddress;
 use crate::engine::{
     Action as EngineAction, ByInstance, Control, Engine, Plan, PlanMode, PlanOptions,
@@ -98,13 +98,16 @@ pub async fn plan(
     phase: PlanPhase<'_>,
     memory: &mut Memory,
 ) -> Result<Planned, CycleError> {
+    let is_partial = named::is_partial(context, phase);
     let is_full = match phase {
-        PlanPhase::Unlocked => !memory.has_full_plan_of(&stack.engine),
+        PlanPhase::Unlocked => !is_partial && !memory.has_full_plan_of(&stack.engine),
         PlanPhase::Locked => true,
         PlanPhase::Verify(_) => false,
     };
     let mut options = plan_options(context, stack, phase, is_full);
+    named::choose_reads(&mut options, is_partial, memory);
     let started = Instant::now();
+    let start_time = context.now();
     let plan = run_engine(context, stack, state, &options).await;
     if is_full && phase == PlanPhase::Unlocked {
         memory.forget_full_plan();
@@ -126,10 +129,11 @@ pub async fn plan(
         Some(time) => Box::pin(judge.keep_offer(plan, findings, time, &options)).await?,
         None => (plan, findings),
     };
-    let (plan, findings) = match context.record.get().await?.unfinished_plan_time() {
+    let (plan, mut findings) = match context.record.get().await?.unfinished_plan_time() {
         Some(time) => Box::pin(judge.resume(plan, findings, time, &options)).await?,
         None => (plan, findings),
     };
+    named::name_authors(context, stack, &plan, phase, start_time, &mut findings, memory).await?;
     let hidden = hidden_outputs(&plan, &stack.engine, &*context.record.get().await?);
     context.record.advance(Transition::OutputsHidden(hidden)).await?;
     Ok(Planned { plan, findings: Arc::new(findings), is_reliable: true })

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{LoadedEngine, ReadFiles, SourceLoader, UsedRevision, pins};
 use crate::backend::HostedWorkspace;
+use crate::cloud_events::with_own_user_agent;
 use crate::config::VariableArgument;
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Engine, Project, ProjectOptions};
@@ -184,6 +185,7 @@ impl SourceLoader<'_> {
 
     /// Running processes are kept through an edit that does not concern them.
     fn providers_for(&mut self, launch: &Launch, checkout: PathBuf) -> Arc<StackProviders> {
+        let launch = &Launch { env: with_own_user_agent(&launch.env), ..launch.clone() };
         let wanted = &self.stack.resolved.confinement;
         if let Some((providers, confinement)) = &self.cache.providers
             && (providers.launch(), confinement) == (launch, wanted)

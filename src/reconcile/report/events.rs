@@ -138,7 +138,12 @@ impl Collector<'_> {
                 let address = Some(proposal.subject.to_string());
                 let mut message = messages::drift(proposal);
                 message.extend(messages::grace_notice(self.stack, findings, &proposal.subject));
-                self.announce(Reason::DriftDetected, address, message);
+                // The name is outside text, in which no hint is to be rewritten.
+                let mut message = hints::for_stack(&message, self.stack);
+                let changed_by = proposal.changed_by.clone();
+                message.extend(changed_by.as_ref().map(|author| format!("; changed by {author}")));
+                let event = self.event(Reason::DriftDetected, address, message);
+                self.events.push(Event { changed_by, ..event });
             }
             drifted.insert(proposal.subject.clone());
         }

@@ -74,6 +74,7 @@ pub fn settle_unfinished(mut run: Run, next: &Findings) -> Run {
 fn trigger(trigger: Trigger) -> history::Trigger {
     match trigger {
         Trigger::Timer => history::Trigger::Timer,
+        Trigger::CloudEvent => history::Trigger::CloudEvent,
         Trigger::Dependency => history::Trigger::Dependency,
         Trigger::Source => history::Trigger::Source,
         Trigger::Approval => history::Trigger::Approval,
@@ -176,7 +177,7 @@ fn change(findings: &Findings, proposal: &Proposal, result: ChangeResult) -> Run
         drifted: change.drifted,
         attributes: change.attributes,
         decision: change.decision,
-        changed_by: None,
+        changed_by: change.changed_by,
         result,
     }
 }
@@ -289,5 +290,8 @@ fn change_key(findings: &Findings, proposal: &Proposal) -> String {
     let Proposal { subject, action, cause, attributes, drifted, fingerprint, .. } = proposal;
     let edit = if *cause == Cause::Config && !drifted { fingerprint.as_str() } else { "" };
     let needs_approval = findings.decision.asks_for(subject);
-    format!("{subject} {action} {cause} {attributes:?} {drifted} {edit} {needs_approval}")
+    let mut key =
+        format!("{subject} {action} {cause} {attributes:?} {drifted} {edit} {needs_approval}");
+    key.extend(proposal.changed_by.as_ref().map(|author| format!(" {}", author.principal)));
+    key
 }

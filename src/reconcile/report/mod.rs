@@ -44,6 +44,8 @@ use crate::state::State;
 pub enum Trigger {
     #[default]
     Timer,
+    /// Only audit records have called for it, so its check reads only the instances that they name.
+    CloudEvent,
     Dependency,
     /// The files or the definition have changed.
     Source,

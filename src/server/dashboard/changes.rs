@@ -51,6 +51,12 @@ pub fn list(
                         (cause(change.cause))
                     }
                 }
+                @if let Some(author) = &change.changed_by {
+                    p.more.author {
+                        "Changed by " strong { (author.principal) } " with " code { (author.operation) }
+                        ", " (parts::time(Some(author.time)))
+                    }
+                }
                 @if let Some(diff) = diff { (coloured(&diff.page, whole)) }
                 (pausing::offer(session, status, change))
             }

@@ -21,6 +21,7 @@ struct LastRead {
     value: ValueDigest,
     /// In how many plans running it has moved.
     moves: u8,
+    is_noise: bool,
 }
 
 impl Noise {
@@ -49,13 +50,34 @@ impl Noise {
             if is_noise && reading.origin == Origin::Outside {
                 reading.origin = Origin::Noise;
             }
-            last_reads.insert(key(reading), LastRead { value, moves });
+            last_reads.insert(key(reading), LastRead { value, moves, is_noise });
         }
         self.0 = last_reads;
     }
 
+    /// As [`Noise::mark`], for a plan that took most values from earlier reads. That such a value
+    /// has not moved says nothing, so it stays noise if it was.
+    pub fn mark_partial(
+        &mut self,
+        readings: &mut Readings,
+        second: Option<&Plan>,
+        record: &Record,
+    ) {
+        let before = self.0.clone();
+        self.mark(readings, second, record);
+        for reading in &mut readings.0 {
+            let key = key(reading);
+            if let Some(last) = before.get(&key).filter(|last| last.value == reading.read) {
+                if last.is_noise && reading.origin == Origin::Outside {
+                    reading.origin = Origin::Noise;
+                }
+                self.0.insert(key, *last);
+            }
+        }
+    }
+
     fn moves(&self, reading: &Reading) -> u8 {
-        let first = LastRead { value: reading.known, moves: 0 };
+        let first = LastRead { value: reading.known, moves: 0, is_noise: false };
         let last = self.0.get(&key(reading)).copied().unwrap_or(first);
         if last.value == reading.read { 0 } else { last.moves.saturating_add(1) }
     }

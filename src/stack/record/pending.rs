@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::shorten;
+use super::{Record, shorten};
 use crate::address::Name;
 use crate::stack::{Action, Cause, Causes, Findings, Hold, Proposal};
 
@@ -46,6 +46,14 @@ pub struct UnfinishedChange {
     /// The value of `plantimestamp()`, if its plan used it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan_time: Option<Timestamp>,
+}
+
+impl Record {
+    /// Whether the last plan left this very change, and not only one to the same subject.
+    pub fn has_pending(&self, proposal: &Proposal) -> bool {
+        let pending = self.pending().get(&proposal.key);
+        pending.is_some_and(|pending| proposal.fingerprint.starts_with(&pending.change))
+    }
 }
 
 impl PendingChange {

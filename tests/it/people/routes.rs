@@ -31,6 +31,7 @@ const RULES: &[(&str, Rule)] = &[
     ("GET /healthz", Open(200)),
     ("GET /readyz", Open(200)),
     ("POST /hooks/git", Open(403)),
+    ("POST /hooks/cloud", Open(403)),
     ("GET /api/v1/whoami", Known),
     ("POST /api/v1/login", Open(400)),
     ("POST /api/v1/logout", Known),

@@ -9,6 +9,7 @@ mod objects;
 mod profile_sources;
 mod profiles;
 mod service;
+pub mod sqs;
 mod sts;
 mod table;
 

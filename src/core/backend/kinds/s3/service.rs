@@ -122,6 +122,11 @@ impl Endpoint {
         Ok(Self { name: "kms", url, custom, web: web.clone(), region })
     }
 
+    /// SQS in the same region.
+    pub fn sqs_beside(&self, url: Url) -> Self {
+        Self { name: "sqs", url, ..self.clone() }
+    }
+
     /// IAM has one address for all the regions of a partition.
     pub fn iam_beside(&self, env: &crate::environment::Environment) -> Result<Self> {
         let (usual, region) = match self.region.as_str() {

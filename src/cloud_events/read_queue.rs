@@ -1,0 +1,120 @@
+//! Which instances are to be read, and when: once for any number of records, again while nothing
+//! shows, and within a budget.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::address::InstanceAddress;
+use crate::limits::CLOUD_READS_PER_MINUTE;
+
+/// Lets the records of one action gather, so that they share a check.
+const GATHERING: Duration = Duration::from_millis(100);
+const BETWEEN_CHECKS: Duration = Duration::from_millis(500);
+/// The pauses before each further read, since a cloud may not show a change at once.
+const RETRIES: [Duration; 4] = [
+    Duration::from_secs(2),
+    Duration::from_secs(5),
+    Duration::from_secs(15),
+    Duration::from_secs(40),
+];
+/// Once the budget is spent, a check waits until it can make this many reads.
+const SMALLEST_BATCH: usize = 25;
+const READ_COST: Duration = Duration::from_millis(60_000 / CLOUD_READS_PER_MINUTE as u64);
+
+/// It has at most one entry for each instance, however many records come.
+pub struct ReadQueue {
+    waiting: BTreeMap<InstanceAddress, Read>,
+    /// Those that the running cycle reads.
+    running: BTreeMap<InstanceAddress, Read>,
+    /// How many reads may be made at once after a quiet time.
+    capacity: usize,
+    /// When the reads made so far will have been paid for, at `READ_COST` each.
+    paid_until: Instant,
+    next_check: Instant,
+}
+
+#[derive(Clone, Copy)]
+struct Read {
+    due: Instant,
+    retries: usize,
+    /// The number of the record that calls for it, unless several do.
+    record: Option<u64>,
+    is_direct: bool,
+}
+
+impl ReadQueue {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            waiting: BTreeMap::new(),
+            running: BTreeMap::new(),
+            capacity: CLOUD_READS_PER_MINUTE,
+            paid_until: now,
+            next_check: now,
+        }
+    }
+
+    /// A burst may read each of the stack's instances once.
+    pub fn set_instance_count(&mut self, count: usize) {
+        self.capacity = count.max(CLOUD_READS_PER_MINUTE);
+    }
+
+    pub fn add(&mut self, address: &InstanceAddress, record: u64, is_direct: bool, now: Instant) {
+        let mut read = Read { due: now + GATHERING, retries: 0, record: Some(record), is_direct };
+        if let Some(earlier) = self.waiting.get(address) {
+            read.due = read.due.min(earlier.due);
+            read.is_direct |= earlier.is_direct;
+            read.record = None;
+        }
+        self.waiting.insert(address.clone(), read);
+    }
+
+    /// When a check should begin, if any read waits.
+    pub fn due(&self, now: Instant) -> Option<Instant> {
+        let first = self.waiting.values().map(|read| read.due).min()?;
+        let batch = self.waiting.len().min(SMALLEST_BATCH);
+        let debt = self.paid_until.saturating_duration_since(now);
+        let affordable = now + debt.saturating_sub(cost(self.capacity - batch));
+        Some(first.max(affordable).max(self.next_check))
+    }
+
+    /// Gives the instances that a cycle is to read: first reads before retries, and of those the oldest.
+    pub fn begin(&mut self, now: Instant) -> BTreeSet<InstanceAddress> {
+        let is_due = |read: &Read| read.retries == 0 || read.due <= now + GATHERING;
+        let mut due: Vec<_> = self.waiting.iter().filter(|(_, read)| is_due(read)).collect();
+        due.sort_by_key(|(_, read)| (read.retries, read.due));
+        let debt = self.paid_until.saturating_duration_since(now);
+        let allowed = cost(self.capacity).saturating_sub(debt).as_millis() / READ_COST.as_millis();
+        let chosen = due.into_iter().take(usize::try_from(allowed).unwrap_or(usize::MAX));
+        self.running = chosen.map(|(address, read)| (address.clone(), *read)).collect();
+        self.waiting.retain(|address, _| !self.running.contains_key(address));
+        self.running.keys().cloned().collect()
+    }
+
+    /// Ends the retries of an instance that has shown new drift, and of those that only refer to
+    /// something in the same record.
+    pub fn found_drift(&mut self, address: &InstanceAddress) {
+        if let Some(Read { record: Some(record), .. }) = self.running.remove(address) {
+            self.running.retain(|_, read| read.is_direct || read.record != Some(record));
+        }
+    }
+
+    /// Ends a cycle that has made this many reads on account of records.
+    pub fn finish(&mut self, reads: usize, now: Instant) {
+        if reads > 0 {
+            self.paid_until = self.paid_until.max(now) + cost(reads);
+            self.next_check = now + BETWEEN_CHECKS;
+        }
+        for (address, read) in std::mem::take(&mut self.running) {
+            if let Some(pause) = RETRIES.get(read.retries) {
+                let retry = Read { due: now + *pause, retries: read.retries + 1, ..read };
+                self.waiting.entry(address).or_insert(retry);
+            }
+        }
+    }
+}
+
+fn cost(reads: usize) -> Duration {
+    READ_COST.saturating_mul(u32::try_from(reads).unwrap_or(u32::MAX))
+}

@@ -1,0 +1,123 @@
+//! Takes messages from an SQS queue, with the credentials that this backend would find.
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::json;
+use url::Url;
+
+use super::credentials::Credentials;
+use super::service::{self, Endpoints, Service};
+use super::with_profile;
+use crate::backend::arguments::Arguments;
+use crate::backend::web::{self, Call, Reply};
+use crate::backend::{BackendError, Result, Settings, Surroundings, identity};
+use crate::value::Entries;
+
+/// The most that SQS allows of each.
+const BATCH: u32 = 10;
+const WAIT_SECONDS: u32 = 20;
+
+pub struct SqsQueue {
+    service: Service,
+    url: Url,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct SqsMessage {
+    pub body: String,
+    receipt_handle: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct Answer {
+    messages: Option<Vec<SqsMessage>>,
+    failed: Option<Vec<FailedEntry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct FailedEntry {
+    code: String,
+}
+
+/// From `sqs.REGION.amazonaws.com`, `REGION.queue.amazonaws.com` or a VPC endpoint's name.
+fn region_in(url: &Url) -> Option<&str> {
+    let labels: Vec<&str> = url.domain()?.split('.').collect();
+    let region = labels.windows(2).find_map(|pair| match pair {
+        ["sqs" | "sqs-fips", region] | [region, "queue"] => Some(*region),
+        _ => None,
+    });
+    region.filter(|region| region.ends_with(|last: char| last.is_ascii_digit()))
+}
+
+impl SqsQueue {
+    pub async fn open(url: &Url, around: &Surroundings) -> Result<Self> {
+        let env = &around.env;
+        let region = region_in(url).or(env.get("AWS_REGION")).or(env.get("AWS_DEFAULT_REGION"));
+        let values = Entries::from([("region".into(), region.unwrap_or("us-east-1").into())]);
+        let settings = Settings { kind: "s3".into(), values };
+        let mut arguments = Arguments::new(&settings, around);
+        let (around, profile_first) = with_profile(&mut arguments).await?;
+        let mut arguments = arguments;
+        arguments.around = &around;
+
+        let web = service::web(&mut arguments)?;
+        let for_all = around.env.get("AWS_ENDPOINT_URL");
+        let Endpoints { sts, .. } = Endpoints::new(&mut arguments, &web, for_all)?;
+        let origin = url.origin().ascii_serialization();
+        let address = around.env.get("AWS_ENDPOINT_URL_SQS").or(for_all).unwrap_or(&origin);
+        let sqs = sts.sqs_beside(web::address(&arguments, "AWS_ENDPOINT_URL_SQS", address)?);
+        let credentials = Credentials::new(&mut arguments, profile_first, sts)?;
+        let service = sqs.signed_by(&identity::context(&around, &web), credentials);
+        Ok(Self { service, url: url.clone() })
+    }
+
+    /// Waits a while for messages. Each comes again later, unless it is deleted.
+    pub async fn receive(&self) -> Result<Vec<SqsMessage>> {
+        let request = json!({"MaxNumberOfMessages": BATCH, "WaitTimeSeconds": WAIT_SECONDS});
+        let answer: Answer = self.call("ReceiveMessage", request).await?.json()?;
+        Ok(answer.messages.unwrap_or_default())
+    }
+
+    /// `messages` are those of one [`SqsQueue::receive`].
+    pub async fn delete(&self, messages: &[SqsMessage]) -> Result<()> {
+        let mut entries = Vec::new();
+        for (index, message) in messages.iter().enumerate() {
+            entries.push(json!({"Id": index.to_string(), "ReceiptHandle": message.receipt_handle}));
+        }
+        let reply = self.call("DeleteMessageBatch", json!({"Entries": entries})).await?;
+        match reply.json::<Answer>()?.failed.unwrap_or_default().first() {
+            Some(entry) => Err(BackendError::failed("delete a message", &entry.code)),
+            None => Ok(()),
+        }
+    }
+
+    async fn call(&self, operation: &str, mut request: serde_json::Value) -> Result<Reply> {
+        request["QueueUrl"] = self.url.as_str().into();
+        let call = Call::new(Method::POST, self.service.endpoint.url.as_str())
+            .header("x-amz-target", format!("AmazonSQS.{operation}"))
+            .body("application/x-amz-json-1.0", request.to_string());
+        self.service.send(&format!("call {operation}"), call).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_s_address_tells_its_region() {
+        for (host, region) in [
+            ("sqs.eu-west-1.amazonaws.com", Some("eu-west-1")),
+            ("eu-west-1.queue.amazonaws.com", Some("eu-west-1")),
+            ("vpce-1a.sqs.us-gov-west-1.vpce.amazonaws.com", Some("us-gov-west-1")),
+            ("sqs.example.test", None),
+            ("127.0.0.1:5000", None),
+        ] {
+            let url = Url::parse(&format!("https://{host}/123456789012/events")).unwrap();
+            assert_eq!(region_in(&url), region);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Puts `cloudEvents` into force: opens the hook, and takes the messages of each SQS queue.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use prometheus::IntGauge;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
+use url::Url;
+
+use crate::backend::{BackendError, SqsQueue, Surroundings};
+use crate::cloud_events::{Delivery, Feeds, Outcome};
+use crate::diagnostic::Diagnostic;
+use crate::environment::Environment;
+use crate::reconcile::{Reconciler, Refusal};
+use crate::server::Server;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// Between requests to an empty queue, in case a proxy or an emulator answers them at once.
+const SHORTEST_POLL: Duration = Duration::from_millis(250);
+
+pub struct CloudFeeds {
+    reconciler: Reconciler,
+    server: Arc<Server>,
+    /// The daemon's own, which has the credentials for the queues.
+    env: Environment,
+    pollers: BTreeMap<Url, AbortOnDropHandle<()>>,
+    queues_down: IntGauge,
+}
+
+struct Poller {
+    url: Url,
+    surroundings: Surroundings,
+    reconciler: Reconciler,
+    server: Arc<Server>,
+    queues_down: IntGauge,
+    /// Whether it counts in `queues_down`.
+    is_down: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum PollError {
+    #[error(transparent)]
+    Queue(#[from] BackendError),
+    #[error("its messages will come again, since {0}")]
+    Delivery(Refusal),
+}
+
+impl CloudFeeds {
+    pub fn new(
+        reconciler: &Reconciler,
+        server: &Arc<Server>,
+        env: &Environment,
+    ) -> Result<Self, Diagnostic> {
+        let help = "SQS queues whose messages cannot be taken.";
+        let queues_down = IntGauge::new("undrift_cloud_queues_down", help);
+        let queues_down = queues_down.map_err(Diagnostic::error)?;
+        reconciler.registry().register(Box::new(queues_down.clone())).map_err(Diagnostic::error)?;
+        Ok(Self {
+            reconciler: reconciler.clone(),
+            server: server.clone(),
+            env: env.clone(),
+            pollers: BTreeMap::new(),
+            queues_down,
+        })
+    }
+
+    /// `base` is where relative paths start.
+    pub fn configure(&mut self, feeds: Feeds, base: PathBuf) {
+        self.reconciler.expect_cloud_records(!feeds.is_empty());
+        self.server.set_cloud_token_files(feeds.token_files);
+        self.pollers.retain(|url, _| feeds.queues.contains(url));
+        for url in feeds.queues {
+            if self.pollers.contains_key(&url) {
+                continue;
+            }
+            let poller = Poller {
+                url: url.clone(),
+                surroundings: Surroundings::new(base.clone(), self.env.clone(), base.clone()),
+                reconciler: self.reconciler.clone(),
+                server: self.server.clone(),
+                queues_down: self.queues_down.clone(),
+                is_down: false,
+            };
+            self.pollers.insert(url, AbortOnDropHandle::new(tokio::spawn(poller.run())));
+        }
+    }
+}
+
+impl Poller {
+    async fn run(mut self) {
+        let backoff = ExponentialBuilder::new().with_max_delay(LONGEST_PAUSE).without_max_times();
+        let mut pauses = backoff.build();
+        let mut queue = None;
+        while !self.reconciler.is_shutting_down() {
+            let polled = Box::pin(self.poll(&mut queue)).await;
+            match polled {
+                Ok(()) => {
+                    self.set_down(false);
+                    pauses = backoff.build();
+                }
+                Err(error) => {
+                    self.set_down(true);
+                    tracing::warn!(queue = %self.url, "cannot take audit records: {error}");
+                    sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await;
+                }
+            }
+        }
+    }
+
+    fn set_down(&mut self, is_down: bool) {
+        self.queues_down.add(i64::from(is_down) - i64::from(self.is_down));
+        self.is_down = is_down;
+    }
+
+    /// A message is deleted only once every replica has its records, or if it has none. After an
+    /// error the queue is opened anew, with the credentials that there are then.
+    async fn poll(&self, open_queue: &mut Option<SqsQueue>) -> Result<(), PollError> {
+        let queue = match open_queue.take() {
+            Some(queue) => queue,
+            None => SqsQueue::open(&self.url, &self.surroundings).await?,
+        };
+        let asked = Instant::now();
+        let messages = queue.receive().await?;
+        for message in &messages {
+            match Delivery::parse(message.body.as_bytes()) {
+                Ok(delivery) => {
+                    let delivered = self.server.deliver_cloud_records(&delivery).await;
+                    delivered.map_err(PollError::Delivery)?;
+                }
+                Err(_) => self.reconciler.count_cloud_records(Outcome::Invalid, 1),
+            }
+        }
+        if messages.is_empty() {
+            sleep_until(asked + SHORTEST_POLL).await;
+        } else {
+            queue.delete(&messages).await?;
+        }
+        *open_queue = Some(queue);
+        Ok(())
+    }
+}
+
+impl Drop for Poller {
+    fn drop(&mut self) {
+        self.set_down(false);
+    }
+}
