@@ -9,6 +9,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use super::cloud_feeds::CloudFeeds;
 use super::config_file::{Config, ConfigSource};
 use super::data_dir::{Claim, DataDir};
 use super::discovery::Discovery;
@@ -172,8 +173,10 @@ impl Daemon {
         tracing::info!(version, %data_dir, "listening on {url}");
 
         let link = config.settings.external_url.clone().map(|url| url.stack_link());
+        let feeds = CloudFeeds::new(&self.reconciler, &server, &self.env)?;
         let mut reloader =
-            Reloader::start(source, config, &self.reconciler, &server, &self.notifier).await?;
+            Reloader::start(source, config, &self.reconciler, &server, &self.notifier, feeds)
+                .await?;
         self.reconciler.watch_pull_requests(link);
         let closing = CancellationToken::new();
         let serving = tokio::spawn(server.clone().serve(listener, closing.clone()));
