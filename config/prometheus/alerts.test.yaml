@@ -252,6 +252,29 @@ tests:
               description: "See since when with: undrift events web"
               dashboard: https://undrift.example.com/stacks/web
 
+  - name: a forge that stays down
+    interval: 1m
+    input_series:
+      - series: 'undrift_info{url="https://undrift.example.com"}'
+        values: 1x60
+      - series: 'undrift_stack_info{stack="web"}'
+        values: 1x60
+      - series: 'undrift_forge_up{stack="web"}'
+        values: 0x39 1x20
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: UndriftForgeDown
+      - eval_time: 35m
+        alertname: UndriftForgeDown
+        exp_alerts:
+          - exp_labels: {severity: warning, stack: web}
+            exp_annotations:
+              summary: "The pull requests of web get no previews, and merges approve nothing"
+              description: "The stack's page and the daemon's log say why."
+              dashboard: https://undrift.example.com/stacks/web
+      - eval_time: 45m
+        alertname: UndriftForgeDown
+
   - name: a bad undrift.yaml
     interval: 1m
     input_series:

@@ -81,6 +81,17 @@ groups:
           description: "See why with: undrift status {{ $labels.stack }}"
           dashboard: *dashboard
 
+      - alert: UndriftForgeDown
+        expr: |
+          undrift_stack_info and on (job, instance, stack) undrift_forge_up == 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The pull requests of {{ $labels.stack }} get no previews, and merges approve nothing"
+          description: "The stack's page and the daemon's log say why."
+          dashboard: *dashboard
+
       - alert: UndriftSuspended
         expr: |
           undrift_stack_info and on (job, instance, stack)
