@@ -13,6 +13,7 @@ use super::repair::RepairJob;
 use super::report::{Announced, RunReport, Trigger, next_view};
 use super::{Definition, Notice, View};
 use crate::backend::Store;
+use crate::cloud_events::Inbox;
 use crate::engine::Engine;
 use crate::stack::{Reason, Status};
 use crate::sync::lock;
@@ -22,6 +23,8 @@ pub(super) struct Entry {
     pub added: jiff::Timestamp,
     pub record: RecordCell,
     pub counts: Mutex<Counts>,
+    /// For the clouds' audit records.
+    pub inbox: Arc<Inbox>,
     pub engine: Mutex<Weak<Engine>>,
     pub keeping: Keeping,
     pub baseline: Mutex<super::loader::Baseline>,
@@ -71,6 +74,7 @@ impl Entry {
             announced: Mutex::default(),
             record: RecordCell::new(&name, shared.records.clone()),
             counts: Mutex::default(),
+            inbox: Arc::new(Inbox::new(shared.recent_records.clone())),
             engine: Mutex::default(),
             keeping: Keeping::default(),
             baseline: Mutex::default(),
