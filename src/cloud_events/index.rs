@@ -93,19 +93,25 @@ impl Index {
     pub fn find(&self, record: &AuditRecord) -> BTreeMap<&InstanceAddress, Match> {
         let mut matches = BTreeMap::<_, Match>::new();
         for identifier in &record.identifiers {
-            for (address, place) in self.listed(&self.owners, identifier.key) {
+            let is_meant = |place: &Place| match identifier.kind {
+                Kind::Qualified => true,
+                Kind::Name => place.is_reached_by(record),
+                Kind::Text => false,
+            };
+            // The parts of an object have no place of their own, so they share in its doubt.
+            let owners = || self.listed(&self.owners, identifier.key);
+            let placed = || owners().map(|(_, place)| place).filter(|place| place.is_known());
+            let parts_are_meant = placed().next().is_none() || placed().any(is_meant);
+
+            for (address, place) in owners() {
                 let found = matches.entry(address).or_default();
                 found.is_direct = true;
-                found.is_certain |= match identifier.kind {
-                    Kind::Qualified => true,
-                    Kind::Name => place.is_reached_by(record),
-                    Kind::Text => false,
-                };
+                found.is_certain |= is_meant(place) && (place.is_known() || parts_are_meant);
             }
             if identifier.kind != Kind::Text {
                 for (address, place) in self.listed(&self.referrers, identifier.key) {
                     let found = matches.entry(address).or_default();
-                    found.is_certain |= matches!(place, Place::Unknown);
+                    found.is_certain |= !place.is_known() && parts_are_meant;
                 }
             }
         }
@@ -122,6 +128,10 @@ impl Index {
 }
 
 impl Place {
+    fn is_known(&self) -> bool {
+        !matches!(self, Self::Unknown)
+    }
+
     /// Whether a bare name in the record can only mean the object here that has this name.
     fn is_reached_by(&self, record: &AuditRecord) -> bool {
         match self {

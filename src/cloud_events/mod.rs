@@ -16,6 +16,8 @@ mod index;
 mod read_queue;
 mod recent;
 mod record;
+#[cfg(test)]
+mod tests;
 
 pub use attribution::{Observation, SeenDrift};
 pub use config::{FeedEntry, Feeds};
