@@ -19,7 +19,7 @@ use super::shards::shard_of;
 use crate::backend::StateHistory;
 use crate::cloud_events::{AuditRecord, Outcome};
 use crate::history::{Query, Run, newest_first};
-use crate::reconcile::{Detail, PlanView, PolicyView, Refusal};
+use crate::reconcile::{Detail, PlanView, PolicyView, Preview, Refusal};
 use crate::server::{Command, ReplicaClient, Stacks};
 use crate::stack::{Event, Status};
 use crate::sync::lock;
@@ -38,6 +38,10 @@ enum Question {
     Plan(String),
     Detail(String),
     Policy(String),
+    Preview {
+        stack: String,
+        reference: String,
+    },
     StateHistory(String),
     Events(Option<String>),
     Runs(Query),
@@ -72,7 +76,10 @@ impl Fleet {
         peer: &str,
         question: &Question,
     ) -> Result<T, Refusal> {
-        let is_slow = matches!(question, Question::Command { .. } | Question::StateHistory(_));
+        let is_slow = matches!(
+            question,
+            Question::Command { .. } | Question::StateHistory(_) | Question::Preview { .. }
+        );
         let time = if is_slow { COMMAND_TIME } else { QUERY_TIME };
         let request =
             self.replicas.post(peer, &format!("/api{ROUTE}")).json(question).timeout(time);
@@ -208,6 +215,11 @@ impl Stacks for Fleet {
         self.or_elsewhere(here, question).await
     }
 
+    async fn preview(&self, name: &str, reference: &str) -> Result<Preview, Refusal> {
+        let question = Question::Preview { stack: name.into(), reference: reference.into() };
+        self.or_elsewhere(self.local().preview(name, reference).await, question).await
+    }
+
     async fn pushed(&self, urls: &[String]) -> usize {
         let here = self.local().pushed(urls).await;
         here + self.ask_all::<usize>(Question::Pushed(urls.to_vec())).await.iter().sum::<usize>()
@@ -260,6 +272,7 @@ async fn answer(
             Question::Command { stack, command, actor } => {
                 json(local.command(&stack, command, &actor).await)
             }
+            Question::Preview { stack, reference } => json(local.preview(&stack, &reference).await),
             Question::Runs(query) => json(local.runs(&query).await),
             Question::StacksWithRuns => json(local.stacks_with_runs().await),
             Question::CloudRecords(records) => json(local.take_cloud_records(&records).await),

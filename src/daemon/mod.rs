@@ -8,6 +8,7 @@ mod entrance;
 mod history;
 mod kubernetes;
 mod lifecycle;
+mod private_files;
 mod quantities;
 mod reload;
 mod settings;

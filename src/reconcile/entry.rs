@@ -25,6 +25,8 @@ pub(super) struct Entry {
     /// For the clouds' audit records.
     pub inbox: Arc<Inbox>,
     pub engine: Mutex<Weak<Engine>>,
+    pub baseline: Mutex<super::loader::Baseline>,
+    pub previews: super::previews::StackPreviews,
     /// The state that a cycle last opened as the stack's own.
     pub store: Mutex<Option<Store>>,
     /// Also cancelled when the daemon begins to stop.
@@ -72,6 +74,8 @@ impl Entry {
             counts: Mutex::default(),
             inbox: Arc::new(Inbox::new(shared.recent_records.clone())),
             engine: Mutex::default(),
+            baseline: Mutex::default(),
+            previews: Default::default(),
             store: Mutex::default(),
             removed: shared.closing.child_token(),
             gone: CancellationToken::new(),

@@ -139,6 +139,7 @@ impl Worker {
         cloud_check.end(&report);
         self.follows_records = report.remaining().is_some() && report.apply_failure().is_none();
         self.shared.publish_report(&self.entry, &report, &stack);
+        self.shared.note_run_for_previews(&self.entry, &stack, &report);
         tracing::debug!(trigger = ?report.trigger, started = %report.started, "the run has ended");
 
         let interval = self.shared.options.interval_of(&stack.spec);
@@ -225,6 +226,11 @@ impl Worker {
         let report = cycle::run(&context, &mut loader, memory).await;
         lock(&entry.store).clone_from(&memory.opened_store);
         *lock(&entry.engine) = loader.engine().as_ref().map(Arc::downgrade).unwrap_or_default();
+        if stack.spec.previews.enabled {
+            let baseline = lock(&entry.baseline).clone();
+            let baseline = loader.next_baseline(baseline).await;
+            *lock(&entry.baseline) = baseline;
+        }
         report
     }
 }

@@ -13,7 +13,7 @@ use super::{About, Command, Failure, Token};
 use crate::backend::StateHistory;
 use crate::environment::Environment;
 use crate::history::{Filter, Run};
-use crate::reconcile::{PlanView, PolicyView};
+use crate::reconcile::{PlanView, PolicyView, Preview};
 use crate::stack::{Event, Status};
 use crate::tls::Tls;
 
@@ -107,6 +107,11 @@ impl Client {
 
     pub async fn policy(&self, name: &str) -> Result<PolicyView, ClientError> {
         self.send(self.request(Method::GET, &["stacks", name, "policy"])).await
+    }
+
+    pub async fn preview(&self, name: &str, reference: &str) -> Result<Preview, ClientError> {
+        let request = self.request(Method::POST, &["stacks", name, "preview"]);
+        self.send(request.json(&json!({"ref": reference})).timeout(CYCLE)).await
     }
 
     pub async fn state_history(&self, name: &str) -> Result<StateHistory, ClientError> {

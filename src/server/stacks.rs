@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::backend::StateHistory;
 use crate::cloud_events::{AuditRecord, Outcome};
 use crate::history::{HistoryError, Query, Run};
-use crate::reconcile::{Detail, PlanView, PolicyView, Reconciler, Refusal};
+use crate::reconcile::{Detail, PlanView, PolicyView, Preview, Reconciler, Refusal};
 use crate::stack::{Event, Pattern, Period, Status};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +63,9 @@ pub trait Stacks: Send + Sync {
     async fn detail(&self, name: &str) -> Result<Detail, Refusal>;
 
     async fn policy(&self, name: &str) -> Result<PolicyView, Refusal>;
+
+    /// What the stack would do once this branch, tag or commit has been merged.
+    async fn preview(&self, name: &str, reference: &str) -> Result<Preview, Refusal>;
 
     async fn state_history(&self, name: &str) -> Result<StateHistory, Refusal>;
 
@@ -151,7 +154,12 @@ impl Stacks for Reconciler {
         }
     }
 
+    async fn preview(&self, name: &str, reference: &str) -> Result<Preview, Refusal> {
+        Reconciler::preview(self, name, reference).await
+    }
+
     async fn pushed(&self, urls: &[String]) -> usize {
+        self.poll_pull_requests(urls);
         self.sources().pushed(urls)
     }
 

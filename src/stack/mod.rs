@@ -18,6 +18,7 @@ mod pattern;
 mod pause;
 mod period;
 mod policy;
+mod previews;
 mod proposal;
 mod record;
 #[cfg(test)]
@@ -53,6 +54,7 @@ pub use record::{
     Expired, Instances, LastKnown, OpenRun, Record, Refused, SeenState, StateChange, Transition,
 };
 use record::{PendingChange, UnfinishedChange};
+pub use record::{PreviewedPull, PullTransition, ReviewedMerge};
 pub use source::{FluxKind, GitSource, OciSource, Source};
 pub use spec::{ApprovalScope, Approvals, Mode, Reference, Rule, StackSpec, Then};
 pub use status::{

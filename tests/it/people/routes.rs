@@ -41,6 +41,8 @@ const RULES: &[(&str, Rule)] = &[
     ("GET /api/v1/stacks/{name}", Viewer),
     ("GET /api/v1/stacks/{name}/plan", Viewer),
     ("GET /api/v1/stacks/{name}/policy", Viewer),
+    ("GET /api/v1/stacks/{name}/previews", Viewer),
+    ("POST /api/v1/stacks/{name}/preview", Operator),
     ("GET /api/v1/stacks/{name}/states", Viewer),
     ("GET /api/v1/stacks/{name}/runs", Viewer),
     ("GET /api/v1/stacks/{name}/runs/{id}", Viewer),
