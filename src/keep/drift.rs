@@ -93,7 +93,7 @@ fn is_in(path: &Path, attributes: &[Name]) -> bool {
 }
 
 /// The keys below a sensitive attribute may be secret too.
-fn top_attribute(path: Path) -> Path {
+pub fn top_attribute(path: Path) -> Path {
     Path(path.0.into_iter().take(1).collect())
 }
 

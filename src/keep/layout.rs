@@ -57,11 +57,16 @@ fn next_line(text: &str, at: usize) -> Option<usize> {
     slice(text, end..text.len()).starts_with('\n').then_some(end + 1)
 }
 
-/// All of an expression. The span of an indented heredoc lacks its first character.
+/// All of an expression. The span of an indented heredoc lacks its first character, and that of an
+/// empty one has only its first two.
 pub fn range_of(expr: &Expr) -> Range<usize> {
-    let text = expr.span.text();
-    let start = expr.span.start.saturating_sub(usize::from(text.starts_with("<-")));
-    start..expr.span.start + text.trim_end().len()
+    let (text, start) = (expr.span.text(), expr.span.start);
+    if text == "<<" {
+        let file = &expr.span.file.text;
+        let lines: String = slice(file, start..file.len()).split_inclusive('\n').take(2).collect();
+        return start..start + lines.trim_end().len();
+    }
+    start.saturating_sub(usize::from(text.starts_with("<-")))..start + text.trim_end().len()
 }
 
 /// How wide the key of the entry at `start` is with its padding.
@@ -234,7 +239,7 @@ fn closing_brace(block: &Block) -> usize {
     let last = block.body.names().last().map(|(name, _)| (*name).clone());
     let end_of_last = last.and_then(|name| match block.body.native_blocks(&name).last() {
         Some(nested) => Some(closing_brace(nested) + 1),
-        None => Some(block.body.attribute(&name)?.expr.span.end),
+        None => Some(range_of(&block.body.attribute(&name)?.expr).end),
     });
     let start = end_of_last.unwrap_or_else(|| skip_trivia(text, block.span.end, false) + 1);
     skip_trivia(text, start, true)

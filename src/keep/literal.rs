@@ -164,19 +164,25 @@ mod tests {
     use crate::eval::evaluate_constant;
     use crate::syntax::parse_file;
 
-    proptest::proptest! {
-        #[test]
-        fn any_text_is_read_back_as_it_was(text in r#"([$%{}"\\\n\r\t ~a]|EOT|\PC){0,12}\n?"#) {
-            let wanted = Value::object([(crate::value::normalise(&text), Value::string(&text))]);
-            let read = |name: &str, source: String| {
-                let body = parse_file(&SourceFile::new(name, source)).unwrap();
-                evaluate_constant(&body.attribute("a").unwrap().expr).unwrap()
+    #[test]
+    fn every_short_text_of_special_characters_is_read_back_as_it_was() {
+        let mut texts = vec![String::new()];
+        for _ in 0..4 {
+            let longer = |text: &String| {
+                "$%{\"\\\n~".chars().map(|c| format!("{text}{c}")).collect::<Vec<_>>()
             };
-            let native = value(&wanted, Syntax::Native, Some(""));
-            assert_eq!(read("a.tf", format!("a = {native}\n")), wanted);
-            let json = value(&wanted, Syntax::JsonTemplates, None);
-            assert_eq!(read("a.tf.json", format!("{{\"a\": {json}}}")), wanted);
+            texts = texts.iter().flat_map(longer).collect();
         }
+        texts.extend(["a\r\n\t\u{1b}\u{202e}é", "for", "null", ""].map(String::from));
+        let wanted = Value::object(texts.iter().map(|text| (text.as_str(), Value::string(text))));
+        let read = |name: &str, source: String| {
+            let body = parse_file(&SourceFile::new(name, source)).unwrap();
+            evaluate_constant(&body.attribute("a").unwrap().expr).unwrap()
+        };
+        let native = value(&wanted, Syntax::Native, Some(""));
+        assert!(read("a.tf", format!("a = {native}\n")) == wanted);
+        let json = value(&wanted, Syntax::JsonTemplates, None);
+        assert!(read("a.tf.json", format!("{{\"a\": {json}}}")) == wanted);
     }
 
     #[test]

@@ -12,13 +12,14 @@ mod patch;
 mod proof;
 mod reason;
 mod search;
+mod secret_lines;
 mod trace;
 
 pub use drift::{DriftedValue, drifted_values};
 pub use edit::{Candidate, FileEdit, render};
 pub use originals::Originals;
-pub use patch::SecretLines;
 pub use proof::{changed_outputs, side_effect};
 pub use reason::{NotKept, Reason};
 pub use search::{Choice, Planner, Search, Wish};
+pub use secret_lines::SecretLines;
 pub use trace::Tracer;

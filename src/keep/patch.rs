@@ -5,52 +5,30 @@ use std::ops::Range;
 
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
-use super::Reason;
 use super::edit::EditedFile;
-use crate::engine::Engine;
+use super::secret_lines::Secrecy;
+use super::{Reason, SecretLines};
 
 const CONTEXT_LINES: usize = 3;
 const NO_LINE_END: &str = "\n\\ No newline at end of file\n";
-/// A line with one of these may hold a secret that only another stack knows as one.
-const CREDENTIAL_WORDS: [&str; 6] =
-    ["credential", "passw", "private_key", "secret", "token", "api_key"];
 
-/// Tells the lines of a stack's files that a patch must not show.
-pub struct SecretLines<'a>(pub &'a Engine);
-
-impl SecretLines<'_> {
-    fn holds_secret(&self, path: &str, line: &str) -> bool {
-        self.0.secrets().occur_in(line) || (path.contains(".tfvars") && self.names_secret(line))
-    }
-
-    /// Leaving out a line of context costs nothing, so a suspicion is enough.
-    fn may_hold_secret(&self, line: &str) -> bool {
-        let lower = line.to_lowercase();
-        self.0.secrets().scrub(line) != line
-            || self.names_secret(line)
-            || CREDENTIAL_WORDS.iter().any(|word| lower.contains(word))
-    }
-
-    fn names_secret(&self, line: &str) -> bool {
-        let variables = &self.0.config().root.variables;
-        let mut words = line.split(|c: char| !c.is_alphanumeric() && !"_-".contains(c));
-        words.any(|word| variables.get(word).is_some_and(|it| it.sensitive || it.ephemeral))
-    }
-
-    /// Fails if a line that changes holds a secret.
-    pub(super) fn patch(&self, files: &[EditedFile]) -> Result<String, Reason> {
-        let mut patch = String::new();
-        for file in files {
-            let path = &file.original.path;
-            let diff = Diff::new(&file.original.content, &file.content);
-            if diff.changed_lines().any(|line| self.holds_secret(path, line)) {
-                return Err(Reason::SensitiveLine(path.clone()));
-            }
-            patch += &diff.text(path, |line| self.may_hold_secret(line));
+/// Fails if a line that changes holds a secret, or cannot be placed without showing one.
+pub fn patch(files: &[EditedFile], secrets: &SecretLines) -> Result<String, Reason> {
+    let mut patch = String::new();
+    for file in files {
+        let path = &file.original.path;
+        let diff = Diff::new(&file.original.content, &file.content);
+        if secrets.occur_in(path, file.original.text(), &diff.changed_lines().collect::<Vec<_>>()) {
+            return Err(Reason::SensitiveLine(path.clone()));
         }
-        Ok(patch)
+        let text = diff.text(path, &|line, edited| secrets.secrecy(path, &diff.old, line, edited));
+        patch += &text.ok_or_else(|| Reason::SensitiveContext(path.clone()))?;
     }
+    Ok(patch)
 }
+
+/// Gives the secrecy of an old line, as context of an edit at another.
+type SecrecyOf<'a> = &'a dyn Fn(usize, usize) -> Secrecy;
 
 struct Diff<'a> {
     old: Vec<&'a str>,
@@ -64,7 +42,14 @@ struct Change {
     new: Range<usize>,
 }
 
-fn lines<'a>(all: &'a [&'a str], range: Range<usize>) -> impl DoubleEndedIterator<Item = &'a str> {
+impl Change {
+    /// An old line that stands as deep as the change: its first, or else the one before it.
+    fn anchor(&self) -> usize {
+        self.old.start.saturating_sub(usize::from(self.old.is_empty()))
+    }
+}
+
+fn lines<'a>(all: &'a [&'a str], range: Range<usize>) -> impl Iterator<Item = &'a str> {
     all.get(range).unwrap_or_default().iter().copied()
 }
 
@@ -91,33 +76,59 @@ impl<'a> Diff<'a> {
         })
     }
 
-    fn text(&self, path: &str, is_hidden: impl Fn(&str) -> bool) -> String {
+    fn text(&self, path: &str, secrecy: SecrecyOf) -> Option<String> {
         if self.changes.is_empty() {
-            return String::new();
+            return Some(String::new());
         }
         let (a, b) = (quoted(&format!("a/{path}")), quoted(&format!("b/{path}")));
         let end = if path.contains(' ') { "\t" } else { "" };
         let mut text = format!("diff --git {a} {b}\n--- {a}{end}\n+++ {b}{end}\n");
         let are_near = |first: &Change, second: &Change| {
-            let between = first.old.end..second.old.start;
-            between.len() <= 2 * CONTEXT_LINES && !lines(&self.old, between).any(&is_hidden)
+            let mut between = first.old.end..second.old.start;
+            between.len() <= 2 * CONTEXT_LINES
+                && between.all(|line| secrecy(line, first.anchor()) == Secrecy::Plain)
         };
-        for changes in self.changes.chunk_by(are_near) {
-            text += &self.hunk(changes, &is_hidden);
+        let mut written = 0;
+        let mut hunks = self.changes.chunk_by(are_near).peekable();
+        while let Some(changes) = hunks.next() {
+            let next =
+                hunks.peek().and_then(|it| it.first()).map_or(self.old.len(), |it| it.old.start);
+            let shown = self.shown_lines(changes, written..next, secrecy)?;
+            written = shown.end;
+            text += &self.hunk(changes, shown)?;
         }
-        text
+        Some(text)
     }
 
-    fn hunk(&self, changes: &[Change], is_hidden: &impl Fn(&str) -> bool) -> String {
-        let (Some(first), Some(last)) = (changes.first(), changes.last()) else {
-            return String::new();
+    /// The old lines of a hunk, within `room`. Git looks for them anywhere in a file that has moved
+    /// on, so if some context is left out, the rest must fit only one place.
+    fn shown_lines(
+        &self,
+        changes: &[Change],
+        room: Range<usize>,
+        secrecy: SecrecyOf,
+    ) -> Option<Range<usize>> {
+        let (first, last) = (changes.first()?, changes.last()?);
+        let with_context = |most: Secrecy| {
+            let before = (room.start..first.old.start).rev().take(CONTEXT_LINES);
+            let before = before.take_while(|line| secrecy(*line, first.anchor()) <= most).count();
+            let after = (last.old.end..room.end).take(CONTEXT_LINES);
+            let after = after.take_while(|line| secrecy(*line, last.anchor()) <= most).count();
+            first.old.start - before..last.old.end + after
         };
-        let is_shown = |line: &&str| !is_hidden(line);
-        let before = lines(&self.old, 0..first.old.start).rev().take(CONTEXT_LINES);
-        let before = before.take_while(is_shown).count();
-        let after = lines(&self.old, last.old.end..self.old.len()).take(CONTEXT_LINES);
-        let mut after = after.take_while(is_shown).count();
+        let is_safe = |shown: &Range<usize>| {
+            let text = self.old.get(shown.clone()).unwrap_or_default();
+            let is_unique = !text.is_empty()
+                && self.old.windows(text.len()).filter(|it| *it == text).count() == 1;
+            is_unique || last.old.end == self.old.len() || *shown == with_context(Secrecy::Hidden)
+        };
+        [Secrecy::Plain, Secrecy::Suspected].map(with_context).into_iter().find(is_safe)
+    }
 
+    fn hunk(&self, changes: &[Change], shown: Range<usize>) -> Option<String> {
+        let (first, last) = (changes.first()?, changes.last()?);
+        let before = first.old.start - shown.start;
+        let mut after = shown.end - last.old.end;
         let mut body = String::new();
         let mut add = |sign: char, all: &[&str], range: Range<usize>| {
             for line in all.get(range).unwrap_or_default() {
@@ -141,11 +152,12 @@ impl<'a> Diff<'a> {
         }
         let place = |start: usize, end: usize| {
             let count = end + after - (start - before);
-            format!("{},{count}", start - before + usize::from(count > 0))
+            // Git takes a hunk at line 1 to begin the file, even if it only adds lines after that.
+            format!("{},{count}", start - before + usize::from(count > 0 || start > 0))
         };
         let (old, new) =
             (place(first.old.start, last.old.end), place(first.new.start, last.new.end));
-        format!("@@ -{old} +{new} @@\n{body}")
+        Some(format!("@@ -{old} +{new} @@\n{body}"))
     }
 }
 
@@ -166,17 +178,35 @@ fn quoted(name: &str) -> String {
 mod tests {
     use super::*;
 
+    fn patch_of(name: &str, old: &str, new: &str) -> Option<String> {
+        let diff = Diff::new(old, new);
+        diff.text(name, &|line, _| match diff.old[line] {
+            line if line.contains("HIDDEN") => Secrecy::Hidden,
+            line if line.contains("token") => Secrecy::Suspected,
+            _ => Secrecy::Plain,
+        })
+    }
+
+    #[test]
+    fn a_hunk_that_lacks_context_must_fit_only_one_place() {
+        let edited = |old: &str| patch_of("a", old, &old.replacen("x\n", "y\n", 1));
+        assert!(!edited("token 1\nx\ntoken 2\n").unwrap().contains("token"));
+        assert!(edited("token 1\nx\ntoken 2\nHIDDEN\nx\n").unwrap().contains(" token 1\n-x\n"));
+        assert_eq!(edited("HIDDEN\nx\nHIDDEN\nx\n"), None);
+        assert_eq!(patch_of("a", "HIDDEN\nHIDDEN 2\n", "HIDDEN\nnew\nHIDDEN 2\n"), None);
+    }
+
     #[test]
     fn git_applies_a_patch_that_shows_no_hidden_line() {
         for (name, old, new) in [
             ("a", "x\nHIDDEN\ny\nHIDDEN\nz\n", "1\nHIDDEN\n2\nHIDDEN\n3\n"),
-            ("a b", "HIDDEN\nHIDDEN 2\n", "HIDDEN\nnew\nHIDDEN 2\n"),
+            ("a b", "HIDDEN\nx\nHIDDEN 2\n", "HIDDEN\nx\nnew\nHIDDEN 2\n"),
             ("a\"b", "x\ngone\nHIDDEN", "x\nHIDDEN"),
             ("é", "\u{feff}x\r\ny\r\nz", "\u{feff}1\r\ny\r\nz\r\nnew\r\n"),
             ("a", "HIDDEN\n", "HIDDEN\nnew\n"),
             ("a", "x\n1\n2\n3\n4\n5\n6\n7\ny\n", "1\n2\n3\n4\n5\n6\n7\nz\n"),
         ] {
-            let patch = Diff::new(old, new).text(name, |line| line.contains("HIDDEN"));
+            let patch = patch_of(name, old, new).unwrap();
             assert!(!patch.contains("HIDDEN"), "{patch}");
             let dir = tempfile::tempdir().unwrap();
             std::fs::write(dir.path().join(name), old).unwrap();

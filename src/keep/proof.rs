@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::drift::{DriftedValue, differences, is_alike, part};
 use crate::address::{Mode, Name};
 use crate::engine::{Action, Change, Plan};
-use crate::value::Value;
+use crate::value::{Path, Value};
 
 /// Whether `plan` leaves the value as it is now.
 pub fn is_kept(plan: &Plan, value: &DriftedValue) -> bool {
@@ -13,9 +13,8 @@ pub fn is_kept(plan: &Plan, value: &DriftedValue) -> bool {
     if change.action == Action::NoOp {
         return !change.unread && value.obstacle.is_none();
     }
-    let overlaps = |other: &crate::value::Path| {
-        other.0.starts_with(&value.path.0) || value.path.0.starts_with(&other.0)
-    };
+    let overlaps =
+        |other: &Path| other.0.starts_with(&value.path.0) || value.path.0.starts_with(&other.0);
     let remaining = differences(&change.before, &change.after);
     // An update without a difference has one that only the provider sees, and it may be this one.
     !remaining.is_empty() && !remaining.iter().any(overlaps)
@@ -48,10 +47,15 @@ fn does_more(reference: &Change, edited: &Change) -> bool {
             let changed = differences(&reference.after, &edited.after);
             changed.iter().any(|path| part(&reference.after, path).is_wholly_known())
         }
-        _ => differences(&edited.before, &edited.after)
-            .iter()
-            .any(|path| !is_same(&part(&reference.after, path), &part(&edited.after, path))),
+        _ => !new_differences(reference, edited).is_empty(),
     }
+}
+
+/// The parts that `edited` changes, and to something else than `reference` does.
+pub fn new_differences(reference: &Change, edited: &Change) -> Vec<Path> {
+    let mut paths = differences(&edited.before, &edited.after);
+    paths.retain(|path| !is_same(&part(&reference.after, path), &part(&edited.after, path)));
+    paths
 }
 
 fn is_same(a: &Value, b: &Value) -> bool {

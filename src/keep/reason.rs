@@ -10,6 +10,8 @@ pub enum Reason {
     Sensitive,
     #[error("the line to edit in {0} also holds a sensitive value")]
     SensitiveLine(String),
+    #[error("a patch cannot place the edit in {0} without showing a line that may be sensitive")]
+    SensitiveContext(String),
     #[error("it is computed by the expression at {0}")]
     Computed(String),
     #[error("it is computed by the provider")]
@@ -32,6 +34,8 @@ pub enum Reason {
     AlsoEdited,
     #[error("the value is shared with other instances: the edit would also change {0}")]
     Shared(String),
+    #[error("the value is shared with another attribute: the edit would also change {0}")]
+    SharedWithAttribute(String),
     #[error("the edit would also change output.{0}, and other stacks depend on this one")]
     ChangesOutput(String),
     #[error("the value is shared: the edit would also change {0}")]

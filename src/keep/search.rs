@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 
-use super::drift::DriftedValue;
+use super::drift::{DriftedValue, top_attribute};
 use super::edit::{Candidate, EditedFile, FileEdit, render};
-use super::proof::{changed_outputs, is_kept, side_effect};
+use super::patch::patch;
+use super::proof::{changed_outputs, is_kept, new_differences, side_effect};
 use super::{NotKept, Reason, SecretLines};
 use crate::address::{InstanceAddress, Name};
 use crate::engine::{Action, Plan};
@@ -134,7 +135,7 @@ impl<'a> Search<'a> {
     async fn accept(&mut self, more: Vec<(DriftedValue, Candidate)>) -> Result<(), Reason> {
         let all = || self.accepted.iter().chain(&more);
         let files = render(all().flat_map(|(_, candidate)| candidate))?;
-        let patch = self.secret_lines.patch(&files)?;
+        let patch = patch(&files, &self.secret_lines)?;
         if self.plans_made >= KEEP_PLANS {
             return Err(Reason::TooManyPlans);
         }
@@ -148,7 +149,15 @@ impl<'a> Search<'a> {
         }
         let lost = self.accepted.iter().find(is_lost).map(|(value, _)| value.address.to_string());
         if let Some(address) = lost.or_else(|| side_effect(self.reference, &plan)) {
-            return Err(Reason::Shared(address));
+            let mut own = more.iter().map(|(value, _)| value.address.current());
+            let own = own.find(|own| own.to_string() == address);
+            let changes = own.and_then(|own| self.reference.change(&own).zip(plan.change(&own)));
+            let attribute = changes.and_then(|(a, b)| new_differences(a, b).into_iter().next());
+            // Only the attribute's name, since a key below it may be sensitive.
+            return Err(match attribute.map(top_attribute) {
+                Some(attribute) => Reason::SharedWithAttribute(attribute.to_string()),
+                None => Reason::Shared(address),
+            });
         }
         if !self.outputs_may_change
             && let Some(name) = changed_outputs(self.reference, &plan).first()

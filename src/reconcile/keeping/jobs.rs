@@ -50,8 +50,9 @@ impl Keeping {
     }
 
     pub fn note_files(&self, loader: &SourceLoader<'_>) {
-        if let Some(files) = loader.files_read() {
-            *lock(&self.files_read) = files;
+        match loader.files_read() {
+            Some(files) => *lock(&self.files_read) = files,
+            None => lock(&self.files_read).is_complete = false,
         }
     }
 

@@ -8,16 +8,24 @@ use tokio::time::Instant;
 
 use super::Workbench;
 use crate::address::InstanceAddress;
-use crate::backend::{BackendError, Holder};
+use crate::backend::{BackendError, Holder, Store};
 use crate::disk::{resolve, write_private};
 use crate::engine::{Engine, Plan, PlanOptions, Query};
 use crate::keep::{FileEdit, Planner, Reason};
-use crate::reconcile::cycle::{CycleError, Loader};
+use crate::reconcile::cycle::{CycleError, Loader, StartedEngine};
 use crate::reconcile::loader::Location;
 use crate::reconcile::report::Scrubber;
 use crate::reconcile::trial::ScratchDir;
 use crate::reconcile::{Problem, Refusal};
+use crate::state::State;
 use crate::value::Value;
+
+pub struct Loaded {
+    revision: String,
+    store: Store,
+    state: State,
+    started: StartedEngine,
+}
 
 /// A stack as it is now.
 pub struct Reading {
@@ -35,7 +43,8 @@ pub struct Reading {
 
 impl Workbench<'_> {
     pub(super) async fn read(&mut self) -> Result<Reading, Refusal> {
-        self.try_to_read().await.map_err(|error| self.refusal(error))
+        let loaded = self.load().await.map_err(|error| self.refusal(error))?;
+        self.plan(loaded).await.map_err(|error| self.refusal(error))
     }
 
     pub(super) fn refusal(&self, error: CycleError) -> Refusal {
@@ -56,7 +65,8 @@ impl Workbench<'_> {
         }
     }
 
-    async fn try_to_read(&mut self) -> Result<Reading, CycleError> {
+    /// Loads the stack's newest files, and reads no object.
+    pub(super) async fn load(&mut self) -> Result<Loaded, CycleError> {
         let stack = self.stack.clone();
         stack.spec.validate(stack.resolved.platform)?;
         if let Some(Problem::Failed(message) | Problem::Blocked(message)) = &stack.resolved.problem
@@ -69,9 +79,14 @@ impl Workbench<'_> {
         let store = self.loader.open(&upstreams.outputs, false).await?.store;
         let state = store.read().await?.unwrap_or_default();
         let started = self.loader.start(&state).await?;
+        Ok(Loaded { revision: source.revision, store, state, started })
+    }
+
+    pub(super) async fn plan(&mut self, loaded: Loaded) -> Result<Reading, CycleError> {
+        let Loaded { revision, store, state, started } = loaded;
         let engine = started.engine;
 
-        let rules = stack.spec.ignore_drift.clone();
+        let rules = self.stack.spec.ignore_drift.clone();
         let ignored = move |address: &InstanceAddress| {
             let rules = rules.iter().filter(|rule| rule.pattern.matches(address));
             rules.flat_map(|rule| &rule.attributes).map(|path| path.0.clone()).collect::<Vec<_>>()
@@ -98,15 +113,7 @@ impl Workbench<'_> {
         let reference = reference.map_err(CycleError::Configuration)?;
         let queries = self.queries(&engine, &plan).await?;
         let location = self.loader.location()?;
-        Ok(Reading {
-            engine,
-            plan,
-            reference,
-            location,
-            revision: source.revision,
-            options,
-            queries,
-        })
+        Ok(Reading { engine, plan, reference, location, revision, options, queries })
     }
 
     async fn queries(

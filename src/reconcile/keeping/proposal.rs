@@ -47,7 +47,7 @@ pub async fn propose(bench: &mut Workbench<'_>, wanted: &Wanted) -> Result<Propo
         wanted.ruled_out.iter().for_each(|(candidate, reason)| wish.rule_out(candidate, reason));
     }
     let planner = EditPlanner { bench, reading: &reading };
-    let secret_lines = SecretLines(&reading.engine);
+    let secret_lines = SecretLines::new(&reading.engine);
     let search = Search::new(&planner, secret_lines, &reading.reference, wanted.outputs_may_change);
     let choice = search.run(wishes).await;
     if let Some(actor) = &wanted.paused_by {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use super::proposal::Proposal;
+use super::sharing::branch;
 use crate::forge::{Forge, NewPullRequest, PullRequest, PullState};
 use crate::keep::Choice;
 use crate::limits::KEEP_TIME;
@@ -120,14 +121,11 @@ impl<'a> PullRequestDraft<'a> {
 
     async fn base_branch(&self) -> Result<String, Refusal> {
         let git = self.stack.spec.source.git.as_ref();
-        let Some(reference) =
-            git.and_then(|git| git.reference.as_deref()).filter(|it| *it != "HEAD")
-        else {
+        let Some(name) = git.and_then(branch) else {
             return self.forge.default_branch().await.map_err(failed);
         };
-        let name = reference.strip_prefix("refs/heads/").unwrap_or(reference);
         if !publisher(self.reconciler, &self.stack).map_err(failed)?.has_branch(name).await {
-            return Err(failed(format!("the stack follows {reference:?}, which is not a branch")));
+            return Err(failed(format!("the stack follows {name:?}, which is not a branch")));
         }
         Ok(name.to_owned())
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::planner::{EditPlanner, Reading};
 use super::proposal::Proposal;
+use super::pull_request::publisher;
 use super::{Job, Workbench};
 use crate::disk::resolve;
 use crate::keep::{FileEdit, Planner, Reason, changed_outputs, render, side_effect};
@@ -70,17 +71,22 @@ impl SharedEdits {
     }
 
     /// Whether a merged edit would reach the other stack's files.
-    fn has_same_tree(&self, other: &Entry) -> bool {
+    async fn has_same_tree(&self, reconciler: &Reconciler, other: &Entry) -> bool {
         let definition = other.definition();
         let (own, theirs) = (&self.source, &definition.spec.source);
         if let (Some(a), Some(b)) = (&own.git, &theirs.git) {
-            let repository =
-                |git: &GitSource| branch_digest(&GitSource { reference: None, ..git.clone() });
-            // One may name the default branch that the other follows.
-            let may_be_default = a.reference.is_none() || b.reference.is_none();
-            let is_level = other.status().revision.is_none_or(|it| it == self.revision);
-            let is_same_branch = a.reference == b.reference || (may_be_default && is_level);
-            return repository(a) == repository(b) && is_same_branch;
+            if repository(a) != repository(b) {
+                return false;
+            }
+            return match (branch(a), branch(b)) {
+                // One may name the default branch that the other follows.
+                (Some(name), None) | (None, Some(name)) => match publisher(reconciler, &definition)
+                {
+                    Ok(clone) => !clone.is_apart_from_default(name).await,
+                    Err(_) => true,
+                },
+                (a, b) => a == b,
+            };
         }
         let has_same_map = own.config_map.is_some() && own.config_map == theirs.config_map;
         let is_same = own.follows_the_same_as(theirs) || has_same_map;
@@ -88,11 +94,20 @@ impl SharedEdits {
             || (is_same && (own.oci.is_some() || self.is_in_namespace_of(other)))
     }
 
+    /// Whether the other stack must load its newest files to tell which it reads.
+    fn may_be_behind(&self, other: &Entry) -> bool {
+        let read = lock(&other.keeping.files_read).clone();
+        let definition = other.definition();
+        match &definition.spec.source.path {
+            Some(path) => {
+                !read.is_complete && resolve(&definition.base.join(path)).starts_with(&self.top)
+            }
+            None => !read.is_complete || read.revision != self.revision,
+        }
+    }
+
     /// The edited files that the other stack has read, or may read if it has not been loaded.
     fn files_used_by(&self, other: &Entry) -> Vec<String> {
-        if other.name == self.stack || !self.has_same_tree(other) {
-            return Vec::new();
-        }
         let definition = other.definition();
         let read = lock(&other.keeping.files_read).clone();
         let (top, dir) = match &definition.spec.source.path {
@@ -124,12 +139,29 @@ impl SharedEdits {
     }
 }
 
+fn repository(git: &GitSource) -> String {
+    branch_digest(&GitSource { reference: None, ..git.clone() })
+}
+
+/// None for the default branch.
+pub fn branch(git: &GitSource) -> Option<&str> {
+    let reference = git.reference.as_deref().filter(|it| *it != "HEAD")?;
+    Some(reference.strip_prefix("refs/heads/").unwrap_or(reference))
+}
+
 impl Reconciler {
     /// Has each of this daemon's stacks that may read an edited file plan with the edits.
     pub async fn objections(&self, edits: &SharedEdits) -> Result<Vec<Objection>, Refusal> {
         let edits = Arc::new(edits.clone());
-        let mut entries = self.0.entries();
-        entries.retain(|other| !edits.files_used_by(other).is_empty());
+        let mut entries = Vec::new();
+        for other in self.0.entries() {
+            if other.name != edits.stack
+                && edits.has_same_tree(self, &other).await
+                && (edits.may_be_behind(&other) || !edits.files_used_by(&other).is_empty())
+            {
+                entries.push(other);
+            }
+        }
         let ask = |done| Job::Review(edits.clone(), done);
         let answers = try_join_all(entries.iter().map(|other| other.ask_between_cycles(ask)));
         Ok(answers.await?.into_iter().flatten().collect())
@@ -140,9 +172,16 @@ pub async fn review(
     bench: &mut Workbench<'_>,
     edits: &SharedEdits,
 ) -> Result<Vec<Objection>, Refusal> {
-    let reading = bench.read().await;
+    let loaded = bench.load().await;
     bench.entry.keeping.note_files(&bench.loader);
     let files = edits.files_used_by(bench.entry);
+    if files.is_empty() {
+        return Ok(Vec::new());
+    }
+    let reading = match loaded {
+        Ok(loaded) => bench.plan(loaded).await,
+        Err(error) => Err(error),
+    };
     let Ok(mut reading) = reading else {
         return Ok(edits.objections_to(&files, &Reason::UnprovenInStack(bench.stack.name.clone())));
     };

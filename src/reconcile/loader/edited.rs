@@ -28,6 +28,7 @@ pub struct Location {
 #[derive(Clone, Default)]
 pub struct FilesRead {
     pub checkout: PathBuf,
+    pub revision: String,
     pub paths: BTreeSet<PathBuf>,
     /// False if the newest revision could not be loaded, so that it may use any file.
     pub is_complete: bool,
@@ -36,10 +37,12 @@ pub struct FilesRead {
 impl SourceLoader<'_> {
     /// None if this cycle has not got as far as the source.
     pub fn files_read(&self) -> Option<FilesRead> {
+        let snapshot = &self.files.as_ref()?.snapshot;
         let cache = &*self.cache;
         let paths = cache.opened.iter().chain(&cache.unit_files).chain(&cache.evaluated);
         Some(FilesRead {
-            checkout: self.files.as_ref()?.snapshot.checkout.clone(),
+            checkout: snapshot.checkout.clone(),
+            revision: snapshot.revision(),
             paths: paths.cloned().collect(),
             is_complete: self.has_started && self.uses_newest(),
         })

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::{Access, GitOrigin};
 use crate::environment::Environment;
 use crate::git::{Credential, Git};
+use crate::source::repository::DEFAULT_REF;
 use crate::source::{SourceError, Sources, cannot};
 
 pub struct Publisher {
@@ -61,6 +62,17 @@ impl Publisher {
     pub async fn has_branch(&self, name: &str) -> bool {
         let reference = format!("refs/remotes/origin/{name}");
         self.access.local().run(&self.clone, &["show-ref", "--verify"], &[&reference]).await.is_ok()
+    }
+
+    /// Whether the clone knows that `name` is not the default branch, since that is at another commit.
+    pub async fn is_apart_from_default(&self, name: &str) -> bool {
+        let git = self.access.local();
+        let command = ["show-ref", "--verify", "--hash"];
+        let Ok(default) = git.run(&self.clone, &command, &[DEFAULT_REF]).await else {
+            return false;
+        };
+        let reference = format!("refs/remotes/origin/{name}");
+        git.run(&self.clone, &command, &[&reference]).await.ok() != Some(default)
     }
 
     /// `scratch` is an empty directory. A branch that is already so is left alone, with its reviews.

@@ -181,3 +181,27 @@ fn drift_that_a_colleague_has_refreshed_into_the_state_is_still_kept() {
     site.daemon.reconcile("web");
     assert_eq!(changed_lines(&site.keep("web")), ["-  content = 1", "+  content = 2"]);
 }
+
+#[test]
+fn the_context_in_a_file_of_variables_has_only_plain_variables_of_this_stack() {
+    let variables =
+        "variable \"login\" { sensitive = true }\nvariable \"size\" {}\nvariable \"zone\" {}\n";
+    let main = variables.to_owned() + &file("size", "var.size");
+    let values = "login = {\n  pw = \"x7!\"\n}\nzone = 9\nsize = 1\nof_another = \"canary\"\n";
+    let site = Site::of(&[("main.tf", &main), ("terraform.tfvars", values)]);
+    site.tamper("size", "2");
+    let kept = site.keep("web");
+    assert!(patch(&kept).contains(" zone = 9\n-size = 1\n"), "{kept:#}");
+    assert!(!patch(&kept).contains("x7!") && !patch(&kept).contains("canary"), "{kept:#}");
+    site.apply("web", patch(&kept));
+}
+
+#[test]
+fn an_edit_that_would_change_another_attribute_of_the_object_names_that() {
+    let main =
+        "locals { both = \"0644\" }\n".to_owned() + &file("a", "local.both\n  mode = local.both");
+    let site = Site::of(&[("main.tf", &main)]);
+    site.tamper("a", "0600");
+    let reason = "another attribute: the edit would also change mode";
+    assert_not_kept(&site.keep("web"), &[["undrift_file.a", "content", reason]]);
+}

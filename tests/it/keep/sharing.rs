@@ -1,6 +1,7 @@
 //! An edit must change nothing in the other stacks that read the same file.
 
-use super::{Site, assert_not_kept, changed_lines, file, patch};
+use super::{ARGUMENTS, Site, assert_not_kept, changed_lines, file, patch};
+use crate::support::Project;
 
 const MODULE: &str = "variable \"text\" {}\n";
 
@@ -73,4 +74,43 @@ fn an_output_may_follow_a_kept_value_unless_another_stack_depends_on_it() {
     let kept = site.keep("b");
     assert_not_kept(&kept, &[]);
     assert_eq!(kept["outputs"], serde_json::json!(["text"]));
+}
+
+#[test]
+fn a_stack_on_the_same_branch_is_asked_however_it_names_that_and_even_if_it_is_behind() {
+    let project = Project::empty();
+    let git = |arguments: &str| {
+        project.run(&format!("git -C repo -c user.name=t -c user.email=t@t {arguments}")).ok();
+    };
+    let call = "module \"m\" { source = \"../module\" }\n";
+    project.write("repo/module/main.tf", file("fixed", "\"old\"")).write("repo/a/main.tf", call);
+    project.write("repo/b/main.tf", "").write("repo/apart/main.tf", call);
+    for arguments in ["init -q -b main", "add .", "commit -q -m one", "branch release"] {
+        git(arguments);
+    }
+    let stack = |name, reference| {
+        format!(
+            "{{name: {name}, source: {{git: {{url: repo, path: {name}, interval: 1h, {reference}}}}}}}"
+        )
+    };
+    let stacks =
+        [stack("a", ""), stack("apart", "ref: release"), stack("b", "ref: refs/heads/main")];
+    project.write("undrift.yaml", format!("stacks: [{}]", stacks.join(", ")));
+    let daemon = project.daemon(ARGUMENTS);
+    for name in ["a", "apart", "b"] {
+        assert_eq!(daemon.reconcile(name)["phase"], "InSync");
+    }
+
+    project.undrift("suspend a").ok();
+    project.undrift("suspend b").ok();
+    project.write("repo/b/main.tf", call);
+    git("commit -q -a -m two");
+    let files = walkdir::WalkDir::new(project.data_dir()).into_iter().flatten();
+    let fixed = files.map(|it| it.into_path()).find(|it| it.ends_with("checkout/a/fixed"));
+    std::fs::write(fixed.unwrap(), "new").unwrap();
+    let kept = project.undrift("keep a -json").json();
+    assert_not_kept(
+        &kept,
+        &[["module.m.undrift_file.fixed", "content", "shared with the stack b,"]],
+    );
 }

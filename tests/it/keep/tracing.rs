@@ -88,6 +88,7 @@ module "plain" {
         + &file("lookup", r#"lookup({ other = "1" }, "own", "fallback")"#)
         + &file("chosen", r#"1 > 2 ? "never" : "old-branch""#)
         + &file("policy", r#"jsonencode({ allow = ["read"], version = 1 })"#)
+        + &file("empty", "<<EOT\nEOT")
         + &file("heredoc", "<<-EOT\n    one\n    two\n  EOT");
     let site = Site::of(&[
         ("main.tf", &main),
@@ -103,6 +104,7 @@ module "plain" {
     }
     site.tamper("json", "${not} \"a\" template");
     site.tamper("policy", r#"{"allow":["read","write"],"version":1}"#);
+    site.tamper("empty", "filled\n");
     site.tamper("heredoc", "one\n${2}\n");
 
     let kept = site.keep("web");
@@ -121,6 +123,7 @@ module "plain" {
         r#"  content = lookup({ other = "1", own = "new-lookup" }, "own", "fallback")"#,
         r#"  content = 1 > 2 ? "never" : "new-chosen""#,
         r#"  content = jsonencode({ allow = ["read", "write"], version = 1 })"#,
+        "filled",
         "    $${2}",
         r#"  big = { size = "new-big" }"#,
         r#"given = "new-tfvars""#,
