@@ -26,6 +26,16 @@ pub const SESSION_BYTES: usize = 3800;
 pub const SIGN_OUTS: usize = 1000;
 /// Bytes in one answer from an OIDC provider.
 pub const OIDC_ANSWER_BYTES: usize = 1 << 20;
+/// Bytes in one answer from a forge.
+pub const FORGE_ANSWER_BYTES: usize = 32 << 20;
+/// Pages of one list on a forge, such as its open pull requests.
+pub const FORGE_PAGES: usize = 100;
+/// Time for one preview of one stack.
+pub const PREVIEW_TIME: std::time::Duration = std::time::Duration::from_secs(900);
+/// Previews of pull requests at once. As many again may run for people who asked.
+pub const PREVIEWS_AT_ONCE: usize = 2;
+/// Previewed changes that one stack remembers for `approveOnMerge`. A pull request with more, or the oldest, is left out.
+pub const PREVIEWED_CHANGES: usize = 10_000;
 /// Runs on one page of the history.
 pub const HISTORY_PAGE_RUNS: usize = 1000;
 /// Bytes in one filter of the history, such as an address pattern.
@@ -36,3 +46,15 @@ pub const HISTORY_PLAN_BYTES: usize = 1 << 20;
 pub const KEEP_PLANS: usize = 200;
 /// Time for one `keep`, from the request to the pull request.
 pub const KEEP_TIME: std::time::Duration = std::time::Duration::from_mins(15);
+/// Bytes in one delivery of a cloud's audit records.
+pub const CLOUD_BODY_BYTES: usize = 16 << 20;
+/// Audit records in one delivery.
+pub const CLOUD_DELIVERY_RECORDS: usize = 20_000;
+/// Bytes in one audit record, with its envelope.
+pub const CLOUD_RECORD_BYTES: usize = 2 << 20;
+/// Identifiers of one audit record that are looked up.
+pub const CLOUD_RECORD_IDENTIFIERS: usize = 500;
+/// Characters that are kept of an audit record's principal and operation.
+pub const CLOUD_NAME_CHARACTERS: usize = 300;
+/// Reads a minute that audit records can cause in one stack, over time.
+pub const CLOUD_READS_PER_MINUTE: usize = 300;

@@ -81,6 +81,17 @@ groups:
           description: "See why with: undrift status {{ $labels.stack }}"
           dashboard: *dashboard
 
+      - alert: UndriftForgeDown
+        expr: |
+          undrift_stack_info and on (job, instance, stack) undrift_forge_up == 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The pull requests of {{ $labels.stack }} get no previews, and merges approve nothing"
+          description: "The stack's page and the daemon's log say why."
+          dashboard: *dashboard
+
       - alert: UndriftSuspended
         expr: |
           undrift_stack_info and on (job, instance, stack)
@@ -160,6 +171,15 @@ groups:
         annotations:
           summary: "The history's store takes no runs, so they pile up in the data directory"
           description: "See why with: undrift status"
+
+      - alert: UndriftCloudQueueDown
+        expr: undrift_cloud_queues_down > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Audit records cannot be taken from SQS, so only periodic checks find drift"
+          description: "The daemon's log says why."
 
       - alert: UndriftReloadFailed
         expr: undrift_config_last_reload_successful == 0

@@ -17,8 +17,9 @@ use super::Shared;
 use super::object::Stack;
 use super::shards::shard_of;
 use crate::backend::StateHistory;
+use crate::cloud_events::{AuditRecord, Outcome};
 use crate::history::{Query, Run, newest_first};
-use crate::reconcile::{Detail, PlanView, PolicyView, Refusal};
+use crate::reconcile::{Detail, PlanView, PolicyView, Preview, Refusal};
 use crate::server::{Command, ReplicaClient, Stacks};
 use crate::stack::{Event, Status};
 use crate::sync::lock;
@@ -37,6 +38,10 @@ enum Question {
     Plan(String),
     Detail(String),
     Policy(String),
+    Preview {
+        stack: String,
+        reference: String,
+    },
     StateHistory(String),
     Events(Option<String>),
     Runs(Query),
@@ -49,6 +54,7 @@ enum Question {
         actor: String,
     },
     Pushed(Vec<String>),
+    CloudRecords(Vec<AuditRecord>),
 }
 
 pub struct Fleet {
@@ -70,7 +76,10 @@ impl Fleet {
         peer: &str,
         question: &Question,
     ) -> Result<T, Refusal> {
-        let is_slow = matches!(question, Question::Command { .. } | Question::StateHistory(_));
+        let is_slow = matches!(
+            question,
+            Question::Command { .. } | Question::StateHistory(_) | Question::Preview { .. }
+        );
         let time = if is_slow { COMMAND_TIME } else { QUERY_TIME };
         let request =
             self.replicas.post(peer, &format!("/api{ROUTE}")).json(question).timeout(time);
@@ -86,6 +95,14 @@ impl Fleet {
         let own = standing.term.map(|term| term.lease);
         let others = standing.shards.iter().filter(|(shard, _)| Some(*shard) != own.as_ref());
         join_all(others.filter_map(|(_, peer)| Some(self.ask(peer.as_ref()?, &question)))).await
+    }
+
+    fn reaches_every_shard(&self) -> bool {
+        let standing = lock(&self.shared.standing);
+        let own = standing.term.as_ref().map(|term| &term.lease);
+        let mut shards = standing.shards.iter();
+        !standing.shards.is_empty()
+            && shards.all(|(shard, peer)| peer.is_some() || Some(shard) == own)
     }
 
     /// The answers of those that give one.
@@ -198,9 +215,30 @@ impl Stacks for Fleet {
         self.or_elsewhere(here, question).await
     }
 
+    async fn preview(&self, name: &str, reference: &str) -> Result<Preview, Refusal> {
+        let question = Question::Preview { stack: name.into(), reference: reference.into() };
+        self.or_elsewhere(self.local().preview(name, reference).await, question).await
+    }
+
     async fn pushed(&self, urls: &[String]) -> usize {
         let here = self.local().pushed(urls).await;
         here + self.ask_all::<usize>(Question::Pushed(urls.to_vec())).await.iter().sum::<usize>()
+    }
+
+    /// Only the replica that runs a stack knows its identifiers, so each active one must get them.
+    async fn take_cloud_records(&self, records: &[AuditRecord]) -> Result<Vec<Outcome>, Refusal> {
+        let mut outcomes = self.local().take_cloud_records(records).await?;
+        let question = Question::CloudRecords(records.to_vec());
+        for answer in self.ask_each::<Vec<Outcome>>(question).await {
+            for (outcome, theirs) in outcomes.iter_mut().zip(answer?) {
+                *outcome = theirs.max(*outcome);
+            }
+        }
+        if !self.reaches_every_shard() {
+            let why = "a shard has no leader that this replica can reach; try again";
+            return Err(Refusal::Unavailable(why.into()));
+        }
+        Ok(outcomes)
     }
 
     /// A standby is ready too, or a rolling update could never end.
@@ -234,8 +272,10 @@ async fn answer(
             Question::Command { stack, command, actor } => {
                 json(local.command(&stack, command, &actor).await)
             }
+            Question::Preview { stack, reference } => json(local.preview(&stack, &reference).await),
             Question::Runs(query) => json(local.runs(&query).await),
             Question::StacksWithRuns => json(local.stacks_with_runs().await),
+            Question::CloudRecords(records) => json(local.take_cloud_records(&records).await),
             Question::Pushed(urls) => json(Ok(local.pushed(&urls).await)),
         }
     });

@@ -1,5 +1,6 @@
 //! Builds the daemon from its settings, runs it and stops it.
 
+mod cloud_feeds;
 mod config_file;
 mod data_dir;
 mod discovery;
@@ -7,6 +8,7 @@ mod entrance;
 mod history;
 mod kubernetes;
 mod lifecycle;
+mod private_files;
 mod quantities;
 mod reload;
 mod settings;

@@ -12,6 +12,7 @@ use super::entry::Entry;
 use super::report::{Ending, NextRun, RunReport, next_run};
 use super::{Definition, Options};
 use crate::address::ProviderAddress;
+use crate::cloud_events::Outcome;
 use crate::provider::{PoolObserver, Restart};
 use crate::stack::{Action, Cause, Event, Phase, Reason, Status, metric_label};
 use crate::sync::lock;
@@ -42,6 +43,8 @@ const SUCCESS: Family = ("undrift_last_success_timestamp_seconds", "When a cycle
 const INTERVAL: Family = ("undrift_interval_seconds", "The time between the stack's checks.");
 const CHECKED: Family = ("undrift_checked", "1 if the last cycle read the stack's resources.");
 const SOURCE_UP: Family = ("undrift_source_up", "0 while the stack's source cannot be fetched.");
+const FORGE_UP: Family =
+    ("undrift_forge_up", "0 while the stack's pull requests cannot be read or commented on.");
 const APPLY_FAILED: Family =
     ("undrift_apply_failed", "1 if the last apply failed, and changes remain.");
 
@@ -86,6 +89,7 @@ pub(super) struct Metrics {
     pub sets: Mutex<BTreeMap<String, (usize, usize)>>,
     pub discovered: IntGauge,
     pub discovery_errors: IntGauge,
+    pub cloud_events: IntCounterVec,
     calls: IntCounterVec,
     processes: IntGaugeVec,
     restarts: IntCounterVec,
@@ -99,6 +103,7 @@ impl Metrics {
         let calls = Opts::new("undrift_provider_calls_total", "Calls to provider plugins.");
         let processes = Opts::new("undrift_provider_processes", "Provider processes running.");
         let restarts = Opts::new("undrift_provider_restarts_total", "Provider processes replaced.");
+        let cloud_events = Opts::new("undrift_cloud_events_total", "Audit records received.");
         let metrics = Self {
             registry: Registry::new(),
             duration: seconds("undrift_reconcile_duration_seconds", "How long cycles take.")?,
@@ -109,6 +114,7 @@ impl Metrics {
                 "undrift_discovery_errors",
                 "Sources that discovery cannot read, and directories that it cannot run.",
             )?,
+            cloud_events: IntCounterVec::new(cloud_events, &["result"])?,
             calls: IntCounterVec::new(calls, &["provider", "method"])?,
             processes: IntGaugeVec::new(processes, &["provider"])?,
             restarts: IntCounterVec::new(restarts, &["provider", "reason"])?,
@@ -120,6 +126,10 @@ impl Metrics {
         metrics.registry.register(Box::new(metrics.calls.clone()))?;
         metrics.registry.register(Box::new(metrics.processes.clone()))?;
         metrics.registry.register(Box::new(metrics.restarts.clone()))?;
+        metrics.registry.register(Box::new(metrics.cloud_events.clone()))?;
+        for outcome in Outcome::ALL {
+            metrics.cloud_events.with_label_values(&[outcome.as_str()]).reset();
+        }
         Ok(metrics)
     }
 
@@ -138,6 +148,7 @@ impl Metrics {
             series.add(INFO, &labels, 1.0);
             series.add(INTERVAL, &[], options.interval_of(spec).as_secs_f64());
             entry.peek(|view| series.of_status(&view.status));
+            series.add(FORGE_UP, &[], f64::from(entry.previews.is_forge_up()));
             series.of_counts(&lock(&entry.counts));
         }
         let mut families = self.registry.gather();

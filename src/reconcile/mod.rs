@@ -2,6 +2,7 @@
 //!
 //! An adapter hands [`Definition`]s to the [`Reconciler`], and reads [`View`]s and [`Notice`]s.
 
+mod cloud_records;
 mod commands;
 mod cycle;
 mod definition;
@@ -10,10 +11,12 @@ mod discovery;
 mod entry;
 mod events;
 mod fleet;
+mod forges;
 mod loader;
 mod metrics;
 mod options;
 mod pausing;
+mod previews;
 mod queries;
 mod reconciler;
 mod recording;
@@ -24,12 +27,16 @@ mod schedule;
 mod slots;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod view;
 mod worker;
 
 pub use commands::Refusal;
 pub use definition::{Commit, Confinement, Data, Definition, Problem, Resolved, Upstream};
 pub use options::Options;
+pub use previews::{
+    MayApprove, Preview, PreviewChange, PullPreview, PullPreviews, PullStage, StackLink,
+};
 pub use reconciler::{Notice, Reconciler};
 pub use records::{LeftState, RecordStore};
 pub use repair::{RequestFile, StateEdit};

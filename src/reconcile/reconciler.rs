@@ -19,6 +19,7 @@ use super::report::Trigger;
 use super::schedule::Spreader;
 use super::slots::Slots;
 use super::{Definition, Options, RecordStore, Upstream, worker};
+use crate::cloud_events::RecentRecords;
 use crate::disk::create_private_dir;
 use crate::history::History;
 use crate::provider::Pool;
@@ -53,9 +54,12 @@ pub(super) struct Shared {
     pub claims: Mutex<HashMap<String, String>>,
     /// Tells this data directory, and so its journals, from any other.
     pub disk: String,
+    pub recent_records: Arc<RecentRecords>,
     pub slots: Slots,
     pub pool: Pool,
     pub sources: Sources,
+    pub previews: super::previews::Previews,
+    pub forges: super::forges::Forges,
     pub records: Arc<dyn RecordStore>,
     pub events: EventLog,
     pub history: History,
@@ -66,7 +70,7 @@ pub(super) struct Shared {
     deposed: Mutex<CancellationToken>,
     pub closing: CancellationToken,
     pub abort: CancellationToken,
-    workers: TaskTracker,
+    pub workers: TaskTracker,
     spreader: Mutex<Spreader>,
 }
 
@@ -77,6 +81,9 @@ impl Reconciler {
         let data_dir = &options.data_dir;
         create_private_dir(data_dir)?;
         let metrics = Arc::new(Metrics::new().map_err(std::io::Error::other)?);
+        let previews =
+            super::previews::Previews::new(&metrics.registry).map_err(std::io::Error::other)?;
+        super::trial::sweep(data_dir);
         let mut pool = options.pool.clone();
         pool.observer = Some(metrics.clone());
         pool.cache_dir.get_or_insert_with(|| data_dir.join("cache"));
@@ -86,10 +93,13 @@ impl Reconciler {
             leaving: Mutex::default(),
             elsewhere: Mutex::default(),
             claims: Mutex::default(),
+            recent_records: Arc::default(),
             disk: records::disk_id(data_dir)?,
             slots: Slots::new(options.concurrency),
             pool: Pool::new(pool),
             sources: Sources::new(data_dir, &options.env),
+            forges: Default::default(),
+            previews,
             records: options.records.clone().unwrap_or_else(files),
             events: EventLog::open(data_dir.join("events.jsonl"))?,
             history: History::start(&options.history, data_dir, &metrics.registry)?,

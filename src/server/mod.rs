@@ -3,6 +3,7 @@
 mod api;
 mod certificate;
 mod client;
+mod cloud_hook;
 mod connections;
 mod dashboard;
 mod entrance;
@@ -33,10 +34,11 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use self::cloud_hook::{consent, receive};
 use self::routes::{Need, Routes, Surface};
 use crate::auth::token::{self, read_secret};
 use crate::auth::{AuthConfig, Authenticator, Principal};
-use crate::reconcile::{Reconciler, Refusal};
+use crate::reconcile::{MayApprove, Reconciler, Refusal};
 use crate::stack::Status;
 use crate::sync::lock;
 pub use certificate::{Certificate, TlsFiles, trusting_only};
@@ -56,6 +58,7 @@ pub struct Server {
     external_url: Option<ExternalUrl>,
     metrics: EntranceMetrics,
     hook_secret: Mutex<Option<PathBuf>>,
+    cloud_token_files: Mutex<Vec<PathBuf>>,
     /// Bounds the memory that bodies take before their signatures can be checked.
     hook_slots: Semaphore,
     warnings: Mutex<Vec<String>>,
@@ -79,6 +82,7 @@ impl Server {
             external_url,
             metrics,
             hook_secret: Mutex::default(),
+            cloud_token_files: Mutex::default(),
             hook_slots: Semaphore::new(hooks::AT_ONCE),
             warnings: Mutex::default(),
         })
@@ -89,7 +93,17 @@ impl Server {
         *lock(&self.hook_secret) = file;
     }
 
+    pub fn set_cloud_token_files(&self, files: Vec<PathBuf>) {
+        *lock(&self.cloud_token_files) = files;
+    }
+
     pub fn set_auth(&self, config: AuthConfig) {
+        let grants = config.grants.clone();
+        let may_approve: MayApprove = Arc::new(move |login, stack| {
+            grants.is_empty()
+                || grants.principal(login, &[]).may(crate::auth::Action::Approve, stack)
+        });
+        self.reconciler.set_merge_approvers(may_approve);
         self.auth.configure(config);
     }
 
@@ -105,6 +119,7 @@ impl Server {
             .route("/healthz", get(health), Need::Nothing)
             .route("/readyz", get(readiness), Need::Nothing)
             .route("/hooks/git", post(hooks::push), Need::Nothing)
+            .route("/hooks/cloud", post(receive).options(consent), Need::Nothing)
             .into_router()
             .nest("/api", api::routes(&self))
             .merge(dashboard::routes(&self))

@@ -7,8 +7,9 @@ use axum::Router;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::StateHistory;
+use crate::cloud_events::{AuditRecord, Outcome};
 use crate::history::{HistoryError, Query, Run};
-use crate::reconcile::{Detail, PlanView, PolicyView, Reconciler, Refusal};
+use crate::reconcile::{Detail, PlanView, PolicyView, Preview, Reconciler, Refusal};
 use crate::stack::{Event, Pattern, Period, Status};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +64,9 @@ pub trait Stacks: Send + Sync {
 
     async fn policy(&self, name: &str) -> Result<PolicyView, Refusal>;
 
+    /// What the stack would do once this branch, tag or commit has been merged.
+    async fn preview(&self, name: &str, reference: &str) -> Result<Preview, Refusal>;
+
     async fn state_history(&self, name: &str) -> Result<StateHistory, Refusal>;
 
     /// Oldest first.
@@ -79,6 +83,9 @@ pub trait Stacks: Send + Sync {
 
     /// Someone has pushed to the repository with these addresses. Says how many will be fetched.
     async fn pushed(&self, urls: &[String]) -> usize;
+
+    /// Offers audit records to every stack, and gives what came of each.
+    async fn take_cloud_records(&self, records: &[AuditRecord]) -> Result<Vec<Outcome>, Refusal>;
 
     /// Whether requests should be sent here.
     fn is_ready(&self) -> bool;
@@ -147,8 +154,17 @@ impl Stacks for Reconciler {
         }
     }
 
+    async fn preview(&self, name: &str, reference: &str) -> Result<Preview, Refusal> {
+        Reconciler::preview(self, name, reference).await
+    }
+
     async fn pushed(&self, urls: &[String]) -> usize {
+        self.poll_pull_requests(urls);
         self.sources().pushed(urls)
+    }
+
+    async fn take_cloud_records(&self, records: &[AuditRecord]) -> Result<Vec<Outcome>, Refusal> {
+        Reconciler::take_cloud_records(self, records)
     }
 
     fn is_ready(&self) -> bool {

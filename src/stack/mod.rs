@@ -1,6 +1,7 @@
 //! What a stack is: its spec, status, events, record and policy. No I/O.
 
 mod cause;
+mod changed_by;
 mod checks;
 mod continuity;
 mod convergence;
@@ -17,6 +18,7 @@ mod pattern;
 mod pause;
 mod period;
 mod policy;
+mod previews;
 mod proposal;
 mod record;
 #[cfg(test)]
@@ -29,6 +31,7 @@ mod validate;
 mod window;
 
 pub use cause::Causes;
+pub use changed_by::ChangedBy;
 pub use checks::{FailedCheck, failed_checks};
 pub use continuity::{Continuity, continuity, differing_instances};
 pub use convergence::{Convergence, Stuck};
@@ -51,6 +54,7 @@ pub use record::{
     Expired, Instances, LastKnown, OpenRun, Record, Refused, SeenState, StateChange, Transition,
 };
 use record::{PendingChange, UnfinishedChange};
+pub use record::{PreviewedPull, PullTransition, ReviewedMerge};
 pub use source::{FluxKind, GitSource, OciSource, Source};
 pub use spec::{ApprovalScope, Approvals, Mode, Reference, Rule, StackSpec, Then};
 pub use status::{

@@ -8,6 +8,7 @@ mod kubernetes;
 mod log;
 mod login;
 mod logins;
+mod preview;
 mod remote;
 mod report;
 mod run;

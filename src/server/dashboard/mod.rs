@@ -12,6 +12,7 @@ mod history;
 mod login;
 mod parts;
 mod pausing;
+mod pull_requests;
 mod rules;
 mod run;
 mod session;
