@@ -89,6 +89,7 @@ pub(super) struct Metrics {
     pub sets: Mutex<BTreeMap<String, (usize, usize)>>,
     pub discovered: IntGauge,
     pub discovery_errors: IntGauge,
+    pub keeps: IntCounterVec,
     pub cloud_events: IntCounterVec,
     calls: IntCounterVec,
     processes: IntGaugeVec,
@@ -114,6 +115,7 @@ impl Metrics {
                 "undrift_discovery_errors",
                 "Sources that discovery cannot read, and directories that it cannot run.",
             )?,
+            keeps: super::keeping::requests_metric()?,
             cloud_events: IntCounterVec::new(cloud_events, &["result"])?,
             calls: IntCounterVec::new(calls, &["provider", "method"])?,
             processes: IntGaugeVec::new(processes, &["provider"])?,
@@ -123,6 +125,7 @@ impl Metrics {
         metrics.registry.register(Box::new(metrics.lag.clone()))?;
         metrics.registry.register(Box::new(metrics.discovered.clone()))?;
         metrics.registry.register(Box::new(metrics.discovery_errors.clone()))?;
+        metrics.registry.register(Box::new(metrics.keeps.clone()))?;
         metrics.registry.register(Box::new(metrics.calls.clone()))?;
         metrics.registry.register(Box::new(metrics.processes.clone()))?;
         metrics.registry.register(Box::new(metrics.restarts.clone()))?;

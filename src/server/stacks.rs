@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::backend::StateHistory;
 use crate::cloud_events::{AuditRecord, Outcome};
 use crate::history::{HistoryError, Query, Run};
-use crate::reconcile::{Detail, PlanView, PolicyView, Preview, Reconciler, Refusal};
+use crate::reconcile::{
+    Detail, KeepRequest, Kept, PlanView, PolicyView, Preview, Reconciler, Refusal,
+};
 use crate::stack::{Event, Pattern, Period, Status};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +82,8 @@ pub trait Stacks: Send + Sync {
 
     /// `actor` is who the server has found its client to be.
     async fn command(&self, name: &str, command: Command, actor: &str) -> Result<Status, Refusal>;
+
+    async fn keep(&self, name: &str, request: KeepRequest, actor: &str) -> Result<Kept, Refusal>;
 
     /// Someone has pushed to the repository with these addresses. Says how many will be fetched.
     async fn pushed(&self, urls: &[String]) -> usize;
@@ -156,6 +160,10 @@ impl Stacks for Reconciler {
 
     async fn preview(&self, name: &str, reference: &str) -> Result<Preview, Refusal> {
         Reconciler::preview(self, name, reference).await
+    }
+
+    async fn keep(&self, name: &str, request: KeepRequest, actor: &str) -> Result<Kept, Refusal> {
+        Reconciler::keep(self, name, request, actor, None).await
     }
 
     async fn pushed(&self, urls: &[String]) -> usize {
