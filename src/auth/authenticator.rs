@@ -129,10 +129,13 @@ impl Authenticator {
         kind: SessionKind,
         text: &str,
     ) -> Result<Option<Session>, AuthError> {
-        let opened = Session::open(&self.token, kind, text, Timestamp::now());
-        let Some(session) = opened.filter(|it| self.still_vouches_for(&it.identity)) else {
+        let now = Timestamp::now();
+        let Some(session) = Session::open(&self.token, kind, text, now) else { return Ok(None) };
+        // The lifetime may have been shortened since the session began.
+        let age = Duration::try_from(now.duration_since(session.began)).unwrap_or_default();
+        if age >= self.config().session_lifetime() || !self.still_vouches_for(&session.identity) {
             return Ok(None);
-        };
+        }
         let has_ended = self.sign_outs.read().await?.has_ended(&session);
         Ok((!has_ended).then_some(session))
     }

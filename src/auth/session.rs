@@ -19,6 +19,9 @@ const VERSION: &str = "undrift1";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Session {
     pub id: String,
+    /// The id of the browser's session that confirmed this one. Signing that out ends both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
     pub identity: Identity,
     pub began: Timestamp,
     pub ends: Timestamp,
@@ -44,6 +47,7 @@ impl Session {
     pub fn new(identity: Identity, now: Timestamp, lifetime: Duration) -> Self {
         Self {
             id: random_id(),
+            parent: None,
             identity,
             began: now,
             ends: now.checked_add(lifetime).unwrap_or(now),
@@ -52,7 +56,7 @@ impl Session {
 
     /// Another one for the same person. It ends no later, so that a session cannot prolong itself.
     pub fn sibling(&self) -> Self {
-        Self { id: random_id(), ..self.clone() }
+        Self { id: random_id(), parent: Some(self.id.clone()), ..self.clone() }
     }
 
     pub fn seal(&self, key: &Token, kind: SessionKind) -> String {

@@ -55,7 +55,8 @@ impl SignOuts {
     }
 
     pub fn has_ended(&self, session: &Session) -> bool {
-        self.sessions.contains_key(&session.id) || Some(session.began) <= self.all_until
+        let mut ids = session.parent.iter().chain([&session.id]);
+        ids.any(|id| self.sessions.contains_key(id)) || Some(session.began) <= self.all_until
     }
 
     pub fn add(&mut self, session: &Session, now: Timestamp) {

@@ -83,7 +83,7 @@ impl Filter {
         let until = given(until).map(|text| parse_time("until", text, now)).transpose()?;
         let drifted = parse_switch("drifted", drifted)?;
         let result = given(result).map(parse_result).transpose()?;
-        let actor = given(actor).map(str::to_owned);
+        let actor = given(actor).map(str::to_lowercase);
         Ok(Query {
             id: None,
             stacks: (!stack.is_empty()).then(|| vec![stack.clone()]),

@@ -31,8 +31,13 @@ impl Reconciler {
         entry.record.advance(Transition::Suspended(terms.clone())).await?;
         entry.interrupt();
         let after = entry.record.get().await?.suspension();
-        if after != before {
-            self.0.announce_command(name, Reason::Suspended, terms.to_string(), Some(actor));
+        let mut message = terms.to_string();
+        if after.as_ref() != Some(&terms) {
+            message += "; but an earlier suspension lasts longer, and stands";
+        }
+        // To repeat a command changes nothing, and is no news.
+        if before.as_ref() != Some(&terms) {
+            self.0.announce_command(name, Reason::Suspended, message, Some(actor));
         }
         command_span(name).in_scope(|| {
             self.0.publish(&entry, |view| {
@@ -52,6 +57,10 @@ impl Reconciler {
         let was_suspended = entry.record.get().await?.is_suspended();
         entry.record.advance(Transition::Resumed).await?;
         if entry.definition().spec.suspend {
+            if was_suspended {
+                let message = "only its field `suspend` now keeps it suspended".to_owned();
+                self.0.announce_command(name, Reason::Suspended, message, Some(actor));
+            }
             return Err(Refusal::SuspendedBySpec);
         }
         if was_suspended {

@@ -9,6 +9,8 @@ use crate::reconcile::{Detail, Refusal};
 use crate::stack::{Event, Status};
 use crate::sync::lock;
 
+const HISTORY_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
+
 pub struct Visible<'a> {
     server: &'a Server,
     principal: &'a Principal,
@@ -19,7 +21,11 @@ impl Server {
     pub(super) async fn visible_to<'a>(&'a self, principal: &'a Principal) -> Visible<'a> {
         let mut hidden = HiddenNames::default();
         if !principal.may_view_every_stack() {
-            hidden = HiddenNames::new(self.stacks.names().await, principal);
+            let mut names = self.stacks.names().await;
+            // Old messages may name a stack that is gone. A history that is down must not block this.
+            let former = tokio::time::timeout(HISTORY_PATIENCE, self.stacks.stacks_with_runs());
+            names.extend(former.await.into_iter().flatten().flatten());
+            hidden = HiddenNames::new(names, principal);
         }
         Visible { server: self, principal, hidden }
     }

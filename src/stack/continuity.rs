@@ -28,7 +28,9 @@ pub fn continuity(last: Option<&SeenState>, now: &SeenState) -> Continuity {
     let same_lineage = last.lineage == now.lineage && !(elsewhere && now.serial < last.serial);
     let other_directory = last.directory.as_ref().zip(now.directory.as_ref());
     let other_objects = last.objects.as_ref().zip(now.objects.as_ref());
-    let went_back = now.serial < last.serial
+    let is_rollback = now.rollback.is_some() && now.rollback != last.rollback;
+    let went_back = is_rollback
+        || now.serial < last.serial
         || (now.serial == last.serial && other_objects.is_some_and(|(a, b)| a != b));
     match () {
         () if last.identity.is_empty() && now.lineage.is_empty() => Continuity::Vanished,
@@ -72,7 +74,7 @@ mod tests {
             lineage: words[2].trim_matches('-').into(),
             serial: words[3].parse().unwrap(),
             objects: words.get(4).map(ToString::to_string),
-            origin: None,
+            ..SeenState::default()
         }
     }
 

@@ -83,6 +83,8 @@ pub struct Findings {
     /// The creates whose earlier outcome is unknown.
     pub unknown: BTreeSet<ObjectAddress>,
     pub doubt: Option<Doubt>,
+    /// The state was rolled back, so its outputs may be wrong until these changes are made.
+    pub follows_rollback: bool,
     pub destinations: BTreeMap<String, KnownDestination>,
     /// Pairs of an old and a new address.
     pub suspected_renames: Vec<(InstanceAddress, InstanceAddress)>,
@@ -190,6 +192,7 @@ pub fn assess(
         unread: plan.unread().cloned().collect(),
         unknown: situation.unknown,
         doubt: situation.doubt,
+        follows_rollback: situation.follows_rollback,
         destinations,
         suspected_renames: suspected_renames(plan),
         needs_state_write: false,
@@ -279,9 +282,11 @@ impl Findings {
         self.is_complete() && self.proposals.iter().all(|it| it.cause != Cause::Config)
     }
 
-    /// Whether those that depend on the stack may go: no change is left that an edit has a part in.
+    /// Whether those that depend on the stack may go: no change is left that an edit or a rollback
+    /// has a part in.
     pub fn is_ready(&self) -> bool {
-        self.is_complete() && self.proposals.iter().all(|it| !it.causes.contains(Cause::Config))
+        let holds_up = |it: &Proposal| self.follows_rollback || it.causes.contains(Cause::Config);
+        self.is_complete() && !self.proposals.iter().any(holds_up)
     }
 
     pub fn is_unread(&self, subject: &Subject) -> bool {

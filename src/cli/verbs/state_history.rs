@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::refuse;
 use crate::backend::{
-    Locked, Rollback, RollbackError, StateHistory, VersionSource, VersionSummary,
+    Locked, Rollback, RollbackError, StateHistory, VersionChoice, VersionSource, VersionSummary,
 };
 use crate::cli::Fallible;
 use crate::cli::context::Context;
@@ -32,6 +32,9 @@ pub struct History {
 pub struct RollBack {
     /// As `undrift state history` shows it
     serial: u64,
+    /// The start of its lineage, if that is not the present one
+    #[arg(long, value_name = "ID")]
+    lineage: Option<String>,
     /// Do not ask
     #[arg(long)]
     auto_approve: bool,
@@ -75,8 +78,12 @@ impl History {
         } else if versions.is_empty() {
             terminal.say("There is no state, and no earlier one is at hand.");
         } else {
-            let titles = ["SERIAL", "TIME", "RESOURCES", "WOULD FORGET", "KEPT BY"];
-            terminal.print(plain_table(&titles, versions.iter().map(row), terminal.colour));
+            let mut titles = vec!["SERIAL", "TIME", "RESOURCES", "WOULD FORGET", "KEPT BY"];
+            if versions.windows(2).any(|pair| pair[0].lineage != pair[1].lineage) {
+                titles.push("LINEAGE");
+            }
+            let rows = versions.iter().map(|it| row(it).into_iter().take(titles.len()).collect());
+            terminal.print(plain_table(&titles, rows, terminal.colour));
         }
         terminal.report(&warnings.into_iter().map(Diagnostic::warning).collect::<Vec<_>>());
         Ok(())
@@ -95,11 +102,14 @@ fn row(version: &VersionSummary) -> Vec<String> {
         version.resources.to_string(),
         version.difference.forgets.len().to_string(),
         keeper.to_owned(),
+        format!("{:.8}", version.lineage),
     ]
 }
 
 fn not_possible(error: RollbackError) -> Diagnostic {
-    Diagnostic::error(error).with_detail("`undrift state history` lists the earlier states.")
+    Diagnostic::error(error).with_detail(
+        "`undrift state history` lists the earlier states. One of another lineage needs -lineage.",
+    )
 }
 
 impl RollBack {
@@ -131,11 +141,11 @@ impl RollBack {
         let store = context.store(&self.access.state).await?;
         let work = async |lock: &Locked| {
             let stored = lock.state();
+            let choice = self.choice();
             let others = daemon_journal_dirs(context);
-            let found =
-                context.unless_stopped(store.rollback(&stored, self.serial, &others)).await?;
+            let found = context.unless_stopped(store.rollback(&stored, &choice, &others)).await?;
             let Rollback { state, difference } = found.map_err(not_possible)?;
-            if !self.is_wanted(context, &difference).await? {
+            if !self.is_wanted(context, &difference, !stored.lineage.is_empty()).await? {
                 return Ok((difference, None));
             }
             let new_serial = state.serial;
@@ -154,26 +164,41 @@ impl RollBack {
     ) -> Fallible<(Difference, Option<u64>)> {
         stack.refuse_access_flags(&self.access)?;
         let StateHistory { versions, warnings } = stack.state_history().await?;
-        let from = versions.iter().find(|it| it.current).map(|it| it.serial);
+        let current = versions.iter().find(|it| it.current);
+        let stored_lineage = current.map_or("", |it| &it.lineage);
+        let choice = self.choice();
         let serial = self.serial;
-        if from == Some(serial) {
-            return Err(not_possible(RollbackError::Current(serial)).into());
-        }
-        let Some(version) = versions.iter().find(|it| it.serial == serial) else {
-            return Err(not_possible(RollbackError::NotFound { serial, warnings }).into());
+        let is_chosen = |it: &&VersionSummary| choice.fits(&it.lineage, it.serial, stored_lineage);
+        let version = match versions.iter().filter(is_chosen).collect::<Vec<_>>()[..] {
+            [] => Err(RollbackError::NotFound { serial, warnings }),
+            [version] if version.current => Err(RollbackError::Current(serial)),
+            [version] => Ok(version),
+            _ => Err(RollbackError::Ambiguous(serial)),
         };
-        if !self.is_wanted(context, &version.difference).await? {
-            return Ok((version.difference.clone(), None));
+        let difference = version.map_err(not_possible)?.difference.clone();
+        if !self.is_wanted(context, &difference, current.is_some()).await? {
+            return Ok((difference, None));
         }
-        stack.edit_quietly(&StateEdit::Rollback { serial, from }).await?;
-        let highest = versions.iter().map(|it| it.serial).max();
-        Ok((version.difference.clone(), highest.map(|it| it.saturating_add(1))))
+        stack
+            .edit_quietly(&StateEdit::Rollback { choice, from: current.map(|it| it.serial) })
+            .await?;
+        let after = stack.state_history().await?.versions;
+        Ok((difference, after.iter().find(|it| it.current).map(|it| it.serial)))
+    }
+
+    fn choice(&self) -> VersionChoice {
+        VersionChoice { serial: self.serial, lineage: self.lineage.clone() }
     }
 
     /// Shows what would be lost, and asks. False for a dry run.
-    async fn is_wanted(&self, context: &Context, difference: &Difference) -> Fallible<bool> {
+    async fn is_wanted(
+        &self,
+        context: &Context,
+        difference: &Difference,
+        has_state: bool,
+    ) -> Fallible<bool> {
         if !self.json {
-            context.terminal.print(consequences(self.serial, difference));
+            context.terminal.print(consequences(self.serial, difference, has_state));
         }
         if self.dry_run || self.auto_approve || self.force {
             return Ok(!self.dry_run);
@@ -191,14 +216,16 @@ impl RollBack {
     }
 }
 
-fn consequences(serial: u64, difference: &Difference) -> String {
+fn consequences(serial: u64, difference: &Difference, has_state: bool) -> String {
     let lists = [
         ("forget these objects, which would go on existing unmanaged", &difference.forgets),
         ("list these objects again, although they may be gone", &difference.restores),
         ("have earlier attributes for these objects", &difference.changes),
     ];
     let mut text = String::new();
-    if difference.forgets.is_empty() {
+    if !has_state {
+        text += "No state is stored, so it is not known what was created after this one.\n";
+    } else if difference.forgets.is_empty() {
         text += &format!("At serial {serial}, the state would forget no object.\n");
     }
     for (effect, addresses) in lists.into_iter().filter(|(_, addresses)| !addresses.is_empty()) {

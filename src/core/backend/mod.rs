@@ -43,7 +43,8 @@ pub use objects::Objects;
 pub use settings::{Cluster, Settings, Surroundings};
 pub use store::Store;
 pub use versions::{
-    Rollback, RollbackError, StateHistory, StoredVersion, VersionSource, VersionSummary,
+    Rollback, RollbackError, StateHistory, StoredVersion, VersionChoice, VersionSource,
+    VersionSummary,
 };
 
 pub const DEFAULT_WORKSPACE: &str = "default";

@@ -48,10 +48,26 @@ pub struct VersionSummary {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StateHistory {
-    /// The highest serial first.
+    /// Those of the stored state's lineage first, and of each lineage the highest serial first.
     pub versions: Vec<VersionSummary>,
     /// Why versions may be missing.
     pub warnings: Vec<String>,
+}
+
+/// Which earlier state is meant.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct VersionChoice {
+    pub serial: u64,
+    /// The start of its lineage. Without it, that of the stored state, if there is one.
+    pub lineage: Option<String>,
+}
+
+impl VersionChoice {
+    /// `stored_lineage` is empty if no state is stored.
+    pub fn fits(&self, lineage: &str, serial: u64, stored_lineage: &str) -> bool {
+        serial == self.serial
+            && lineage.starts_with(self.lineage.as_deref().unwrap_or(stored_lineage))
+    }
 }
 
 /// A state to write in place of the stored one.
@@ -69,7 +85,7 @@ pub enum RollbackError {
     Current(u64),
     #[error(
         "there are different states with the serial {0}, so it does not tell which to go back to; \
-         restore the right one with `undrift state push`"
+         give -lineage, or restore the right one with `undrift state push`"
     )]
     Ambiguous(u64),
 }
@@ -99,35 +115,39 @@ impl Store {
         };
         let mut versions = Vec::new();
         let mut add = |it: Version| versions.push(summarise(&it.state, Some(it.time), it.source));
-        let warnings = self.each_version(&stored, other_journal_dirs, &mut add).await;
+        let warnings = self.each_version(other_journal_dirs, &mut add).await;
         if !stored.lineage.is_empty() {
             versions.push(summarise(&stored, None, VersionSource::Backend));
         }
         let mut seen = BTreeSet::new();
         versions.retain(|it| seen.insert((it.lineage.clone(), it.serial)));
-        versions.sort_by_key(|it| std::cmp::Reverse(it.serial));
+        versions.sort_by_key(|it| {
+            (it.lineage != stored.lineage, it.lineage.clone(), std::cmp::Reverse(it.serial))
+        });
         Ok(StateHistory { versions, warnings })
     }
 
-    /// The way back from `stored`, as read under the lock, to the version with this serial.
+    /// The way back from `stored`, as read under the lock, to the chosen version.
     pub async fn rollback(
         &self,
         stored: &State,
-        serial: u64,
+        choice: &VersionChoice,
         other_journal_dirs: &[PathBuf],
     ) -> Result<Rollback, RollbackError> {
-        if !stored.lineage.is_empty() && stored.serial == serial {
+        let serial = choice.serial;
+        let is_chosen = |state: &State| choice.fits(&state.lineage, state.serial, &stored.lineage);
+        if !stored.lineage.is_empty() && is_chosen(stored) {
             return Err(RollbackError::Current(serial));
         }
         let mut found = Vec::new();
-        let mut highest = stored.serial;
+        let mut serials = vec![(stored.lineage.clone(), stored.serial)];
         let mut consider = |Version { state, .. }| {
-            highest = highest.max(state.serial);
-            if state.serial == serial {
+            serials.push((state.lineage.clone(), state.serial));
+            if is_chosen(&state) {
                 found.push(state);
             }
         };
-        let warnings = self.each_version(stored, other_journal_dirs, &mut consider).await;
+        let warnings = self.each_version(other_journal_dirs, &mut consider).await;
         let Some(earlier) = found.pop() else {
             return Err(RollbackError::NotFound { serial, warnings });
         };
@@ -137,23 +157,22 @@ impl Store {
             return Err(RollbackError::Ambiguous(serial));
         }
         let difference = Difference::between(stored, &earlier);
+        let of_lineage = serials.into_iter().filter(|(lineage, _)| *lineage == earlier.lineage);
+        let highest = of_lineage.map(|(_, serial)| serial).max().unwrap_or(serial);
         Ok(Rollback { state: earlier.restored_as(highest.saturating_add(1)), difference })
     }
 
-    /// Visits the versions of the lineage of `stored`, or all if nothing is stored, the backend's
-    /// first. Few are in memory at a time. Gives the reasons why some could not be read.
+    /// Visits the backend's versions and then the copies, with few in memory at a time. Gives the
+    /// reasons why some could not be read.
     async fn each_version(
         &self,
-        stored: &State,
         other_journal_dirs: &[PathBuf],
         visit: &mut (dyn FnMut(Version) + Send),
     ) -> Vec<String> {
         let mut warnings = BTreeSet::new();
         let mut take = |read: Result<Option<Version>>| match read {
-            Ok(Some(it)) if stored.lineage.is_empty() || it.state.lineage == stored.lineage => {
-                visit(it);
-            }
-            Ok(_) => {}
+            Ok(Some(version)) => visit(version),
+            Ok(None) => {}
             Err(error) => _ = warnings.insert(format!("some versions cannot be read: {error}")),
         };
         // Not through `call`, since a missing right to list versions is no sign of stale credentials.

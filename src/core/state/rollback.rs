@@ -55,12 +55,15 @@ impl State {
 
     /// This content under a new serial, marked so that a daemon can tell it from an ordinary write.
     pub fn restored_as(mut self, serial: u64) -> Self {
-        self.extra.insert(MARK.into(), serde_json::json!({"serial": serial, "to": self.serial}));
+        self.extra.insert(
+            MARK.into(),
+            serde_json::json!({"id": uuid::Uuid::new_v4().to_string(), "to": self.serial}),
+        );
         Self { serial, terraform_version: WRITER_VERSION.into(), ..self }
     }
 
-    /// The serial that the last rollback wrote, if it is known.
-    pub fn last_rollback(&self) -> Option<u64> {
-        self.extra.get(MARK)?.get("serial")?.as_u64()
+    /// The id of the last rollback, if it is known. A serial would not do: it may come round again.
+    pub fn last_rollback(&self) -> Option<&str> {
+        self.extra.get(MARK)?.get("id")?.as_str()
     }
 }

@@ -119,7 +119,7 @@ fn insert(run: &Run) -> Result<Vec<Sql>> {
     let stack = Value::from(run.stack.as_str());
     let started = Value::from(run.started.as_microsecond());
     let result = Value::Text(run.result.to_string());
-    let actor = Value::from(indexed(run.actor.as_deref().unwrap_or_default()));
+    let actor = Value::from(indexed(&run.actor.as_deref().unwrap_or_default().to_lowercase()));
 
     let mut changes = Vec::new();
     let mut addresses = Vec::new();

@@ -101,6 +101,7 @@ async fn attempt(
     let (source, upstreams) = load::read_source(context, loader).await?;
     report.upstreams = upstreams.summary.clone();
     let opened = load::open(context, loader, &upstreams, memory).await?;
+    report.is_state_encrypted |= opened.store.cipher().encrypts();
     report.runs_remotely = context.unless_stopped(opened.store.runs_remotely()).await??;
     let context = &context.only_observing_if(report.runs_remotely);
 

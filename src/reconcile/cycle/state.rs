@@ -23,6 +23,7 @@ pub fn seen(opened: &OpenState, state: &State) -> SeenState {
         serial: state.serial,
         objects: digest_of_objects(state),
         origin: opened.origin.clone(),
+        rollback: state.last_rollback().map(str::to_owned),
     }
 }
 
@@ -51,6 +52,7 @@ pub async fn read(
     let how_to_approve = || messages::how_to_approve(context.stack, &id());
 
     let continuity = continuity(record.state(), &seen);
+    let is_rollback = seen.rollback.is_some() && seen.rollback != last.rollback;
     let loss = match continuity {
         Continuity::Written | Continuity::WentBack => None,
         Continuity::Unbroken | Continuity::AnotherStack => match &seen.origin {
@@ -78,8 +80,7 @@ pub async fn read(
             (StateChange::Replaced, Some(StateNews::Accepted { id: id(), given }))
         }
         (None, Continuity::Written | Continuity::WentBack) => {
-            let is_rollback = state.last_rollback().is_some_and(|serial| serial > last.serial);
-            let went_back = is_rollback || continuity == Continuity::WentBack;
+            let went_back = continuity == Continuity::WentBack;
             let known = memory.state().filter(|it| version(it) == (&last.lineage, last.serial));
             let instances = differing_instances(known, &state);
             let change = if is_rollback {

@@ -121,18 +121,26 @@ impl Repairer<'_> {
                 self.back_up(lock).await?;
                 return Ok(lock.overwrite(pushed).await?);
             }
-            StateEdit::Rollback { serial, from } => {
+            StateEdit::Rollback { choice, from } => {
                 if (!stored.lineage.is_empty()).then_some(stored.serial) != from {
                     return Err(refusal("the state has been written meanwhile; look at it again"));
                 }
-                let rollback = store.rollback(&stored, serial, &[]).await.map_err(refusal)?;
+                let rollback = store.rollback(&stored, &choice, &[]).await.map_err(refusal)?;
+                // The stack may have seen a later state than any that is at hand.
+                let serial =
+                    rollback.state.serial.max(self.last_seen_serial().await?.saturating_add(1));
                 self.back_up(lock).await?;
-                return Ok(lock.overwrite(rollback.state).await?);
+                return Ok(lock.overwrite(State { serial, ..rollback.state }).await?);
             }
             StateEdit::Migrate { force } => return self.migrate(store, lock, force).await,
         }
         self.back_up(lock).await?;
         Ok(lock.write(state).await?)
+    }
+
+    async fn last_seen_serial(&self) -> Result<u64, CycleError> {
+        let entry = self.shared.entry(&self.stack.name).ok_or(CycleError::Interrupted)?;
+        Ok(entry.record.get().await?.state().map_or(0, |seen| seen.serial))
     }
 
     async fn migrate(&self, store: &Store, lock: &Locked, force: bool) -> Result<(), CycleError> {

@@ -38,8 +38,8 @@ impl Repair {
                 let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
                 format!("removed {} from the state", addresses.join(", "))
             }
-            Self::Edit(StateEdit::Rollback { serial, .. }) => {
-                format!("rolled the state back to serial {serial}")
+            Self::Edit(StateEdit::Rollback { choice, .. }) => {
+                format!("rolled the state back to serial {}", choice.serial)
             }
             Self::Edit(StateEdit::Migrate { .. }) => "moved the state to another backend".into(),
         }

@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::address::{InstanceAddress, Target};
+use crate::backend::VersionChoice;
 use crate::disk::write_private;
 use crate::state::encryption::aes_gcm;
 
@@ -34,9 +35,9 @@ pub enum StateEdit {
     Remove {
         addresses: Vec<Target>,
     },
-    /// Writes back the state with this serial, unless the stored one is no longer `from`.
+    /// Writes back an earlier state, unless the stored one no longer has the serial `from`.
     Rollback {
-        serial: u64,
+        choice: VersionChoice,
         from: Option<u64>,
     },
     /// Copies the state from where the stack last found it to where it now looks.

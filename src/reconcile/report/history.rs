@@ -202,6 +202,9 @@ fn approval(id: &str, given: &GivenApproval) -> RunApproval {
 }
 
 fn plan_text(report: &RunReport) -> Option<String> {
+    if report.is_state_encrypted {
+        return Some("The plan is not kept, since the state is encrypted.\n".to_owned());
+    }
     let text: &str = match apply(report) {
         Some(apply) => &apply.text,
         None => &report.remaining()?.plan.text,

@@ -72,6 +72,8 @@ pub struct RunReport {
     pub upstreams: UpstreamSummary,
     /// Only the server's own runs may change the workspace, so the stack was observed.
     pub runs_remotely: bool,
+    /// No value of such a state may reach a disk unencrypted, sensitive or not.
+    pub is_state_encrypted: bool,
     /// What a run that died may have created without the state's knowing.
     pub unknown_outcomes: BTreeSet<ObjectAddress>,
     pub state_news: Vec<StateNews>,
@@ -186,6 +188,7 @@ impl RunReport {
             revision: None,
             source_error: None,
             runs_remotely: false,
+            is_state_encrypted: false,
             upstreams: UpstreamSummary::default(),
             unknown_outcomes: BTreeSet::new(),
             state_news: Vec::new(),

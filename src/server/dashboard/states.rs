@@ -40,6 +40,7 @@ fn row(version: &VersionSummary) -> Markup {
     html! {
         b { "Serial " (version.serial) }
         @if version.current { span.tag.good { "current" } }
+        span.faint { "lineage " (format!("{:.8}", version.lineage)) }
         span.faint { (parts::counted(version.resources, "resource")) }
         @if version.time.is_some() { span.faint { (parts::time(version.time)) } }
         @if !forgets.is_empty() {

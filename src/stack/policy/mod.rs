@@ -52,7 +52,7 @@ pub(super) struct Situation {
     pub is_first_plan: bool,
     /// The spec's `reviewFirstPlan` holds this plan.
     pub needs_review: bool,
-    /// The state was rolled back, and no plan has been approved or empty since.
+    /// The state was rolled back, and no whole plan has been approved or empty since.
     pub follows_rollback: bool,
     pub doubt: Option<Doubt>,
     /// Some read has failed.

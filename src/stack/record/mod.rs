@@ -75,7 +75,7 @@ pub struct Record {
     /// The same, for a write that has left just the objects of an earlier state.
     #[serde(default, skip_serializing_if = "Instances::is_nothing")]
     rolled_back: Instances,
-    /// The state was rolled back, and no plan has been approved or empty since.
+    /// The state was rolled back, and no whole plan has been approved or empty since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     reviews_rollback: bool,
     /// The changes that remain and have something to remember, by [`Record::key_of`].
@@ -161,6 +161,9 @@ pub struct SeenState {
     /// For a state that is found by the stack's name: a digest of the source that it was made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
+    /// The id of the last `state rollback`, if the state tells of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<String>,
 }
 
 /// What the last plan found.

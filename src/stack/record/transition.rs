@@ -252,7 +252,8 @@ impl Record {
         self.own_run(lock)?.creating = Some(creating.collect());
         if let Some(approval) = findings.decision.used_approval() {
             self.use_approval(approval, approved_in_spec)?;
-            self.reviews_rollback = false;
+            self.reviews_rollback &=
+                !(findings.is_complete() && findings.decision.waiting.is_empty());
         }
         self.planned(findings, &findings.decision.left_out());
         self.note_unfinished(findings);

@@ -64,6 +64,24 @@ fn a_rollback_that_is_not_approved_or_not_possible_writes_nothing() {
 }
 
 #[test]
+fn a_forced_push_of_another_state_is_undone_by_naming_the_lineage() {
+    let project = Project::new(COUNTED);
+    let first = apply_twice(&project, "undrift");
+    let other =
+        json!({"version": 4, "serial": first["serial"], "lineage": "other", "resources": []});
+    project
+        .write("other.tfstate", other.to_string())
+        .undrift("state push -force other.tfstate")
+        .ok();
+    project.undrift("state history").ok().says("LINEAGE");
+    let rollback = format!("state rollback {} -force", first["serial"]);
+    project.undrift(&rollback).fails("-lineage");
+    project.undrift(&format!("{rollback} -lineage {:.8}", first["lineage"].as_str().unwrap())).ok();
+    let after = project.undrift("state pull").ok().json();
+    assert_eq!((&after["lineage"], &after["resources"]), (&first["lineage"], &first["resources"]));
+}
+
+#[test]
 fn the_copies_are_private_and_bounded() {
     let project = Project::new("variable \"n\" {}\noutput \"n\" { value = var.n }");
     for n in 0..23 {

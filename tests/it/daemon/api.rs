@@ -75,6 +75,9 @@ fn the_routes_show_and_steer_a_stack_whose_name_needs_escaping() {
 
     let events = daemon.get("/api/v1/events?stack=my%20caf%C3%A9").json();
     let reasons: Vec<_> = events.as_array().unwrap().iter().map(|it| &it["reason"]).collect();
-    assert_eq!(reasons, ["ApprovalRequired", "Suspended", "Resumed", "Approved", "Created"]);
+    assert_eq!(
+        reasons,
+        ["ApprovalRequired", "Suspended", "Resumed", "ApprovalGiven", "Approved", "Created"]
+    );
     project.undrift("status 'my café'").ok().says("InSync");
 }

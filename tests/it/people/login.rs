@@ -55,3 +55,17 @@ fn a_pasted_code_signs_in_only_the_command_that_asked_and_logout_ends_its_sessio
     laptop.undrift("status").fails("your session has ended");
     visitor.get("/").is(200);
 }
+
+#[test]
+fn signing_the_browser_out_ends_the_session_that_it_confirmed() {
+    let project = project_with(&["ann"], "grants: [{role: operator, users: [ann]}]");
+    let daemon = start(&project);
+    let visitor = Holder::named(&daemon, "ann").visit();
+    let laptop = Project::empty();
+    let mut login = laptop.start(&format!("undrift login {} --no-browser", daemon.url));
+    let code = code_for(&visitor, &mut login);
+    login.type_in(&format!("{code}\n")).wait().ok();
+    laptop.undrift("whoami").ok();
+    visitor.post("/sign-out", &[("proof", &visitor.get("/stacks/web").field("proof"))]).is(303);
+    laptop.undrift("whoami").fails("your session has ended");
+}

@@ -1,6 +1,7 @@
 //! After `state rollback`, the daemon holds all that follows for approval.
 
-use super::{Stack, file, logged, says};
+use super::{ARGUMENTS, Stack, file, logged, says};
+use crate::support::{Project, wait_until};
 
 /// A stack that has applied a second revision, and the serial of its state before that.
 fn after_two_revisions(first: &str, second: &str) -> (Stack, u64) {
@@ -56,4 +57,46 @@ fn a_state_that_has_vanished_comes_back_from_the_daemon_s_copies() {
     stack.project.undrift(&format!("state rollback {serial} --stack web -auto-approve")).ok();
     stack.settles("InSync", &[]);
     stack.has("made", "server\n");
+}
+
+#[test]
+fn a_dependant_does_not_follow_the_outputs_of_a_state_that_was_rolled_back() {
+    let project = Project::empty();
+    let stacks = "[{name: net, source: {path: net}}, {name: app, source: {path: app}, varsFrom: [{stack: net}]}]";
+    project.write("undrift.yaml", format!("defaults: {{mode: auto}}\nstacks: {stacks}"));
+    project.write("net/main.tf", data("one") + "output \"o\" { value = terraform_data.a.output }");
+    project.write("app/main.tf", file("seen", "${var.o}") + "variable \"o\" {}");
+    let daemon = project.daemon(ARGUMENTS);
+    daemon.wait_for_phase("app", "InSync");
+    let serial = project.read_json("net/terraform.tfstate")["serial"].clone();
+    project.edit("net/main.tf", "one", "two");
+    wait_until("app to follow", || project.read("app/seen") == "two");
+
+    project.undrift(&format!("state rollback {serial} --stack net -force")).ok();
+    assert_eq!(daemon.reconcile("net")["phase"], "AwaitingApproval");
+    assert_eq!(daemon.reconcile("app")["phase"], "Blocked");
+    assert_eq!(project.read("app/seen"), "two");
+}
+
+#[test]
+fn the_approval_of_a_part_of_the_plan_does_not_end_the_hold() {
+    let first = data("1") + &file("b", "1");
+    let (stack, serial) = after_two_revisions(&first, &(data("2") + &file("b", "1")));
+    stack.project.undrift(&format!("state rollback {serial} --stack web -force")).ok();
+    stack.tamper("b");
+    let id = stack.holds(&["terraform_data.a update", "undrift_file.b update"]);
+    stack.project.undrift(&format!("approve web {id} --only undrift_file.b")).ok();
+    stack.holds(&["terraform_data.a update"]);
+    stack.tamper("b");
+    stack.holds(&["terraform_data.a update", "undrift_file.b update"]);
+}
+
+#[test]
+fn a_rollback_is_noticed_although_it_has_used_the_serial_that_the_daemon_knew() {
+    let (stack, serial) = after_two_revisions(&data("1"), &data("2"));
+    let stack = stack.crash(|project| {
+        project.remove("terraform.tfstate").remove(project.data_dir().join("state-copies"));
+        project.undrift(&format!("state rollback {serial} -force")).ok().says("not known");
+    });
+    stack.holds(&["terraform_data.a update"]);
 }
