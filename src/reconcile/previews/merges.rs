@@ -135,6 +135,10 @@ impl<'a> Merges<'a> {
         if reviews.is_empty() {
             return Ok(Standing::Never("nobody who may approve has approved its last commit"));
         }
+        reviews.retain(|(_, time)| previewed.has_reviewed_change_in(findings, *time));
+        if reviews.is_empty() {
+            return Ok(Standing::Never("the changes that wait were first shown after its reviews"));
+        }
         Ok(Standing::Approves(ReviewedMerge { number, reviews }))
     }
 

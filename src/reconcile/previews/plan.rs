@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::{LastRun, Preview, PreviewChange, refusal};
+use super::{LastRun, Preview, PreviewChange, approves_on_merge, refusal};
 use crate::reconcile::entry::Entry;
 use crate::reconcile::loader;
 use crate::reconcile::trial::{ScratchDir, Trial, TrialPlan};
@@ -54,32 +54,67 @@ pub async fn preview(
     clone: &PreviewClone,
     merge: &Merge,
 ) -> Result<Preview, Refusal> {
-    let planned = plan(reconciler, entry, clone, merge).await;
-    let result = if planned.is_ok() { PLANNED } else { FAILED };
+    let preview = compare_with_base(reconciler, entry, last_run, clone, merge).await;
+    let result = if preview.is_ok() { PLANNED } else { FAILED };
     reconciler.0.previews.ended.with_label_values(&[result]).inc();
-    let own_findings = last_run.found.as_ref().map(|(findings, _)| &**findings);
-    Ok(describe(planned?, own_findings, merge))
+    preview
+}
+
+/// Plans the merge, and tells its own changes from those that its base commit has anyway.
+async fn compare_with_base(
+    reconciler: &Reconciler,
+    entry: &Arc<Entry>,
+    last_run: &LastRun,
+    clone: &PreviewClone,
+    merge: &Merge,
+) -> Result<Preview, Refusal> {
+    if merge.outcome == MergeOutcome::Conflict {
+        let problem = "it conflicts with the branch that the stack follows; merge that into it";
+        return Err(Refusal::Failed(problem.into()));
+    }
+    let planned = plan(reconciler, entry, clone, &merge.commit).await?;
+    let last_findings = last_run.found.as_ref().map(|(findings, _)| &**findings);
+    let is_only_drift = planned.findings.proposals.iter().all(|proposal| proposal.only_drift);
+    // Even a check of the base commit may be older than the objects, the variables or other
+    // stacks' outputs. That is good enough to show, but not to approve by.
+    let can_use_last_run = !approves_on_merge(&entry.definition())
+        && last_findings.is_some_and(|findings| is_whole_plan_of(findings, &merge.base));
+    if is_only_drift || can_use_last_run {
+        return Ok(describe(planned, last_findings, merge));
+    }
+    let problem = match plan(reconciler, entry, clone, &merge.base).await {
+        Ok(TrialPlan { read_error: Some(problem), .. }) | Err(Refusal::Failed(problem)) => problem,
+        Ok(base) => return Ok(describe(planned, Some(&base.findings), merge)),
+        Err(refusal) => return Err(refusal),
+    };
+    let mut preview = describe(planned, last_findings, merge);
+    preview.is_base_unknown = true;
+    preview.notes.push(format!(
+        "The stack's branch cannot be planned without this merge, so some of the changes may come \
+         from that branch:\n\n{problem}"
+    ));
+    Ok(preview)
+}
+
+fn is_whole_plan_of(findings: &Findings, commit: &str) -> bool {
+    findings.revision.tree.as_deref() == Some(commit) && findings.is_complete()
 }
 
 async fn plan(
     reconciler: &Reconciler,
     entry: &Arc<Entry>,
     clone: &PreviewClone,
-    merge: &Merge,
+    commit: &str,
 ) -> Result<TrialPlan, Refusal> {
-    if merge.outcome == MergeOutcome::Conflict {
-        let problem = "it conflicts with the branch that the stack follows; merge that into it";
-        return Err(Refusal::Failed(problem.into()));
-    }
     let scratch = Arc::new(ScratchDir::new(&reconciler.0.options.data_dir)?);
-    let top = clone.export(merge, footprint(entry), scratch.clone()).await.map_err(refusal)?;
-    let trial = Trial { top, commit: merge.commit.clone(), scratch };
+    let top = clone.export(commit, footprint(entry), scratch.clone()).await.map_err(refusal)?;
+    let trial = Trial { top, commit: commit.to_owned(), scratch };
     reconciler.plan_trial(entry.clone(), trial).await
 }
 
-fn describe(planned: TrialPlan, own_findings: Option<&Findings>, merge: &Merge) -> Preview {
+fn describe(planned: TrialPlan, base_findings: Option<&Findings>, merge: &Merge) -> Preview {
     let TrialPlan { findings, view, notes, read_error } = planned;
-    let waiting = own_findings.iter().flat_map(|findings| &findings.proposals);
+    let waiting = base_findings.iter().flat_map(|findings| &findings.proposals);
     let waiting: BTreeSet<&String> = waiting.map(|proposal| &proposal.preview_key).collect();
     let mut preview = Preview {
         commit: merge.head.clone(),

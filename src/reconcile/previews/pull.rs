@@ -1,6 +1,6 @@
 //! Brings one open pull request up to date: its previews, its comment and its commit status.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -25,6 +25,9 @@ const FAILURE_RETRY: Duration = Duration::from_secs(10 * 60);
 /// Another replica may overwrite the comment, so it is read again, at pauses that double.
 const FIRST_RECHECK: Duration = Duration::from_secs(2);
 const LONGEST_RECHECK: Duration = Duration::from_secs(30 * 60);
+/// A comment can be read before the forge has answered its write, but is not taken to have been
+/// there for longer than this.
+const LONGEST_ANSWER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum PullError {
@@ -59,12 +62,15 @@ struct StackResult {
 impl StackResult {
     fn is_current(&self, entry: &Entry) -> bool {
         let is_same_run = self.version == entry.previews.last_run.borrow().version;
+        let is_retry_due = self.made.elapsed() >= FAILURE_RETRY;
         Arc::ptr_eq(&self.definition, &entry.definition())
-            && match self.outcome.as_ref().map(Outcome::stage) {
+            && match &self.outcome {
                 None => true,
-                Some(PullStage::Planned) => is_same_run,
-                Some(PullStage::Failed) => is_same_run && self.made.elapsed() < FAILURE_RETRY,
-                Some(PullStage::Pending | PullStage::Skipped) => false,
+                Some(Outcome::Planned(it)) if !it.is_failure() && !it.is_base_unknown => {
+                    is_same_run
+                }
+                Some(Outcome::Planned(_) | Outcome::Failed(_)) => is_same_run && !is_retry_due,
+                Some(Outcome::Waiting(_)) => false,
             }
     }
 }
@@ -214,6 +220,7 @@ impl PullUpdate {
         if is_outdated && !self.is_still_wanted().await? {
             return Ok(());
         }
+        let write_started = Instant::now();
         match earlier {
             Some(earlier) if is_outdated => {
                 self.forge.edit_comment(*number, earlier.id, &publication.body).await?;
@@ -221,8 +228,12 @@ impl PullUpdate {
             None if is_outdated => self.forge.create_comment(*number, &publication.body).await?,
             _ => {}
         }
-        for section in sections.iter().filter(|it| publication.shown.contains(&it.stack)) {
-            self.note_shown(section).await?;
+        let shown_at = Timestamp::now() - write_started.elapsed().min(LONGEST_ANSWER);
+        for entry in &self.stacks {
+            if let Some(result) = memory.results.get(&entry.name) {
+                let is_listed = publication.shown.contains(&entry.name);
+                self.note_shown(entry, result, is_listed, shown_at).await?;
+            }
         }
         if memory.posted_status.as_ref() != Some(&publication.status) {
             self.forge.set_status(commit, &publication.status).await?;
@@ -260,21 +271,37 @@ impl PullUpdate {
         memory.results.iter().filter_map(section).collect()
     }
 
-    /// Saves what the reviewers can now see, for the merge to approve.
-    async fn note_shown(&self, section: &Section) -> Result<(), RecordFailure> {
-        let entry = self.stacks.iter().find(|entry| entry.name == section.stack);
-        let (Some(entry), Outcome::Planned(preview)) = (entry, &section.outcome) else {
-            return Ok(());
-        };
-        if !section.approves_on_merge || preview.read_error.is_some() {
+    /// Saves what the reviewers can now see, for the merge to approve. A change that they can no
+    /// longer see is forgotten, so that it needs a new review if it comes back.
+    async fn note_shown(
+        &self,
+        entry: &Arc<Entry>,
+        result: &StackResult,
+        is_listed: bool,
+        now: Timestamp,
+    ) -> Result<(), RecordFailure> {
+        if !approves_on_merge(&result.definition) {
             return Ok(());
         }
-        let previewed = PullTransition::Previewed {
-            number: self.pull.number,
-            commit: self.pull.head_commit.clone(),
-            changes: preview.own_keys.clone(),
-            now: Timestamp::now(),
+        let number = self.pull.number;
+        let changes = match &result.outcome {
+            Some(Outcome::Planned(preview)) if is_listed && preview.is_approvable() => {
+                preview.own_keys.clone()
+            }
+            // A restart, or a backend that is down for a moment, must not undo a review.
+            Some(Outcome::Waiting(_)) => return Ok(()),
+            Some(_) => BTreeSet::new(),
+            None => {
+                // The unreadable record of a stack that is not touched must not hold up the status.
+                let record = entry.record.get().await;
+                if !record.is_ok_and(|it| it.previewed().contains_key(&number)) {
+                    return Ok(());
+                }
+                BTreeSet::new()
+            }
         };
+        let commit = self.pull.head_commit.clone();
+        let previewed = PullTransition::Previewed { number, commit, changes, now };
         merges::advance(&self.reconciler, entry, previewed).await
     }
 

@@ -130,8 +130,15 @@ impl Section {
     /// The list of changes matters most, and the text of the plan gets the room that is left.
     fn add_preview(&self, draft: &mut Draft, preview: &Preview) {
         let mut tail = Draft::new(draft.budget / 3);
-        if self.approves_on_merge && preview.count_decided(ChangeDecision::Approve) > 0 {
-            tail.add("Merging after an approving review approves these changes in the reviewer's name.\n\n");
+        if self.approves_on_merge && !preview.is_approvable() {
+            tail.add(
+                "Merging approves none of these changes, since the preview is incomplete.\n\n",
+            );
+        } else if self.approves_on_merge && preview.count_decided(ChangeDecision::Approve) > 0 {
+            tail.add(
+                "Merging after an approving review approves these changes in the reviewer's name. \
+                 A review covers only those that were shown here before it.\n\n",
+            );
         }
         if let Some(error) = &preview.read_error {
             tail.add_code(

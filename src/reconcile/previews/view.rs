@@ -30,6 +30,9 @@ pub struct Preview {
     /// The [`preview_key`](crate::stack::Proposal::preview_key) of each of those.
     #[serde(skip)]
     pub own_keys: BTreeSet<String>,
+    /// The base commit could not be planned, so `existing` may be missing from some changes.
+    #[serde(skip)]
+    pub is_base_unknown: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,6 +61,11 @@ impl Preview {
     /// Whether a merge would leave the stack unable to apply its configuration, or might.
     pub fn is_failure(&self) -> bool {
         self.read_error.is_some() || self.count_decided(ChangeDecision::Deny) > 0
+    }
+
+    /// Whether its own changes are known well enough for a merge to approve them.
+    pub fn is_approvable(&self) -> bool {
+        self.read_error.is_none() && !self.is_base_unknown
     }
 
     /// Such as "3 changes, 1 to approve".

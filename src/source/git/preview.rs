@@ -137,15 +137,15 @@ impl PreviewClone {
         .await
     }
 
-    /// Copies the merge's files into `home`, and gives their top. No link there leads outside.
+    /// Copies a commit's files into `home`, and gives their top. No link there leads outside.
     pub async fn export(
         &self,
-        merge: &Merge,
+        commit: &str,
         stack: Footprint,
         home: Arc<impl AsRef<Path> + Send + Sync + 'static>,
     ) -> Result<PathBuf, SourceError> {
         let mut clone = self.0.clone().lock_owned().await;
-        let commit = merge.commit.clone();
+        let commit = commit.to_owned();
         to_the_end(async move {
             let (dir, tree) = clone.check_out(&commit).await?;
             blocking(move || {

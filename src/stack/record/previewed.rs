@@ -15,9 +15,8 @@ use crate::stack::{ApprovalReason, Findings, Offer, Pattern, Proposal, Subjects,
 #[serde(rename_all = "camelCase")]
 pub struct PreviewedPull {
     pub commit: String,
-    /// By [`Proposal::preview_key`]. One that the commit's first preview lacked has the time at
-    /// which it was first shown.
-    changes: BTreeMap<String, Option<Timestamp>>,
+    /// When each change was first shown, by [`Proposal::preview_key`].
+    changes: BTreeMap<String, Timestamp>,
     /// The id that its merge has approved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approved_id: Option<String>,
@@ -26,7 +25,7 @@ pub struct PreviewedPull {
 /// How the record's knowledge of pull requests changes.
 #[derive(Clone)]
 pub enum PullTransition {
-    /// A comment has shown these changes.
+    /// The comment shows these changes, and no others.
     Previewed { number: u64, commit: String, changes: BTreeSet<String>, now: Timestamp },
     /// It can approve nothing any more.
     Forgotten { number: u64 },
@@ -54,10 +53,15 @@ impl PreviewedPull {
         findings.proposals.iter().any(|proposal| self.changes.contains_key(&proposal.preview_key))
     }
 
-    /// Forges give times in whole seconds.
+    /// Whether a plan still has one of the changes that were shown before a review.
+    pub fn has_reviewed_change_in(&self, findings: &Findings, reviewed: Timestamp) -> bool {
+        findings.proposals.iter().any(|proposal| self.had_shown(proposal, reviewed))
+    }
+
+    /// Forges give times in whole seconds, so a review in the same second counts as the later.
     fn had_shown(&self, proposal: &Proposal, reviewed: Timestamp) -> bool {
         let since = self.changes.get(&proposal.preview_key);
-        since.is_some_and(|since| since.is_none_or(|it| it.as_second() <= reviewed.as_second()))
+        since.is_some_and(|since| since.as_second() <= reviewed.as_second())
     }
 }
 
@@ -165,7 +169,8 @@ impl Record {
         if keys.len() > PREVIEWED_CHANGES {
             return;
         }
-        let since = |key: &String| earlier.as_ref()?.changes.get(key).copied().unwrap_or(Some(now));
+        let shown_before = earlier.map(|earlier| earlier.changes).unwrap_or_default();
+        let since = |key: &String| shown_before.get(key).copied().unwrap_or(now);
         let changes = keys.iter().map(|key| (key.clone(), since(key))).collect();
         let size = |all: &BTreeMap<u64, PreviewedPull>| -> usize {
             all.values().map(|pull| pull.changes.len().max(1)).sum()
@@ -225,7 +230,7 @@ mod tests {
     }
 
     #[test]
-    fn a_review_covers_the_first_preview_of_its_commit_and_what_was_shown_before_it() {
+    fn a_review_covers_only_what_was_shown_of_its_commit_before_it() {
         let mut record = Record::fresh();
         let shown = |record: &Record, key: &str, reviewed| {
             let mut proposal = Proposal::new(Subject::Output("o".into()), Action::Create, record);
@@ -236,7 +241,7 @@ mod tests {
         preview(&mut record, 1, "new", "a gone", 10);
         preview(&mut record, 1, "new", "a b", 20);
         preview(&mut record, 1, "new", "a b", 30);
-        assert!(shown(&record, "a", 0));
+        assert!(!shown(&record, "a", 9) && shown(&record, "a", 10));
         assert!(!shown(&record, "b", 19) && shown(&record, "b", 20));
         assert!(!shown(&record, "c", 99) && !shown(&record, "gone", 99));
     }

@@ -1,8 +1,9 @@
 //! What a merge approves, and what it does not.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::stand_in::{Kind, StandIn, TOKEN};
+use super::stand_in::{Kind, Pull, StandIn, TOKEN};
 use super::{Repository, wait_until_applied};
 use crate::support::daemon::Daemon;
 use crate::support::wait_until;
@@ -50,6 +51,43 @@ impl Scene {
         assert_eq!(status["phase"], "AwaitingApproval");
         let changes = status["changes"].as_array().unwrap().iter();
         changes.map(|it| it["address"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// Approves, and lets that second pass, since a review covers all that is shown within it.
+    fn approve_early(&self, number: u64, by: &'static str) {
+        self.forge.approve(number, by);
+        let reviewed = Timestamp::now().as_second();
+        wait_until("the next second", || Timestamp::now().as_second() > reviewed);
+    }
+
+    fn edit_pull(&self, number: u64, edit: impl FnOnce(&mut Pull)) {
+        edit(self.forge.state().pulls.get_mut(&number).unwrap());
+    }
+
+    /// Has `main` make the file `db`, but only while `web/flag` does not exist.
+    fn add_db(&self) {
+        let count = "count = fileexists(\"${path.module}/flag\") ? 0 : 1\npath =";
+        let db = self.it.file("db", "1").replace("path =", count);
+        wait_until_applied(&self.daemon, "web", &self.it.push("main", &[("web/db.tf", &db)]));
+    }
+
+    /// Opens #1, which updates `a` and adds `web/flag`, and has `bob` approve it. Gives its head.
+    fn review_an_update(&self) -> String {
+        self.propose(1, &[("web/a.tf", &self.it.file("a", "2")), ("web/flag", "")]);
+        assert!(!self.forge.comments(1)[0].contains("**delete**"));
+        self.approve_early(1, "bob");
+        self.it.git("rev-parse HEAD")
+    }
+
+    /// Merges #1 once a new preview of `head` is up, and sees that the deletion of `db` waits.
+    #[track_caller]
+    fn assert_merge_keeps_db(&self, head: &str) {
+        self.forge.wait_for_status(head, "success");
+        assert!(self.forge.comments(1)[0].contains("**delete** `undrift_file.db[0]`"));
+        self.merge(1);
+        let waiting = self.waiting_after(1, "the changes that wait were first shown after");
+        assert!(waiting.contains(&"undrift_file.db[0]".to_owned()), "{waiting:?}");
+        assert!(self.approvers().is_empty() && self.it.project.exists("db"));
     }
 
     fn approvers(&self) -> Vec<Value> {
@@ -117,4 +155,104 @@ fn too_few_reviewers_leave_it_waiting_and_a_withdrawn_approval_stays_withdrawn()
     scene.merge(2);
     assert_eq!(scene.waiting_after(2, ""), ["undrift_file.a"]);
     assert_eq!(scene.approvers(), ["bob", "bob", "cyd"]);
+}
+
+#[test]
+fn reopening_does_not_stretch_a_review_over_later_changes() {
+    let scene = Scene::new(Kind::Gitlab, "", &json!({}));
+    let head = scene.review_an_update();
+    scene.edit_pull(1, |pull| pull.is_closed = true);
+    wait_until("the close", || scene.daemon.log().contains("nothing more: it was closed"));
+    scene.add_db();
+    scene.forge.state().statuses.clear();
+    scene.edit_pull(1, |pull| pull.is_closed = false);
+    scene.assert_merge_keeps_db(&head);
+}
+
+#[test]
+fn pushing_the_reviewed_commit_again_does_not_stretch_its_review() {
+    let scene = Scene::new(Kind::Github, "", &json!({}));
+    let head = scene.review_an_update();
+    scene.propose(1, &[("README.md", "")]);
+    scene.add_db();
+    scene.it.git(&format!("push --quiet --force origin {head}:refs/heads/pull-1"));
+    scene.forge.state().statuses.clear();
+    scene.forge.set_head(1, "ann", &head);
+    scene.assert_merge_keeps_db(&head);
+}
+
+#[test]
+fn a_review_for_another_branch_approves_nothing_after_retargeting() {
+    let scene = Scene::new(Kind::Github, "", &json!({}));
+    scene.add_db();
+    let head = scene.it.push("pull-1", &[("web/flag", "")]);
+    let heads = vec![(head.clone(), Timestamp::now())];
+    let pull = Pull { author: "ann", base: Some("staging"), heads, ..Pull::default() };
+    scene.forge.state().pulls.insert(1, pull);
+    scene.approve_early(1, "bob");
+    scene.edit_pull(1, |pull| pull.base = None);
+    scene.assert_merge_keeps_db(&head);
+}
+
+#[test]
+fn a_review_from_before_the_stack_was_touched_approves_nothing_in_it() {
+    let mut scene = Scene::new(Kind::Gitlab, "", &json!({}));
+    scene.it.push("main", &[("shared/main.tf", "output \"count\" { value = 1 }")]);
+    scene.propose(1, &[("shared/main.tf", "output \"count\" { value = 0 }")]);
+    let head = scene.it.git("rev-parse HEAD");
+    assert!(scene.forge.comments(1).is_empty());
+    scene.approve_early(1, "bob");
+    let db = scene.it.file("db", "1").replace("path =", "count = module.m.count\npath =");
+    let db = db + "module \"m\" { source = \"../shared\" }";
+    wait_until_applied(&scene.daemon, "web", &scene.it.push("main", &[("web/db.tf", &db)]));
+    scene.daemon.stop().ok();
+    scene.forge.state().statuses.clear();
+    scene.daemon = scene.it.daemon("");
+    scene.assert_merge_keeps_db(&head);
+}
+
+#[test]
+fn after_a_failed_preview_only_a_review_of_the_mended_one_counts() {
+    let scene = Scene::new(Kind::Github, "", &json!({}));
+    let head = scene.it.push("pull-1", &[("web/a.tf", "locals { a = local.later }")]);
+    scene.forge.set_head(1, "ann", &head);
+    scene.forge.wait_for_status(&head, "failure");
+    scene.approve_early(1, "bob");
+    scene.it.push("main", &[("web/later.tf", "locals { later = 1 }")]);
+    scene.forge.wait_for_status(&head, "success");
+    scene.forge.approve(1, "cyd");
+    wait_until_applied(&scene.daemon, "web", &scene.merge(1));
+    assert_eq!(scene.approvers(), ["cyd"]);
+}
+
+#[test]
+fn a_direct_push_that_the_stack_has_not_planned_is_not_the_pull_request_s_to_approve() {
+    let scene = Scene::new(Kind::Github, "", &json!({}));
+    scene.it.project.undrift("suspend web").ok();
+    scene.it.push("main", &[("web/b.tf", "")]);
+    scene.propose(1, &[("web/a.tf", "")]);
+    let comment = scene.forge.comments(1).remove(0);
+    let (own, existing) = comment.split_once("exist without this pull request").expect(&comment);
+    assert!(own.contains("undrift_file.a") && !own.contains("undrift_file.b"), "{comment}");
+    assert!(existing.contains("undrift_file.b"), "{comment}");
+    scene.forge.approve(1, "bob");
+    scene.merge(1);
+    scene.it.project.undrift("resume web").ok();
+    wait_until("the reviewed change", || !scene.it.project.exists("a"));
+    assert_eq!(scene.waiting_after(1, ""), ["undrift_file.b"]);
+}
+
+#[test]
+fn mending_a_branch_that_cannot_be_planned_approves_nothing_and_the_comment_says_so() {
+    let scene = Scene::new(Kind::Github, "", &json!({}));
+    scene.it.push("main", &[("web/b.tf", ""), ("web/broken.tf", "resource {")]);
+    scene.daemon.wait_for_phase("web", "Failed");
+    scene.propose(1, &[("web/broken.tf", "")]);
+    let comment = scene.forge.comments(1).remove(0);
+    assert!(comment.contains("Merging approves none of these changes"), "{comment}");
+    assert!(comment.contains("cannot be planned without this merge"), "{comment}");
+    scene.forge.approve(1, "bob");
+    scene.merge(1);
+    assert_eq!(scene.waiting_after(1, "none of its previewed changes"), ["undrift_file.b"]);
+    assert!(scene.approvers().is_empty());
 }

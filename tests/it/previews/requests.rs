@@ -85,6 +85,21 @@ fn a_preview_works_beside_a_waiting_approval_and_a_broken_commit() {
 }
 
 #[test]
+fn what_a_suspended_stack_has_not_planned_yet_is_kept_apart_too() {
+    let it = Repository::local();
+    let first =
+        it.push("main", &[("web/a.tf", &it.file("a", "1")), ("web/b.tf", &it.file("b", "1"))]);
+    it.configure(&[it.stack("web", &Value::Null, "")]);
+    let daemon = it.daemon("");
+    wait_until_applied(&daemon, "web", &first);
+    it.project.undrift("suspend web").ok();
+    it.push("main", &[("web/b.tf", "")]);
+    it.push("edit", &[("web/a.tf", "")]);
+    let expected = ["undrift_file.a delete approve", "undrift_file.b delete approve existing"];
+    assert_eq!(outline(&preview(&daemon, "web", "edit").json()), expected);
+}
+
+#[test]
 fn what_cannot_be_previewed_is_refused_with_the_reason() {
     let it = Repository::local();
     it.push("main", &[("web/main.tf", &it.file("a", "1")), ("off/main.tf", "")]);

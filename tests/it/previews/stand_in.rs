@@ -27,6 +27,9 @@ pub enum Kind {
 pub struct Pull {
     pub author: &'static str,
     pub is_fork: bool,
+    pub is_closed: bool,
+    /// `main`, unless this names another branch.
+    pub base: Option<&'static str>,
     /// Each commit that has been its head, and since when.
     pub heads: Vec<(String, Timestamp)>,
     /// By whom, of which commit, and when.
@@ -118,6 +121,10 @@ impl StandIn {
 }
 
 impl Pull {
+    fn is_open(&self) -> bool {
+        self.merged.is_none() && !self.is_closed
+    }
+
     fn head(&self) -> &str {
         &self.heads.last().unwrap().0
     }
@@ -232,9 +239,9 @@ fn github(state: &mut State, method: &str, path: &[&str], body: &Value) -> Optio
             |id| json!({"id": id, "full_name": if id == 1 { "acme/infra" } else { "x/infra" }});
         json!({
             "number": number, "title": "A <b>title</b>", "html_url": format!("https://git.test/pull/{number}"),
-            "state": if pull.merged.is_some() { "closed" } else { "open" }, "user": user(pull.author),
+            "state": if pull.is_open() { "open" } else { "closed" }, "user": user(pull.author),
             "head": {"ref": "topic", "sha": pull.head(), "repo": repository(1 + u8::from(pull.is_fork))},
-            "base": {"ref": "main", "sha": "0", "repo": repository(1)},
+            "base": {"ref": pull.base.unwrap_or("main"), "sha": "0", "repo": repository(1)},
             "merge_commit_sha": pull.merged.as_ref().map(|it| &it.0),
             "merged_at": pull.merged.as_ref().map(|it| it.1),
         })
@@ -247,7 +254,7 @@ fn github(state: &mut State, method: &str, path: &[&str], body: &Value) -> Optio
     Some(match (method, path.strip_prefix(&["repos", "acme", "infra"])?) {
         ("GET", []) => json!({"default_branch": "main"}),
         ("GET", ["pulls"]) => {
-            state.pulls.iter().rev().filter(|it| it.1.merged.is_none()).map(pull).collect()
+            state.pulls.iter().rev().filter(|it| it.1.is_open()).map(pull).collect()
         }
         ("GET", ["pulls", number]) => {
             pull(state.pulls.get_key_value(&number.parse::<u64>().ok()?)?)
@@ -287,11 +294,12 @@ fn github(state: &mut State, method: &str, path: &[&str], body: &Value) -> Optio
 fn gitlab(state: &mut State, method: &str, path: &[&str], body: &Value) -> Option<Value> {
     let user = |name: &str| json!({"id": id_of(name), "username": name});
     let request = |(number, pull): (&u64, &Pull)| {
+        let unmerged = if pull.is_closed { "closed" } else { "opened" };
         json!({
             "iid": number, "title": "A <b>title</b>", "web_url": format!("https://git.test/-/merge_requests/{number}"),
-            "state": if pull.merged.is_some() { "merged" } else { "opened" }, "author": user(pull.author),
+            "state": if pull.merged.is_some() { "merged" } else { unmerged }, "author": user(pull.author),
             "source_project_id": 1 + u8::from(pull.is_fork), "target_project_id": 1,
-            "source_branch": "topic", "target_branch": "main", "sha": pull.head(),
+            "source_branch": "topic", "target_branch": pull.base.unwrap_or("main"), "sha": pull.head(),
             "merge_commit_sha": null, "squash_commit_sha": pull.merged.as_ref().map(|it| &it.0),
             "merged_at": pull.merged.as_ref().map(|it| it.1),
         })
@@ -303,7 +311,7 @@ fn gitlab(state: &mut State, method: &str, path: &[&str], body: &Value) -> Optio
     Some(match (method, path.strip_prefix(&["projects", "acme%2Finfra"])?) {
         ("GET", []) => json!({"default_branch": "main"}),
         ("GET", ["merge_requests"]) => {
-            state.pulls.iter().rev().filter(|it| it.1.merged.is_none()).map(request).collect()
+            state.pulls.iter().rev().filter(|it| it.1.is_open()).map(request).collect()
         }
         ("GET", ["merge_requests", number]) => {
             request(state.pulls.get_key_value(&number.parse::<u64>().ok()?)?)
