@@ -98,6 +98,17 @@ fn a_late_record_causes_a_read_and_names_nobody_also_beside_a_broken_edit() {
 }
 
 #[test]
+fn a_stream_of_records_does_not_put_off_the_periodic_check() {
+    let (project, daemon) = start(FILES, "mode: observe, interval: 3s", HTTP_FEED);
+    project.write("b", "wrong");
+    wait_until("the drift that no record names", || {
+        post(&daemon, &record(ALICE, "a")).is(202);
+        daemon.status("web")["phase"] == "Drifted"
+    });
+    assert!(author(&daemon.status("web")).is_null());
+}
+
+#[test]
 #[ignore = "needs the lab"]
 fn ten_thousand_records_cost_a_few_reads() {
     let main = r#"
