@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::keeping::Keeping;
 use super::metrics::Counts;
 use super::reconciler::Shared;
 use super::records::RecordCell;
@@ -25,6 +26,7 @@ pub(super) struct Entry {
     /// For the clouds' audit records.
     pub inbox: Arc<Inbox>,
     pub engine: Mutex<Weak<Engine>>,
+    pub keeping: Keeping,
     pub baseline: Mutex<super::loader::Baseline>,
     pub previews: super::previews::StackPreviews,
     /// The state that a cycle last opened as the stack's own.
@@ -74,6 +76,7 @@ impl Entry {
             counts: Mutex::default(),
             inbox: Arc::new(Inbox::new(shared.recent_records.clone())),
             engine: Mutex::default(),
+            keeping: Keeping::default(),
             baseline: Mutex::default(),
             previews: Default::default(),
             store: Mutex::default(),
