@@ -59,9 +59,13 @@ impl<'a> Arn<'a> {
 }
 
 impl AwsScope {
+    pub fn has_service_of(&self, other: &Self) -> bool {
+        self.service.is_empty() || other.service.is_empty() || self.service == other.service
+    }
+
     pub fn agrees_with(&self, other: &Self) -> bool {
         let agree = |a: &str, b: &str| a.is_empty() || b.is_empty() || a == b;
-        agree(&self.service, &other.service)
+        self.has_service_of(other)
             && agree(&self.region, &other.region)
             && agree(&self.account, &other.account)
     }

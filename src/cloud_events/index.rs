@@ -94,7 +94,7 @@ impl Index {
         let mut matches = BTreeMap::<_, Match>::new();
         for identifier in &record.identifiers {
             let is_meant = |place: &Place| match identifier.kind {
-                Kind::Qualified => true,
+                Kind::Qualified => !place.is_of_another_service_than(record),
                 Kind::Name => place.is_reached_by(record),
                 Kind::Text => false,
             };
@@ -130,6 +130,17 @@ impl Index {
 impl Place {
     fn is_known(&self) -> bool {
         !matches!(self, Self::Unknown)
+    }
+
+    /// Such a call only mentions the object, as `CreateFunction` does a role.
+    fn is_of_another_service_than(&self, record: &AuditRecord) -> bool {
+        match (self, &record.scope) {
+            // The tagging API acts on the objects of every service.
+            (Self::Aws(own), Some(called)) => {
+                called.service != "tagging" && !called.has_service_of(own)
+            }
+            _ => false,
+        }
     }
 
     /// Whether a bare name in the record can only mean the object here that has this name.

@@ -249,12 +249,14 @@ impl Stacks for Fleet {
     async fn take_cloud_records(&self, records: &[AuditRecord]) -> Result<Vec<Outcome>, Refusal> {
         let mut outcomes = self.local().take_cloud_records(records).await?;
         let question = Question::CloudRecords(records.to_vec());
+        // A shard that gains its leader while the others are asked has not been asked.
+        let reached_all_before = self.reaches_every_shard();
         for answer in self.ask_each::<Vec<Outcome>>(question).await {
             for (outcome, theirs) in outcomes.iter_mut().zip(answer?) {
                 *outcome = theirs.max(*outcome);
             }
         }
-        if !self.reaches_every_shard() {
+        if !(reached_all_before && self.reaches_every_shard()) {
             let why = "a shard has no leader that this replica can reach; try again";
             return Err(Refusal::Unavailable(why.into()));
         }

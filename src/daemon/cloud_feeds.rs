@@ -105,6 +105,10 @@ impl Poller {
                 Err(error) => {
                     self.set_down(true);
                     tracing::warn!(queue = %self.url, "cannot take audit records: {error}");
+                    // A shard that cannot be reached must not slow the records of the others.
+                    if matches!(error, PollError::Delivery(_)) {
+                        pauses = backoff.build();
+                    }
                     sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await;
                 }
             }
@@ -117,7 +121,7 @@ impl Poller {
     }
 
     /// A message is deleted only once every replica has its records, or if it has none. After an
-    /// error the queue is opened anew, with the credentials that there are then.
+    /// error of its own the queue is opened anew, with the credentials that there are then.
     async fn poll(&self, open_queue: &mut Option<SqsQueue>) -> Result<(), PollError> {
         let queue = match open_queue.take() {
             Some(queue) => queue,
@@ -125,22 +129,28 @@ impl Poller {
         };
         let asked = Instant::now();
         let messages = queue.receive().await?;
-        for message in &messages {
+        if messages.is_empty() {
+            sleep_until(asked + SHORTEST_POLL).await;
+        }
+        let mut done = Vec::new();
+        let mut refusal = None;
+        for message in messages {
             match Delivery::parse(message.body.as_bytes()) {
                 Ok(delivery) => {
-                    let delivered = self.server.deliver_cloud_records(&delivery).await;
-                    delivered.map_err(PollError::Delivery)?;
+                    if let Err(refused) = self.server.deliver_cloud_records(&delivery).await {
+                        refusal = Some(refused);
+                        continue;
+                    }
                 }
                 Err(_) => self.reconciler.count_cloud_records(Outcome::Invalid, 1),
             }
+            done.push(message);
         }
-        if messages.is_empty() {
-            sleep_until(asked + SHORTEST_POLL).await;
-        } else {
-            queue.delete(&messages).await?;
+        if !done.is_empty() {
+            queue.delete(&done).await?;
         }
         *open_queue = Some(queue);
-        Ok(())
+        refusal.map(PollError::Delivery).map_or(Ok(()), Err)
     }
 }
 

@@ -19,7 +19,7 @@ use super::keeping::{self, Job, Workbench};
 use super::loader::{LoadCache, SourceLoader};
 use super::reconciler::Shared;
 use super::repair::{RepairJob, Repairer};
-use super::report::{NextRun, RunReport, Scrubber, Trigger, next_run};
+use super::report::{NextRun, RunReport, Scrubber, Trigger, longest_wait, next_run};
 use super::schedule::Schedule;
 use super::slots::Slot;
 use super::{Definition, Reconciler};
@@ -183,7 +183,8 @@ impl Worker {
             NextRun::Within(Some(sooner)) if is_partial => {
                 self.schedule.due = Instant::now() + sooner
             }
-            _ if is_partial && self.follows_records => {}
+            NextRun::Within(None) | NextRun::BackOffWithinInterval
+                if is_partial && self.follows_records => {}
             NextRun::Within(sooner) => self.schedule.succeeded(interval, sooner),
             NextRun::AsIfSkipped => self.schedule.succeeded(interval, None),
             NextRun::BackOff => self.schedule.failed(interval),
@@ -196,8 +197,11 @@ impl Worker {
         if is_partial {
             self.schedule.due = self.schedule.due.min(timer);
         }
-        if let Some(wait) = report.time_to_next_expiry() {
+        if let Some(wait) = longest_wait(&report) {
             self.schedule.due = self.schedule.due.min(Instant::now() + wait);
+        }
+        if std::mem::take(&mut self.memory.owes_full_plan) {
+            self.entry.wake(Trigger::Source);
         }
         self.shared.metrics.duration.observe(started.elapsed().as_secs_f64());
         self.cache.rest(self.schedule.due);

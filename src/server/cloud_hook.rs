@@ -57,9 +57,17 @@ impl Server {
     /// the replica that runs the stack may not have them.
     pub async fn deliver_cloud_records(&self, delivery: &Delivery) -> Result<usize, Refusal> {
         let mut outcomes = Vec::new();
+        let mut refusal = None;
         for records in delivery.records.chunks(RECORDS_AT_ONCE) {
-            outcomes.extend(self.stacks.take_cloud_records(records).await?);
+            // The shards that can be reached get every record, whatever becomes of another.
+            match self.stacks.take_cloud_records(records).await {
+                Ok(taken) => outcomes.extend(taken),
+                Err(refused) => refusal = Some(refused),
+            }
             tokio::task::yield_now().await;
+        }
+        if let Some(refusal) = refusal {
+            return Err(refusal);
         }
         let count = |wanted: Outcome| outcomes.iter().filter(|it| **it == wanted).count();
         for outcome in Outcome::ALL {

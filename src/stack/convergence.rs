@@ -72,6 +72,11 @@ impl Convergence {
     /// Takes what a cycle found at its start. The plan straight after an apply does not count, since
     /// whatever reverts a correction may not have come round yet.
     pub fn found(&mut self, findings: &Findings) {
+        self.found_among(findings, |_| true);
+    }
+
+    /// The same for a check that has read only some objects, and so tells nothing of the others.
+    pub fn found_among(&mut self, findings: &Findings, was_read: impl Fn(&Subject) -> bool) {
         if self.inputs != findings.revision.inputs {
             *self = Self { inputs: findings.revision.inputs.clone(), ..Self::default() };
         }
@@ -79,13 +84,14 @@ impl Convergence {
             findings.proposals.iter().map(|it| (&it.subject, it)).collect();
         self.streaks.retain(|subject, streak| match needed.get(subject) {
             Some(again) => streak.correction.is_same_as(again),
-            None => findings.is_unread(subject),
+            None => findings.is_unread(subject) || !was_read(subject),
         });
         self.recurrences.retain(|subject, recurrence| match needed.get(subject) {
             Some(again) => {
                 recurrence.is_uncorrected = true;
                 recurrence.correction.is_same_as(again)
             }
+            None if !was_read(subject) => true,
             // If someone else has put it right, the fight is over.
             None => {
                 recurrence.quiet_checks += 1;
@@ -196,6 +202,13 @@ mod tests {
         let (minutes, convergence) = corrected_at(&[size, size, None, size, size, tags, tags]);
         assert_eq!(minutes, [0, 1, 3, 4, 5, 6]);
         assert!(convergence.stuck().is_empty());
+    }
+
+    #[test]
+    fn a_check_that_has_not_read_the_object_does_not_end_its_streak() {
+        let (_, mut convergence) = corrected_at(&[Some("size"); 3]);
+        convergence.found_among(&Findings::default(), |_| false);
+        assert!(convergence.stuck()[0].is_constant);
     }
 
     #[test]

@@ -56,6 +56,7 @@ fn a_cloudtrail_record_finds_objects_and_their_parts() {
         (aws("ec2", "eu-west-1", tagged), "role? vpc"),
         (aws("ec2", "us-east-1", json!({"vpcId": "vpc-1"})), "vpc?"),
         (aws("ssm", "eu-west-1", json!({"name": "/app"})), "group?"),
+        (aws("lambda", "eu-west-1", json!({"role": "arn:aws:iam::1:role/web"})), "role?"),
         (aws("tagging", "eu-west-1", log_group), "group"),
         (aws("s3", "eu-west-1", json!({"bucketName": "logs-2"})), ""),
     ] {

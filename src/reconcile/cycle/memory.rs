@@ -39,6 +39,8 @@ pub struct Memory {
     pub opened_store: Option<Store>,
     /// What audit records ask of the running cycle.
     pub(in crate::reconcile) cloud_check: Option<Arc<CloudCheck>>,
+    /// A check of a few instances has taken up an edit, which no full plan has followed yet.
+    pub owes_full_plan: bool,
     warnings: BTreeSet<String>,
 }
 

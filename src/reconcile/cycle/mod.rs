@@ -119,7 +119,7 @@ async fn attempt(
         report.found = Some(planned.findings.clone());
         outside::note(context, &stack, &planned.plan, None, memory).await?;
     }
-    if planned.findings.calls_for_apply() {
+    if planned.findings.calls_for_apply() && named::may_take_lock(context, &planned) {
         plan::wait_until_files_settle(loader, &planned.findings).await?;
         let mut lock = lock::take(context, &stack).await?;
         let replanned =

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::load::LoadedStack;
-use super::plan::PlanPhase;
+use super::plan::{PlanPhase, Planned};
 use super::{Context, CycleError, Memory};
 use crate::address::InstanceAddress;
 use crate::cloud_events::{Observation, SeenDrift};
@@ -17,6 +17,14 @@ use crate::stack::{Change, ChangedBy, Findings, Proposal, Record};
 /// Whether the plan reads only what records have named. The plan under the lock never does.
 pub fn is_partial(context: &Context<'_>, phase: PlanPhase<'_>) -> bool {
     context.trigger == Trigger::CloudEvent && phase == PlanPhase::Unlocked
+}
+
+/// A record alone may cause only a read, so its cycle goes on only to correct drift, or to learn
+/// under the lock whether what it has found is someone's run.
+pub fn may_take_lock(context: &Context<'_>, planned: &Planned) -> bool {
+    context.trigger != Trigger::CloudEvent
+        || !planned.is_reliable
+        || planned.findings.going().any(|proposal| proposal.drifted)
 }
 
 /// Has a check read the named instances, even those under `skipCheck`.

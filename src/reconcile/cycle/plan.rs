@@ -71,7 +71,13 @@ pub async fn check(
             await_agreement(context, outline(&planned.plan, &planned.findings), memory)?;
         }
     }
-    memory.convergence.found(&planned.findings);
+    let is_partial = named::is_partial(context, PlanPhase::Unlocked);
+    let check = memory.cloud_check.clone();
+    let was_read = |subject: &Subject| match (&check, subject.object()) {
+        (Some(check), Some(address)) if is_partial => check.named.contains(&address.instance),
+        _ => !is_partial,
+    };
+    memory.convergence.found_among(&planned.findings, was_read);
     Ok(planned)
 }
 
@@ -120,6 +126,9 @@ pub async fn plan(
     }
     let mut plan = plan?;
     let revision = loader.revision(&plan.files_read).await?;
+    if is_partial && revision.fallback.is_none() {
+        memory.owes_full_plan = !memory.has_full_plan_of(&stack.engine);
+    }
     let ignored_edits = ignored_edits(&plan, &*context.record.get().await?, &revision);
     if !ignored_edits.is_empty() {
         options.ignore = Some(ignored_paths(context, ignored_edits.clone()));

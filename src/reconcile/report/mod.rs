@@ -23,7 +23,7 @@ pub use events::{Announced, gist};
 pub use failure::{Failure, Scrubber};
 pub use history::{history_entry, settle_unfinished};
 pub use plan_view::{plan_view, whole_plan_text};
-pub use status::{NextRun, next_run, next_view};
+pub use status::{NextRun, longest_wait, next_run, next_view};
 
 use super::PlanView;
 use super::dependencies::UpstreamSummary;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    ApplyReport, Ending, Failure, RecordSummary, Remaining, RevisionProblem, RunReport, hints,
-    messages, policy, watching,
+    ApplyReport, Ending, Failure, RecordSummary, Remaining, RevisionProblem, RunReport, Trigger,
+    hints, messages, policy, watching,
 };
 use crate::backend::BackendError;
 use crate::reconcile::{Definition, PlanView, View};
@@ -82,6 +82,16 @@ pub fn next_run(report: &RunReport, stack: &Definition) -> NextRun {
         waits.push(Some(2 * SOON));
     }
     NextRun::Within(waits.into_iter().flatten().min())
+}
+
+/// How soon the next run must come, however long a broken revision has made the back-off.
+pub fn longest_wait(report: &RunReport) -> Option<Duration> {
+    let is_passing = matches!(report.ending, Ending::Locked(_) | Ending::Unsure(_));
+    let is_held_up = is_passing && report.apply_failure().is_none();
+    let grace_end = report.remaining().and_then(|it| it.findings.decision.first_grace_end());
+    let until = |time: Timestamp| time.duration_since(report.finished).try_into().unwrap_or(SOON);
+    let waits = [is_held_up.then_some(SOON), grace_end.map(until), report.time_to_next_expiry()];
+    waits.into_iter().flatten().min()
 }
 
 /// A correction that does not last is no failure in this sense, so the rest are still made on time.
@@ -277,10 +287,14 @@ fn show_ending(view: &mut View, report: &RunReport, stack: &Definition, mode: Mo
     }
 
     let is_checked = matches!(report.ending, Ending::Checked(_) | Ending::NothingToDestroy);
-    view.status.last_check = Some(report.finished);
+    // A check of a few instances says nothing of the rest. The plan before an apply reads all.
+    let is_partial = report.trigger == Trigger::CloudEvent && report.apply.is_none();
+    if !is_partial {
+        view.status.last_check = Some(report.finished);
+    }
     if has_failed(report) {
         view.upstream.ready = false;
-    } else if is_checked {
+    } else if is_checked && !is_partial {
         view.status.last_success = Some(report.finished);
         view.destroyed = stack.resolved.destroying && standing.phase == Phase::InSync;
     }

@@ -129,3 +129,20 @@ fn ten_thousand_records_cost_a_few_reads() {
     let checks = cycles(&daemon) - cycles_before + 1.0;
     assert!(made <= 2.0 * checks && made < 60.0, "{made} reads in {checks} checks");
 }
+
+#[test]
+fn a_check_of_one_instance_does_not_count_as_a_check_of_the_stack() {
+    let (project, daemon) = start(FILES, "mode: observe", HTTP_FEED);
+    let before = daemon.reconcile("web");
+    project.write("a", "wrong").write("b", "wrong");
+    post(&daemon, &record(ALICE, "a")).is(202);
+    wait_for_changes(&daemon, 1);
+    let after = daemon.status("web");
+    assert_eq!(after["lastCheck"], before["lastCheck"]);
+    assert_eq!(after["lastSuccess"], before["lastSuccess"]);
+
+    // Whichever cycle takes this edit up, every instance is read after it.
+    post(&daemon, &record(ALICE, "a")).is(202);
+    project.write("more.tf", "locals { unused = 1 }");
+    wait_for_changes(&daemon, 2);
+}
