@@ -58,3 +58,9 @@ pub const CLOUD_RECORD_IDENTIFIERS: usize = 500;
 pub const CLOUD_NAME_CHARACTERS: usize = 300;
 /// Reads a minute that audit records can cause in one stack, over time.
 pub const CLOUD_READS_PER_MINUTE: usize = 300;
+/// Resource types in a stack's field `unmanaged`.
+pub const UNMANAGED_TYPES: usize = 100;
+/// Events for the new unmanaged objects of one listing; one more counts the rest.
+pub const UNMANAGED_EVENTS: usize = 50;
+/// Unmanaged objects for which import blocks are printed at a time.
+pub const IMPORT_BLOCKS: usize = 500;

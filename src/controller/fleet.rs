@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use axum::extract::State;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::{Json, Router};
 use futures::future::join_all;
@@ -20,16 +20,19 @@ use crate::backend::StateHistory;
 use crate::cloud_events::{AuditRecord, Outcome};
 use crate::history::{Query, Run, newest_first};
 use crate::reconcile::{
-    Detail, KeepRequest, Kept, Objection, OtherReplicas, PlanView, PolicyView, Preview, Refusal,
-    SharedEdits,
+    AllStates, Detail, KeepRequest, Kept, Objection, OtherReplicas, PlanView, PolicyView, Preview,
+    Refusal, SharedEdits,
 };
 use crate::server::{Command, ReplicaClient, Stacks};
 use crate::stack::{Event, Status};
 use crate::sync::lock;
+use crate::unmanaged::{Holdings, HoldingsQuery, ImportText, Report};
 
 /// Under `/api`, and only for the daemon's own token. It answers for one replica, and asks no other.
 const ROUTE: &str = "/v1/replica";
 const QUERY_TIME: Duration = Duration::from_secs(5);
+/// Longer than a replica takes to give up on its own states.
+const HOLDINGS_TIME: Duration = Duration::from_secs(40);
 /// A command may wait for a whole cycle.
 const COMMAND_TIME: Duration = Duration::from_secs(3600);
 
@@ -46,6 +49,9 @@ enum Question {
         reference: String,
     },
     StateHistory(String),
+    Unmanaged(String),
+    ImportBlocks(String),
+    Holdings(HoldingsQuery),
     Events(Option<String>),
     Runs(Query),
     StacksWithRuns,
@@ -92,9 +98,15 @@ impl Fleet {
                 | Question::Objections(_)
                 | Question::Command { .. }
                 | Question::StateHistory(_)
+                | Question::Unmanaged(_)
+                | Question::ImportBlocks(_)
                 | Question::Preview { .. }
         );
-        let time = if is_slow { COMMAND_TIME } else { QUERY_TIME };
+        let time = match question {
+            Question::Holdings(_) => HOLDINGS_TIME,
+            _ if is_slow => COMMAND_TIME,
+            _ => QUERY_TIME,
+        };
         let request =
             self.replicas.post(peer, &format!("/api{ROUTE}")).json(question).timeout(time);
         let answer = async { request.send().await?.error_for_status()?.json().await };
@@ -168,6 +180,25 @@ fn last_written(stack: &Stack) -> Status {
 }
 
 #[async_trait]
+impl AllStates for Fleet {
+    async fn holdings(&self, query: &HoldingsQuery) -> Holdings {
+        let (mut all, theirs) = tokio::join!(
+            self.shared.reconciler.holdings(query),
+            self.ask_all::<Holdings>(Question::Holdings(query.clone())),
+        );
+        for holdings in theirs {
+            all.add(holdings);
+        }
+        for stack in self.shared.directory.all() {
+            if stack.needs_running() && !all.stacks.contains(&stack.key) {
+                all.gaps.insert(query.gap(&stack.key, "is with no replica that answers"));
+            }
+        }
+        all
+    }
+}
+
+#[async_trait]
 impl Stacks for Fleet {
     async fn statuses(&self) -> Vec<Status> {
         let written = self.shared.directory.all().into_iter().map(|stack| last_written(&stack));
@@ -201,6 +232,16 @@ impl Stacks for Fleet {
     async fn state_history(&self, name: &str) -> Result<StateHistory, Refusal> {
         let here = self.local().state_history(name).await;
         self.or_elsewhere(here, Question::StateHistory(name.into())).await
+    }
+
+    async fn unmanaged(&self, name: &str) -> Result<Arc<Report>, Refusal> {
+        let here = self.local().unmanaged(name).await;
+        self.or_elsewhere(here, Question::Unmanaged(name.into())).await
+    }
+
+    async fn import_blocks(&self, name: &str) -> Result<ImportText, Refusal> {
+        let here = self.local().import_blocks(name).await;
+        self.or_elsewhere(here, Question::ImportBlocks(name.into())).await
     }
 
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal> {
@@ -267,7 +308,9 @@ impl Stacks for Fleet {
     }
 
     fn routes(&self) -> Router {
-        Router::new().route(ROUTE, post(answer)).with_state(self.clone())
+        // Only replicas get this far, and a question may hold every object of a listing.
+        let any_size = DefaultBodyLimit::disable();
+        Router::new().route(ROUTE, post(answer)).layer(any_size).with_state(self.clone())
     }
 }
 
@@ -306,6 +349,9 @@ async fn answer(
             Question::Detail(name) => json(local.detail(&name).await),
             Question::Policy(name) => json(local.policy(&name).await),
             Question::StateHistory(name) => json(local.state_history(&name).await),
+            Question::Unmanaged(name) => json(local.unmanaged(&name).await),
+            Question::ImportBlocks(name) => json(local.import_blocks(&name).await),
+            Question::Holdings(query) => json(Ok(reconciler.holdings(&query).await)),
             Question::Events(stack) => json(local.events(stack.as_deref()).await),
             Question::Command { stack, command, actor } => {
                 json(local.command(&stack, command, &actor).await)

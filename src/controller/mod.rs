@@ -168,7 +168,8 @@ impl Controller {
         entrance: &Entrance,
     ) -> Result<Arc<dyn Stacks>, StartError> {
         let Self { shared, tasks, election, resign } = self;
-        let fleet = Fleet::new(shared.clone(), entrance.replica_client()?);
+        let fleet = Arc::new(Fleet::new(shared.clone(), entrance.replica_client()?));
+        shared.reconciler.set_all_states(Arc::<Fleet>::downgrade(&fleet));
         tasks.spawn(events::forward(shared.clone(), shared.reconciler.subscribe()));
         tasks.spawn(attend(shared.clone(), tasks.clone()));
         for scope in shared.settings.scopes() {
@@ -179,7 +180,7 @@ impl Controller {
         }
         let address = shared.settings.advertise.map(|ip| SocketAddr::new(ip, port).to_string());
         election::start(shared.clone(), address, resign.clone(), election.token()).await?;
-        Ok(Arc::new(fleet))
+        Ok(fleet)
     }
 
     /// Hands the shard over. Call it once the reconciler has shut down: until then, the Lease must

@@ -78,3 +78,5 @@ pub const KEY_PROGRAM_TIME: std::time::Duration = std::time::Duration::from_secs
 pub const STATE_VERSIONS: usize = 100;
 /// Private copies that are kept of one state.
 pub const STATE_COPIES: usize = 20;
+/// Objects of one type that are listed through one provider configuration.
+pub const LISTED_OBJECTS: usize = 10_000;

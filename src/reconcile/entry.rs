@@ -11,6 +11,7 @@ use super::reconciler::Shared;
 use super::records::RecordCell;
 use super::repair::RepairJob;
 use super::report::{Announced, RunReport, Trigger, next_view};
+use super::unmanaged::Listings;
 use super::{Definition, Notice, View};
 use crate::backend::Store;
 use crate::cloud_events::Inbox;
@@ -31,6 +32,7 @@ pub(super) struct Entry {
     pub previews: super::previews::StackPreviews,
     /// The state that a cycle last opened as the stack's own.
     pub store: Mutex<Option<Store>>,
+    pub listings: Listings,
     /// Also cancelled when the daemon begins to stop.
     pub removed: CancellationToken,
     /// Cancelled once its worker has ended.
@@ -80,6 +82,7 @@ impl Entry {
             baseline: Mutex::default(),
             previews: Default::default(),
             store: Mutex::default(),
+            listings: Listings::default(),
             removed: shared.closing.child_token(),
             gone: CancellationToken::new(),
             definition: Mutex::new(Arc::new(definition)),

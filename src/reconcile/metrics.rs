@@ -16,6 +16,7 @@ use crate::cloud_events::Outcome;
 use crate::provider::{PoolObserver, Restart};
 use crate::stack::{Action, Cause, Event, Phase, Reason, Status, metric_label};
 use crate::sync::lock;
+use crate::unmanaged::Report;
 
 const DRIFTED_SERIES: usize = 100;
 const SECONDS: [f64; 12] = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 1800.0];
@@ -35,6 +36,9 @@ const WATCHED: Family =
     ("undrift_watched_changes", "Resources with a watched attribute that was changed outside.");
 const FAILED_CHECKS: Family = ("undrift_failed_checks", "Check blocks that fail.");
 const PAUSES: Family = ("undrift_pauses", "Pauses that keep resources from being changed.");
+const UNMANAGED: Family = ("undrift_unmanaged_resources", "Listed objects that no state holds.");
+const UNMANAGED_PARTIAL: Family =
+    ("undrift_unmanaged_partial", "1 if the last listing lacked a type or a state.");
 const RESOURCE: Family = ("undrift_resource_drifted", "1 while the resource instance has drifted.");
 const DETECTED: Family = ("undrift_drift_detected_total", "Times that an instance began to drift.");
 const APPLIED: Family = ("undrift_changes_applied_total", "Changes made to resources.");
@@ -153,6 +157,9 @@ impl Metrics {
             entry.peek(|view| series.of_status(&view.status));
             series.add(FORGE_UP, &[], f64::from(entry.previews.is_forge_up()));
             series.of_counts(&lock(&entry.counts));
+            if let Some(report) = entry.listings.report() {
+                series.of_unmanaged(&report);
+            }
         }
         let mut families = self.registry.gather();
         families.extend(all.into_iter().map(|((name, help), metrics)| {
@@ -201,6 +208,13 @@ impl Series<'_> {
         }
         if let Some(time) = status.last_success {
             self.add(SUCCESS, &[], time.as_millisecond() as f64 / 1000.0);
+        }
+    }
+
+    fn of_unmanaged(&mut self, report: &Report) {
+        self.add(UNMANAGED_PARTIAL, &[], f64::from(report.is_partial()));
+        for (type_name, count) in report.counts() {
+            self.add(UNMANAGED, &[("type", type_name.to_owned())], count as f64);
         }
     }
 

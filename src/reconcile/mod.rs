@@ -29,6 +29,7 @@ mod slots;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod unmanaged;
 mod view;
 mod worker;
 
@@ -42,4 +43,5 @@ pub use previews::{
 pub use reconciler::{Notice, Reconciler};
 pub use records::{LeftState, RecordStore};
 pub use repair::{RequestFile, StateEdit};
+pub use unmanaged::AllStates;
 pub use view::{ChangeDiff, Detail, Diffs, PlanView, PolicyView, View};

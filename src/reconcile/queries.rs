@@ -35,6 +35,7 @@ impl Reconciler {
             outputs: shown_outputs,
             graph: resource_links(&blocks.unwrap_or_default()),
             policy: self.policy(name)?,
+            unmanaged: entry.unmanaged_summary(),
             has_forge: entry.definition().spec.source.git.iter().any(|git| git.forge.is_some()),
             previews: entry.previews.list(),
         })

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -18,6 +18,7 @@ use super::records::{self, RecordFiles};
 use super::report::Trigger;
 use super::schedule::Spreader;
 use super::slots::Slots;
+use super::unmanaged::AllStates;
 use super::{Definition, Options, RecordStore, Upstream, worker};
 use crate::cloud_events::RecentRecords;
 use crate::disk::create_private_dir;
@@ -50,6 +51,8 @@ pub(super) struct Shared {
     pub leaving: Mutex<HashMap<String, Arc<Entry>>>,
     /// The stacks of other replicas.
     pub elsewhere: Mutex<BTreeMap<String, Upstream>>,
+    /// Set if other replicas have states too.
+    pub all_states: OnceLock<Weak<dyn AllStates>>,
     /// Which stack has which state, by the state's identity.
     pub claims: Mutex<HashMap<String, String>>,
     /// Tells this data directory, and so its journals, from any other.
@@ -92,6 +95,7 @@ impl Reconciler {
             stacks: Mutex::default(),
             leaving: Mutex::default(),
             elsewhere: Mutex::default(),
+            all_states: OnceLock::new(),
             claims: Mutex::default(),
             recent_records: Arc::default(),
             disk: records::disk_id(data_dir)?,

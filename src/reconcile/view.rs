@@ -11,6 +11,7 @@ use crate::render::{Links, Page};
 use crate::stack::{
     ApprovalSummary, Approvals, Change, Mode, Offer, Pause, Phase, Reason, RuleCoverage, Status,
 };
+use crate::unmanaged::Summary;
 
 #[derive(Clone, Debug, Default)]
 pub struct View {
@@ -54,6 +55,8 @@ pub struct Detail {
     pub graph: Links,
     /// The rules that `changes[].rule` refers to.
     pub policy: PolicyView,
+    /// None if the stack does not look for unmanaged objects.
+    pub unmanaged: Option<Summary>,
     /// Whether its source names a forge, so that drift can be kept by a pull request.
     pub has_forge: bool,
     pub previews: super::PullPreviews,

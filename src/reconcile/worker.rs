@@ -22,6 +22,7 @@ use super::repair::{RepairJob, Repairer};
 use super::report::{NextRun, RunReport, Scrubber, Trigger, next_run};
 use super::schedule::Schedule;
 use super::slots::Slot;
+use super::unmanaged;
 use super::{Definition, Reconciler};
 use crate::engine::Control;
 use crate::history::Run;
@@ -70,6 +71,7 @@ pub(super) async fn run(
         predecessor.gone.cancelled().await;
     }
     let removed = entry.removed.clone();
+    let _lister = unmanaged::spawn(&shared, &entry);
     let watcher = keeping::watch_pull_requests(Reconciler(shared.clone()), entry.clone());
     let _watcher = AbortOnDropHandle::new(tokio::spawn(watcher));
     let (cache, memory) = Default::default();
@@ -172,6 +174,7 @@ impl Worker {
         cloud_check.end(&report);
         self.follows_records = report.remaining().is_some() && report.apply_failure().is_none();
         self.shared.publish_report(&self.entry, &report, &stack);
+        self.entry.note_cycle_for_listings(&report, &self.memory);
         self.entry.keeping.note_cycle_ended();
         self.shared.note_run_for_previews(&self.entry, &stack, &report);
         tracing::debug!(trigger = ?report.trigger, started = %report.started, "the run has ended");

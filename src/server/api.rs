@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::gate::stack_in_path;
 use super::routes::{Need, Routes, Surface};
-use super::{About, Command, Failure, Served, Server, history, login, read_body};
+use super::{About, Command, Failure, Served, Server, history, login, read_body, unmanaged};
 use crate::auth::{Action, Principal};
 use crate::backend::StateHistory;
 use crate::limits::API_BODY_BYTES;
@@ -41,6 +41,9 @@ pub fn routes(server: &Arc<Server>) -> Router<Arc<Server>> {
         .route("/v1/stacks/{name}/previews", get(previews), Stack(View))
         .route("/v1/stacks/{name}/preview", post(preview), Stack(Preview))
         .route("/v1/stacks/{name}/states", get(state_history), Stack(View))
+        .route("/v1/stacks/{name}/unmanaged", get(unmanaged::objects), Stack(View))
+        .route("/v1/stacks/{name}/unmanaged/report", get(unmanaged::report), Stack(View))
+        .route("/v1/stacks/{name}/import-blocks", get(unmanaged::import_blocks), Stack(Reconcile))
         .route("/v1/stacks/{name}/runs", get(history::runs_of_stack), Stack(View))
         .route("/v1/stacks/{name}/runs/{id}", get(history::run_of_stack), Stack(View))
         .route("/v1/runs", get(history::all_runs), SignIn)

@@ -16,6 +16,7 @@ use crate::history::{Filter, Run};
 use crate::reconcile::{KeepRequest, Kept, PlanView, PolicyView, Preview};
 use crate::stack::{Event, Status};
 use crate::tls::Tls;
+use crate::unmanaged::{ImportText, Report};
 
 const PROMPT: Duration = Duration::from_secs(60);
 /// A cycle may include an apply, which has no deadline.
@@ -121,6 +122,15 @@ impl Client {
     pub async fn keep(&self, name: &str, wanted: &KeepRequest) -> Result<Kept, ClientError> {
         let request = self.request(Method::POST, &["stacks", name, "keep"]);
         self.send(request.json(wanted).timeout(CYCLE)).await
+    }
+
+    pub async fn unmanaged(&self, name: &str) -> Result<Report, ClientError> {
+        self.send(self.request(Method::GET, &["stacks", name, "unmanaged", "report"])).await
+    }
+
+    pub async fn import_blocks(&self, name: &str) -> Result<ImportText, ClientError> {
+        let request = self.request(Method::GET, &["stacks", name, "import-blocks"]);
+        self.send(request.timeout(CYCLE)).await
     }
 
     pub async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, ClientError> {

@@ -18,6 +18,7 @@ mod notifications;
 mod prefix;
 mod routes;
 mod stacks;
+mod unmanaged;
 mod visible;
 
 use std::path::PathBuf;

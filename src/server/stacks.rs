@@ -13,6 +13,7 @@ use crate::reconcile::{
     Detail, KeepRequest, Kept, PlanView, PolicyView, Preview, Reconciler, Refusal,
 };
 use crate::stack::{Event, Pattern, Period, Status};
+use crate::unmanaged::{ImportText, Report};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
@@ -71,6 +72,10 @@ pub trait Stacks: Send + Sync {
 
     async fn state_history(&self, name: &str) -> Result<StateHistory, Refusal>;
 
+    async fn unmanaged(&self, name: &str) -> Result<Arc<Report>, Refusal>;
+
+    async fn import_blocks(&self, name: &str) -> Result<ImportText, Refusal>;
+
     /// Oldest first.
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal>;
 
@@ -124,6 +129,14 @@ impl Stacks for Reconciler {
 
     async fn state_history(&self, name: &str) -> Result<StateHistory, Refusal> {
         Reconciler::state_history(self, name).await
+    }
+
+    async fn unmanaged(&self, name: &str) -> Result<Arc<Report>, Refusal> {
+        Reconciler::unmanaged(self, name).await
+    }
+
+    async fn import_blocks(&self, name: &str) -> Result<ImportText, Refusal> {
+        Reconciler::import_blocks(self, name).await
     }
 
     async fn events(&self, stack: Option<&str>) -> Result<Vec<Event>, Refusal> {

@@ -56,6 +56,8 @@ pub enum Reason {
     DriftCorrected,
     ChangedOutside,
     CheckFailed,
+    UnmanagedFound,
+    ListFailed,
     Created,
     Updated,
     Replaced,
@@ -92,6 +94,7 @@ impl Reason {
             // A change that is watched is a warning instead.
             ChangedOutside => EventType::Normal,
             CheckFailed => EventType::Warning,
+            UnmanagedFound | ListFailed => EventType::Warning,
             ApprovalGiven | ApprovalWithdrawn | ChangesAccepted => EventType::Normal,
             StateRepaired => EventType::Warning,
             Paused | Unpaused => EventType::Normal,

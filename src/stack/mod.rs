@@ -27,6 +27,7 @@ mod rename;
 mod source;
 mod spec;
 mod status;
+mod unmanaged;
 mod validate;
 mod window;
 
@@ -61,6 +62,7 @@ pub use status::{
     Action, ApprovalResult, Approved, Cause, Change, ChangeDecision, LastApproval, LastFailure,
     Output, Outputs, Phase, Status,
 };
+pub use unmanaged::Unmanaged;
 pub use validate::{Platform, SpecError, metric_label, validate_name};
 pub use window::Window;
 

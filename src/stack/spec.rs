@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 
 use super::outside::Watch;
 use super::previews::Previews;
-use super::{Action, AttributePath, Cause, Delay, Pattern, Period, Source, Window};
+use super::{Action, AttributePath, Cause, Delay, Pattern, Period, Source, Unmanaged, Window};
 use crate::backend::DEFAULT_WORKSPACE;
 
 /// One root module with one workspace, kept equal to its configuration.
@@ -73,6 +73,9 @@ pub struct StackSpec {
     /// Attributes whose change outside of undrift raises an alert, though no plan undoes it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watch: Vec<Watch>,
+    /// Lists the objects of some types, and reports those that no stack's state holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unmanaged: Option<Unmanaged>,
     /// How long drift is only reported before it is corrected. By default 0s, or 15m in safe mode
     /// on a backend without a lock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -286,6 +289,7 @@ impl StackSpec {
             rules: Vec::new(),
             ignore_drift: Vec::new(),
             watch: Vec::new(),
+            unmanaged: None,
             drift_grace: None,
             skip_check: Vec::new(),
             windows: Vec::new(),

@@ -85,6 +85,9 @@ impl StackSpec {
         self.validate_source(platform)?;
         self.validate_references(platform)?;
         self.validate_names()?;
+        if let Some(unmanaged) = &self.unmanaged {
+            unmanaged.validate()?;
+        }
         self.validate_previews(platform)?;
         platform.allows("", &[("destroyOnDelete", self.destroy_on_delete, KUBERNETES)])?;
         require(self.parallelism > 0, "parallelism", "must be at least 1")?;

@@ -26,4 +26,5 @@ mod previews;
 mod provisioners;
 mod support;
 mod terragrunt;
+mod unmanaged;
 mod verbs;

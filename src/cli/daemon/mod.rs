@@ -14,6 +14,7 @@ mod remote;
 mod report;
 mod run;
 mod stack_flag;
+mod unmanaged;
 
 use std::path::Path;
 use std::process::ExitCode;

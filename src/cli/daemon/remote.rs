@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::connection::Target;
 use super::history::HistoryArguments;
-use super::report;
+use super::{report, unmanaged};
 use crate::cli::Fallible;
 use crate::cli::terminal::Terminal;
 use crate::diagnostic::Diagnostic;
@@ -93,6 +93,16 @@ pub enum Remote {
     Policy {
         /// The stack's name
         stack: String,
+        #[command(flatten)]
+        link: Link,
+    },
+    /// Show the objects that a stack's providers list and that no state holds
+    Unmanaged {
+        /// The stack's name
+        stack: String,
+        /// Print import and resource blocks that would adopt them
+        #[arg(long)]
+        import_blocks: bool,
         #[command(flatten)]
         link: Link,
     },
@@ -216,6 +226,7 @@ impl Remote {
             | Self::Unapprove { link, .. }
             | Self::Preview { link, .. }
             | Self::Policy { link, .. }
+            | Self::Unmanaged { link, .. }
             | Self::Reconcile { link, .. }
             | Self::Accept(Selection { link, .. })
             | Self::Pause { link, .. }
@@ -268,6 +279,13 @@ impl Remote {
             Self::Policy { stack, .. } => {
                 let policy = client.policy(stack).await?;
                 session.show(&policy, || report::policy(&policy, colour));
+            }
+            Self::Unmanaged { stack, import_blocks: false, .. } => {
+                return unmanaged::list(client, session.terminal, stack, session.json).await;
+            }
+            Self::Unmanaged { stack, .. } => {
+                return unmanaged::import_blocks(client, session.terminal, stack, session.json)
+                    .await;
             }
             Self::Reconcile { stack, wait: false, .. } => {
                 session.tell(stack, &Command::Reconcile { wait: false }).await?;

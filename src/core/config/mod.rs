@@ -42,6 +42,7 @@ pub const LANGUAGE_VERSION: &str = "1.11.5";
 /// The release of Terraform whose additions to that language it speaks too.
 const TERRAFORM_LANGUAGE_VERSION: &str = "1.15.5";
 
+#[derive(Clone)]
 pub struct Config {
     /// Always holds the root.
     pub modules: BTreeMap<ModulePath, Arc<Module>>,

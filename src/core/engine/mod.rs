@@ -37,7 +37,8 @@ pub use inspect::{Console, Decoded, ProviderSchemas, Schemas};
 pub use observer::{Activity, Event, Observer};
 pub use plan::{
     Action, ByInstance, Change, ChangeDetails, Drift, ExplainOptions, IgnoredValue, Impurity,
-    Influences, Invocation, Memo, OutputChange, Plan, PlanMode, PlanOptions, Reason, Step, Task,
+    Influences, Invocation, ListedObject, Memo, OutputChange, Plan, PlanMode, PlanOptions, Reason,
+    Step, Task,
 };
 pub use project::{Project, ProjectOptions};
 pub use run::{Destination, SCRIPT_EXTENSIONS};

@@ -5,6 +5,7 @@ mod confine;
 pub mod contract;
 #[cfg(test)]
 mod fixtures;
+mod listing;
 mod plugin;
 mod pool;
 mod schema;
@@ -18,6 +19,7 @@ use async_trait::async_trait;
 
 pub use builtin::expression_text;
 pub use confine::{Confinement, ProviderPattern, landlock_available};
+pub use listing::{Listed, Listing};
 pub use plugin::Deadlines;
 pub use pool::{Pool, PoolObserver, PoolOptions, Restart, StackProviders};
 pub use schema::{Attribute, Block, NestedBlock, Nesting, ProviderSchema, Schema};
@@ -151,6 +153,16 @@ pub trait Provider: Send + Sync {
         Err(no_identity(schema).into())
     }
 
+    /// At most `limit` of the objects of this type that exist. `arguments` is the list's schema.
+    async fn list(
+        &self,
+        schema: &Schema,
+        _arguments: &Schema,
+        _limit: usize,
+    ) -> Result<Listing, Diagnostic> {
+        Err(Diagnostic::error(format!("the provider cannot list {}", schema.name)))
+    }
+
     /// Lets the provider object or warn. It has no effect.
     async fn plan_action(&self, schema: &Schema, _config: &Value) -> Reply<()> {
         Err(no_action(schema).into())
@@ -233,6 +245,11 @@ pub trait Providers: Send + Sync {
 
     /// Asks every running call to end early.
     async fn stop(&self);
+
+    /// The same providers with processes of their own, if they have processes.
+    fn separate(&self) -> Option<Arc<dyn Providers>> {
+        None
+    }
 
     /// What binds this stack's processes, provisioners among them.
     fn confinement(&self) -> Option<&Confinement> {

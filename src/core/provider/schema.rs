@@ -20,6 +20,8 @@ pub struct ProviderSchema {
     /// Whether deletes are to be planned with the provider too.
     pub plans_destroy: bool,
     types: BTreeMap<Mode, BTreeMap<Name, Pending>>,
+    /// For each managed type that can be listed, the arguments of its list.
+    lists: BTreeMap<Name, Pending>,
 }
 
 impl ProviderSchema {
@@ -31,6 +33,7 @@ impl ProviderSchema {
             functions: BTreeMap::new(),
             plans_destroy: false,
             types: BTreeMap::new(),
+            lists: BTreeMap::new(),
         }
     }
 
@@ -42,6 +45,24 @@ impl ProviderSchema {
     ) {
         let pending = Pending::new(Box::new(|| decode().map(Arc::new)));
         self.types.entry(mode).or_default().insert(type_name, pending);
+    }
+
+    pub fn add_list(
+        &mut self,
+        type_name: Name,
+        decode: impl FnOnce() -> Result<Schema, Diagnostic> + Send + 'static,
+    ) {
+        let pending = Pending::new(Box::new(|| decode().map(Arc::new)));
+        self.lists.insert(type_name, pending);
+    }
+
+    pub fn listable_types(&self) -> impl Iterator<Item = &Name> {
+        self.lists.keys()
+    }
+
+    /// None if the type cannot be listed.
+    pub fn list_arguments(&self, type_name: &str) -> Option<Result<Arc<Schema>, Diagnostic>> {
+        self.lists.get(type_name).map(|pending| LazyLock::force(pending).clone())
     }
 
     /// An unknown type is an error that suggests a near one.

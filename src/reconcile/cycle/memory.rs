@@ -22,7 +22,7 @@ const MOST_WARNINGS: usize = 100;
 #[derive(Default)]
 pub struct Memory {
     /// As last seen, to tell what someone else has changed in it.
-    state: Option<(State, Arc<[String]>)>,
+    state: Option<(Arc<State>, Arc<[String]>)>,
     /// The engine that made the last full plan, and when.
     full_plan: Option<(Weak<Engine>, Instant)>,
     /// The digest of a state that this stack has stored, and could not note in its record.
@@ -44,19 +44,23 @@ pub struct Memory {
 
 impl Memory {
     pub(super) fn state(&self) -> Option<&State> {
-        self.state.as_ref().map(|(state, _)| state)
+        self.state.as_ref().map(|(state, _)| &**state)
+    }
+
+    pub fn shared_state(&self) -> Option<Arc<State>> {
+        self.state.as_ref().map(|(state, _)| state.clone())
     }
 
     /// Gives the addresses of its managed instances.
     pub(super) fn remember_state(&mut self, state: &State) -> Arc<[String]> {
         self.has_published_state = true;
         if let Some((known, addresses)) = &self.state
-            && known == state
+            && **known == *state
         {
             return addresses.clone();
         }
         let addresses: Arc<[String]> = state.managed_instances().map(|it| it.to_string()).collect();
-        self.state = Some((state.clone(), addresses.clone()));
+        self.state = Some((Arc::new(state.clone()), addresses.clone()));
         addresses
     }
 

@@ -20,6 +20,7 @@ mod session;
 mod sign_in;
 mod stack;
 mod states;
+mod unmanaged;
 mod watching;
 
 use std::sync::Arc;
@@ -67,6 +68,7 @@ pub fn routes(server: &Arc<Server>) -> Router<Arc<Server>> {
         .route("/history", get(history::show), Need::SignIn)
         .route("/runs/{id}", get(run::show), Need::SignIn)
         .route("/states/{*name}", get(states::show), Need::Stack(Action::View))
+        .route("/unmanaged/{*name}", get(unmanaged::show), Need::Stack(Action::View))
         .route("/stacks/{*name}", get(show_stack), Need::Stack(Action::View))
         // The handler checks the right to the form's own action.
         .route("/stacks/{*name}", post(actions::act), Need::Stack(Action::View))

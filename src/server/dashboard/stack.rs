@@ -9,7 +9,7 @@ use super::actions::right_of;
 use super::session::Session;
 use super::{
     approval, changes, graph, history, parts, pausing, pull_requests, rules, stack_path, states,
-    watching,
+    unmanaged, watching,
 };
 use crate::auth::Action;
 use crate::reconcile::Detail;
@@ -95,6 +95,9 @@ pub fn page(
                 }
                 @if !detail.previews.is_empty() || !scope.pull.is_empty() {
                     section #pull-requests { (pull_requests::list(&detail.previews, &path, &scope.pull)) }
+                }
+                @if let Some(found) = &detail.unmanaged {
+                    section #unmanaged { (unmanaged::link(&status.name, found)) }
                 }
                 @if !detail.policy.rules.is_empty() { section #rules { (rules::list(&detail.policy)) } }
                 @if !detail.graph.is_empty() {

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::{keeping, read_shipped, shipped};
 use crate::support::daemon::{request, try_send};
 use crate::support::{Project, free_port, wait_for, wait_until};
+use crate::unmanaged::provider_of_new_account;
 
 #[test]
 #[ignore = "needs the lab"]
@@ -29,10 +30,14 @@ fn prometheus_sees_drift_come_and_go_and_answers_every_panel() {
         "resource \"local_file\" \"a\" {\nfilename = \"a\"\ncontent = \"a\"\n}\n",
     );
     let stacks = "[{name: web, source: {path: web}, labels: {team: pay}}, {name: plugin, source: {path: plugin}}]";
+    project.write("account/main.tf", provider_of_new_account());
+    let lister = "{name: account, source: {path: account}, unmanaged: {types: [aws_iam_role]}}";
+    let stacks = stacks.replacen('[', &format!("[{lister}, "), 1);
     project.write("undrift.yaml", format!("defaults: {{mode: auto}}\nstacks: {stacks}"));
     let daemon = project.daemon("--config undrift.yaml --interval 500ms");
     daemon.wait_for_phase("web", "InSync");
     daemon.wait_for_phase("plugin", "InSync");
+    wait_until("a listing", || daemon.metric("undrift_unmanaged_resources", &[]).is_some());
 
     // The shipped files, with their times shortened.
     let patience = regex::Regex::new("for: .*").unwrap();

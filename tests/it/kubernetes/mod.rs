@@ -18,6 +18,7 @@ mod repairs;
 mod sets;
 mod shards;
 mod terragrunt;
+mod unmanaged;
 mod workload_identity;
 
 use reqwest::Method;

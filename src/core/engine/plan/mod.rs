@@ -7,6 +7,7 @@ mod draft;
 mod explanation;
 mod generate;
 mod imports;
+mod list;
 mod managed;
 mod memo;
 mod model;
@@ -25,6 +26,7 @@ pub use actions::Invocation;
 pub use explanation::{
     ChangeDetails, ExplainOptions, Explanation, IgnoredValue, Impurity, Influences,
 };
+pub use list::ListedObject;
 pub use memo::Memo;
 pub use model::{Action, Change, Drift, OutputChange, Plan, PlanMode, Reason, Step, Task};
 pub use options::{ByInstance, PlanOptions};

@@ -11,6 +11,7 @@ use std::sync::Mutex;
 
 use serde_json::Value as Json;
 
+pub(super) use self::classify::is_credential;
 use super::run::decode;
 use super::{Action, Plan, Schemas};
 use crate::address::{Mode, Name};

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 use super::{RawSchema, wire};
 
 /// Change it whenever `wire::CachedSchema` or any message in it gains a field.
-const FORMAT: &[u8] = b"undrift provider schema 2\n";
+const FORMAT: &[u8] = b"undrift provider schema 3\n";
 const KEPT_FILES: usize = 128;
 
 /// Tells one build of a plugin from another without reading it. Links to one file are the same.

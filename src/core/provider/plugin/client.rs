@@ -7,13 +7,13 @@ use prost::Message;
 
 use super::codec::{self, Returned, refuse_deferral, refuse_write_only, reply};
 use super::process::CallError;
-use super::{Description, Method, Process, wire};
+use super::{Description, Method, Process, list, wire};
 use crate::address::{Mode, ProviderAddress};
 use crate::diagnostic::Diagnostic;
 use crate::provider::stored::refuse_newer;
 use crate::provider::{
-    Applied, ApplyRequest, Opened, PlanRequest, Planned, Progress, Provider, Remote, Reply, Schema,
-    Stored, no_identity,
+    Applied, ApplyRequest, Listing, Opened, PlanRequest, Planned, Progress, Provider, Remote,
+    Reply, Schema, Stored, no_identity,
 };
 use crate::state::Identity;
 use crate::value::Value;
@@ -274,6 +274,15 @@ impl<G: Send + Sync> Provider for Client<G> {
         let (_, ty) = schema.identity.as_ref().ok_or_else(|| no_identity(schema))?;
         let identity = wire::IdentityData { data: Some(codec::encode(identity, ty)?) };
         self.import_object(schema, "", Some(identity)).await
+    }
+
+    async fn list(
+        &self,
+        schema: &Schema,
+        arguments: &Schema,
+        limit: usize,
+    ) -> Result<Listing, Diagnostic> {
+        list::list(&self.process, schema, arguments, limit).await
     }
 
     async fn plan_action(&self, schema: &Schema, config: &Value) -> Reply<()> {

@@ -65,6 +65,10 @@ impl RawSchema {
         for (name, function) in given.functions {
             schema.functions.insert(name.into(), Arc::new(signature(function)?));
         }
+        for (name, bytes) in given.lists {
+            let name = Name::from(name);
+            schema.add_list(name.clone(), move || decoder.schema(name, bytes, None));
+        }
         let actions = given.actions.into_iter().map(|(name, action)| (name, action.schema));
         for (mode, types) in [
             (Mode::Managed, given.resources),

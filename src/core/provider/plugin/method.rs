@@ -63,6 +63,8 @@ methods! {
     ValidateActionConfig,
     PlanAction,
     InvokeAction,
+    ValidateListResourceConfig,
+    ListResource,
     StopProvider = Stop,
 }
 
@@ -77,6 +79,7 @@ impl Method {
                 | Self::ReadDataSource
                 | Self::OpenEphemeralResource
                 | Self::InvokeAction
+                | Self::ListResource
         )
     }
 }

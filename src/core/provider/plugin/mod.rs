@@ -5,6 +5,7 @@ mod client;
 mod codec;
 mod describe;
 mod last_words;
+mod list;
 mod method;
 mod process;
 mod spawn;

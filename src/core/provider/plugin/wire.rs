@@ -71,6 +71,7 @@ messages! {
         6 capabilities: Option<ServerCapabilities> = [message, optional],
         7 functions: BTreeMap<String, Function> = [btree_map = "string, message"],
         8 ephemeral_resources: BTreeMap<String, Bytes> = [btree_map = "string, bytes"],
+        9 lists: BTreeMap<String, Bytes> = [btree_map = "string, bytes"],
         11 actions: BTreeMap<String, ActionSchema> = [btree_map = "string, message"],
     }
     ActionSchema {
@@ -303,6 +304,23 @@ messages! {
     }
     ActionProgress {
         1 message: String = [string],
+    }
+    ValidateListRequest {
+        1 type_name: String = [string],
+        2 config: Option<DynamicValue> = [message, optional],
+        3 include_objects: Option<DynamicValue> = [message, optional],
+        4 limit: Option<DynamicValue> = [message, optional],
+    }
+    // Field 3, which would ask for each object's attributes, stays false.
+    ListRequest {
+        1 type_name: String = [string],
+        2 config: Option<DynamicValue> = [message, optional],
+        4 limit: i64 = [int64],
+    }
+    ListEvent {
+        1 identity: Option<IdentityData> = [message, optional],
+        2 display_name: String = [string],
+        4 diagnostics: Vec<Diagnostic> = [message, repeated],
     }
     FunctionRequest {
         1 name: String = [string],

@@ -195,6 +195,10 @@ impl Providers for StackProviders {
         futures::future::join_all(busy.iter().map(|process| process.interrupt())).await;
     }
 
+    fn separate(&self) -> Option<Arc<dyn Providers>> {
+        Some(Arc::new(Self::new(self.pool.clone(), self.launch.clone(), self.confinement.clone())))
+    }
+
     fn confinement(&self) -> Option<&Confinement> {
         self.confinement.as_deref()
     }

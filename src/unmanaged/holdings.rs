@@ -1,0 +1,59 @@
+//! What one stack asks of all stacks' states, and their answer. No value leaves a state in it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Candidate, Gap};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HoldingsQuery {
+    /// The stack that asks.
+    pub stack: String,
+    pub candidates: Vec<Candidate>,
+    pub freshness: Freshness,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Freshness {
+    /// The state that a stack's last cycle has read will do.
+    LastCycle,
+    /// Each state is read now, once no run holds its lock.
+    Now,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Holdings {
+    /// Positions among the candidates.
+    pub held: BTreeSet<usize>,
+    /// The stacks that this answer is for.
+    pub stacks: BTreeSet<String>,
+    /// Those of them whose states may hold more.
+    pub gaps: BTreeSet<Gap>,
+}
+
+impl HoldingsQuery {
+    /// In Kubernetes, whether `stack` is in another namespace than the one that asks.
+    pub fn is_other_tenant(&self, stack: &str) -> bool {
+        let namespace =
+            |name: &str| name.split_once('/').map(|(namespace, _)| namespace.to_owned());
+        namespace(stack) != namespace(&self.stack)
+    }
+
+    /// Another tenant's stack is not named.
+    pub fn gap(&self, stack: &str, problem: &str) -> Gap {
+        if self.is_other_tenant(stack) {
+            Gap::of_hidden_stack()
+        } else {
+            Gap::of_stack(stack, problem)
+        }
+    }
+}
+
+impl Holdings {
+    pub fn add(&mut self, other: Self) {
+        self.held.extend(other.held);
+        self.stacks.extend(other.stacks);
+        self.gaps.extend(other.gaps);
+    }
+}
