@@ -357,6 +357,43 @@ tests:
       - eval_time: 40m
         alertname: UndriftCheckFailing
 
+  - name: unmanaged objects are found and then adopted, and the listing stays partial
+    interval: 1m
+    input_series:
+      - series: 'undrift_info{url="https://undrift.example.com"}'
+        values: 1x240
+      - series: 'undrift_stack_info{stack="web"}'
+        values: 1x240
+      - series: 'undrift_unmanaged_resources{stack="web", type="aws_s3_bucket"}'
+        values: 2x49 0x190
+      - series: 'undrift_unmanaged_resources{stack="web", type="aws_iam_role"}'
+        values: 1x49 0x190
+      - series: 'undrift_unmanaged_partial{stack="web"}'
+        values: 1x240
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: UndriftUnmanagedObjects
+      - eval_time: 40m
+        alertname: UndriftUnmanagedObjects
+        exp_alerts:
+          - exp_labels: {severity: warning, stack: web}
+            exp_annotations:
+              summary: "web finds 3 objects that no state holds"
+              description: "See which with: undrift unmanaged web"
+              dashboard: https://undrift.example.com/stacks/web
+      - eval_time: 60m
+        alertname: UndriftUnmanagedObjects
+      - eval_time: 170m
+        alertname: UndriftUnmanagedPartial
+      - eval_time: 190m
+        alertname: UndriftUnmanagedPartial
+        exp_alerts:
+          - exp_labels: {severity: warning, stack: web}
+            exp_annotations:
+              summary: "web cannot tell which objects no state holds"
+              description: "See why with: undrift unmanaged web"
+              dashboard: https://undrift.example.com/stacks/web
+
   - name: the daemon does not answer, comes back, and then vanishes from discovery
     interval: 1m
     input_series:

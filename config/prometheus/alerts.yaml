@@ -140,6 +140,30 @@ groups:
           dashboard: *dashboard
 
       # A stack that has never succeeded has no timestamp, and so counts as stale.
+      - alert: UndriftUnmanagedObjects
+        expr: |
+          undrift_stack_info * on (job, instance, stack) group_left ()
+            (sum by (job, instance, stack) (undrift_unmanaged_resources) > 0)
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.stack }} finds {{ $value }} objects that no state holds"
+          description: "See which with: undrift unmanaged {{ $labels.stack }}"
+          dashboard: *dashboard
+
+      - alert: UndriftUnmanagedPartial
+        expr: |
+          undrift_stack_info * on (job, instance, stack) group_left ()
+            (undrift_unmanaged_partial > 0)
+        for: 3h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.stack }} cannot tell which objects no state holds"
+          description: "See why with: undrift unmanaged {{ $labels.stack }}"
+          dashboard: *dashboard
+
       - alert: UndriftChecksStale
         expr: |
           undrift_stack_info unless on (job, instance, stack)

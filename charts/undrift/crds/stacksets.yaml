@@ -307,6 +307,29 @@ spec:
                         suspend:
                           description: Stops checks and changes.
                           type: boolean
+                        unmanaged:
+                          description: Lists the objects of some types, and reports those that no stack's state holds.
+                          properties:
+                            ignore:
+                              description: |-
+                                Patterns for the names or identifiers of objects to leave out, in which only * is special.
+                                One that starts with a type and a dot is for that type only.
+                              items:
+                                type: string
+                              type: array
+                            interval:
+                              description: The time between listings.
+                              pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                              type: string
+                            types:
+                              description: The resource types to list, such as aws_s3_bucket.
+                              items:
+                                type: string
+                              minItems: 1
+                              type: array
+                          required:
+                          - types
+                          type: object
                         varFiles:
                           description: Variable files, relative to the root module. A later one overrides an earlier one.
                           items:
@@ -821,6 +844,29 @@ spec:
                   suspend:
                     description: Stops checks and changes.
                     type: boolean
+                  unmanaged:
+                    description: Lists the objects of some types, and reports those that no stack's state holds.
+                    properties:
+                      ignore:
+                        description: |-
+                          Patterns for the names or identifiers of objects to leave out, in which only * is special.
+                          One that starts with a type and a dot is for that type only.
+                        items:
+                          type: string
+                        type: array
+                      interval:
+                        description: The time between listings.
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                      types:
+                        description: The resource types to list, such as aws_s3_bucket.
+                        items:
+                          type: string
+                        minItems: 1
+                        type: array
+                    required:
+                    - types
+                    type: object
                   varFiles:
                     description: Variable files, relative to the root module. A later one overrides an earlier one.
                     items:
