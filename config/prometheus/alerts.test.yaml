@@ -24,6 +24,7 @@ tests:
             exp_annotations:
               summary: "web has 2 drifted resources"
               description: "See what differs with: undrift diff web"
+              runbook: docs/runbook.md#undriftdrifted
               dashboard: https://undrift.example.com/stacks/web
       - eval_time: 45m
         alertname: UndriftDrifted
@@ -45,6 +46,7 @@ tests:
             exp_annotations:
               summary: "pay/a b+c has 2 drifted resources"
               description: "See what differs with: undrift diff pay/a b+c"
+              runbook: docs/runbook.md#undriftdrifted
               dashboard: http://ops:9488/stacks/pay%2Fa%20b%2Bc
 
   - name: one correction is enough, and an applied edit is none
@@ -68,6 +70,7 @@ tests:
             exp_annotations:
               summary: "Something changed web, and undrift put it back"
               description: "See what with: undrift events web"
+              runbook: docs/runbook.md#undriftdriftcorrected
               dashboard: https://undrift.example.com/stacks/web
       - eval_time: 40m
         alertname: UndriftDriftCorrected
@@ -91,6 +94,7 @@ tests:
             exp_annotations:
               summary: "Changes to web wait for approval"
               description: "Review them with: undrift diff web"
+              runbook: docs/runbook.md#undriftapprovalwaiting
               dashboard: https://undrift.example.com/stacks/web
       - eval_time: 31m
         alertname: UndriftApprovalWaiting
@@ -122,6 +126,7 @@ tests:
             exp_annotations:
               summary: "web keeps failing"
               description: "See why with: undrift status web"
+              runbook: docs/runbook.md#undriftfailing
               dashboard: https://undrift.example.com/stacks/web
       - eval_time: 31m
         alertname: UndriftFailing
@@ -145,6 +150,7 @@ tests:
             exp_annotations:
               summary: "Corrections to 2 resources of web do not last"
               description: "See which attributes with: undrift events web"
+              runbook: docs/runbook.md#undriftnotconverging
               dashboard: https://undrift.example.com/stacks/web
       - eval_time: 21m
         alertname: UndriftNotConverging
@@ -180,6 +186,7 @@ tests:
             exp_annotations:
               summary: "web is not being checked"
               description: "See what holds it up with: undrift status web"
+              runbook: docs/runbook.md#undriftchecksstale
               dashboard: https://undrift.example.com/stacks/web
       - eval_time: 65m
         alertname: UndriftChecksStale
@@ -203,6 +210,7 @@ tests:
             exp_annotations:
               summary: "web is not being checked"
               description: "See what holds it up with: undrift status web"
+              runbook: docs/runbook.md#undriftchecksstale
               dashboard: https://undrift.example.com/stacks/web
 
   - name: a failed apply, a source that is down and a long suspension alert in any phase
@@ -228,6 +236,7 @@ tests:
             exp_annotations:
               summary: "An apply of web has failed, and may be half done"
               description: "See what was done with: undrift events web"
+              runbook: docs/runbook.md#undriftapplyfailed
               dashboard: https://undrift.example.com/stacks/web
       - eval_time: 12m
         alertname: UndriftSourceDown
@@ -238,6 +247,7 @@ tests:
             exp_annotations:
               summary: "The source of web cannot be fetched, so merges are not deployed"
               description: "See why with: undrift status web"
+              runbook: docs/runbook.md#undriftsourcedown
               dashboard: https://undrift.example.com/stacks/web
       - eval_time: 30m
         alertname: UndriftSourceDown
@@ -250,6 +260,7 @@ tests:
             exp_annotations:
               summary: "web has been suspended for a day, so its drift goes unseen"
               description: "See since when with: undrift events web"
+              runbook: docs/runbook.md#undriftsuspended
               dashboard: https://undrift.example.com/stacks/web
 
   - name: a forge that stays down
@@ -271,6 +282,7 @@ tests:
             exp_annotations:
               summary: "The pull requests of web get no previews, and merges approve nothing"
               description: "The stack's page and the daemon's log say why."
+              runbook: docs/runbook.md#undriftforgedown
               dashboard: https://undrift.example.com/stacks/web
       - eval_time: 45m
         alertname: UndriftForgeDown
@@ -290,6 +302,7 @@ tests:
             exp_annotations:
               summary: "undrift.yaml is not valid, so the last good one is still in force"
               description: "See why with: undrift status"
+              runbook: docs/runbook.md#undriftreloadfailed
       - eval_time: 16m
         alertname: UndriftReloadFailed
 
@@ -308,6 +321,7 @@ tests:
             exp_annotations:
               summary: "The TLS files cannot be used, so the last good certificate is served until it expires"
               description: "See why with: undrift status"
+              runbook: docs/runbook.md#undriftcertificatestale
       - eval_time: 16m
         alertname: UndriftCertificateStale
 
@@ -330,6 +344,7 @@ tests:
             exp_annotations:
               summary: "2 watched resources of web were changed outside of undrift"
               description: "See which with: undrift status web"
+              runbook: docs/runbook.md#undriftwatchedchange
               dashboard: https://undrift.example.com/stacks/web
       - eval_time: 40m
         alertname: UndriftWatchedChange
@@ -353,6 +368,7 @@ tests:
             exp_annotations:
               summary: "2 check blocks of web fail"
               description: "See which with: undrift status web"
+              runbook: docs/runbook.md#undriftcheckfailing
               dashboard: https://undrift.example.com/stacks/web
       - eval_time: 40m
         alertname: UndriftCheckFailing
@@ -380,6 +396,7 @@ tests:
             exp_annotations:
               summary: "web finds 3 objects that no state holds"
               description: "See which with: undrift unmanaged web"
+              runbook: docs/runbook.md#undriftunmanagedobjects
               dashboard: https://undrift.example.com/stacks/web
       - eval_time: 60m
         alertname: UndriftUnmanagedObjects
@@ -392,6 +409,7 @@ tests:
             exp_annotations:
               summary: "web cannot tell which objects no state holds"
               description: "See why with: undrift unmanaged web"
+              runbook: docs/runbook.md#undriftunmanagedpartial
               dashboard: https://undrift.example.com/stacks/web
 
   - name: the daemon does not answer, comes back, and then vanishes from discovery
@@ -411,6 +429,7 @@ tests:
             exp_annotations:
               summary: "undrift is down, so drift goes unseen"
               description: "Prometheus cannot scrape it, or has no job with undrift in its name."
+              runbook: docs/runbook.md#undriftdown
       - eval_time: 25m
         alertname: UndriftDown
       - eval_time: 40m
@@ -420,6 +439,7 @@ tests:
             exp_annotations:
               summary: "undrift is down, so drift goes unseen"
               description: "Prometheus cannot scrape it, or has no job with undrift in its name."
+              runbook: docs/runbook.md#undriftdown
 
   - name: the history's store is down for a moment, and then for a while
     interval: 1m
@@ -436,6 +456,7 @@ tests:
             exp_annotations:
               summary: "The history's store takes no runs, so they pile up in the data directory"
               description: "See why with: undrift status"
+              runbook: docs/runbook.md#undrifthistorydown
       - eval_time: 25m
         alertname: UndriftHistoryDown
 
@@ -454,6 +475,7 @@ tests:
             exp_annotations:
               summary: "Audit records cannot be taken from SQS, so only periodic checks find drift"
               description: "The daemon's log says why."
+              runbook: docs/runbook.md#undriftcloudqueuedown
 
   - name: discovery has a conflict that lasts
     interval: 1m
@@ -470,3 +492,4 @@ tests:
             exp_annotations:
               summary: "Some directories may have no stack, so their drift goes unseen"
               description: "See why with: undrift status, or kubectl get stacksets -A -o wide"
+              runbook: docs/runbook.md#undriftdiscoveryfailing

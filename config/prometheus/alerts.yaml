@@ -13,6 +13,7 @@ groups:
         annotations:
           summary: "{{ $labels.stack }} has {{ $value }} drifted resources"
           description: "See what differs with: undrift diff {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftdrifted
           dashboard: &dashboard |-
             {{ with printf "undrift_info{job=%q, instance=%q, url!=''}" $labels.job $labels.instance | query -}}
               {{ . | first | label "url" }}
@@ -29,6 +30,7 @@ groups:
         annotations:
           summary: "Something changed {{ $labels.stack }}, and undrift put it back"
           description: "See what with: undrift events {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftdriftcorrected
           dashboard: *dashboard
 
       - alert: UndriftApprovalWaiting
@@ -41,6 +43,7 @@ groups:
         annotations:
           summary: "Changes to {{ $labels.stack }} wait for approval"
           description: "Review them with: undrift diff {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftapprovalwaiting
           dashboard: *dashboard
 
       # A stack whose apply keeps failing passes through Applying, which must not restart the clock.
@@ -56,6 +59,7 @@ groups:
         annotations:
           summary: "{{ $labels.stack }} keeps failing"
           description: "See why with: undrift status {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftfailing
           dashboard: *dashboard
 
       # An approved apply that fails leaves its stack waiting for approval again, and not Failed.
@@ -68,6 +72,7 @@ groups:
         annotations:
           summary: "An apply of {{ $labels.stack }} has failed, and may be half done"
           description: "See what was done with: undrift events {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftapplyfailed
           dashboard: *dashboard
 
       - alert: UndriftSourceDown
@@ -79,6 +84,7 @@ groups:
         annotations:
           summary: "The source of {{ $labels.stack }} cannot be fetched, so merges are not deployed"
           description: "See why with: undrift status {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftsourcedown
           dashboard: *dashboard
 
       - alert: UndriftForgeDown
@@ -90,6 +96,7 @@ groups:
         annotations:
           summary: "The pull requests of {{ $labels.stack }} get no previews, and merges approve nothing"
           description: "The stack's page and the daemon's log say why."
+          runbook: docs/runbook.md#undriftforgedown
           dashboard: *dashboard
 
       - alert: UndriftSuspended
@@ -102,6 +109,7 @@ groups:
         annotations:
           summary: "{{ $labels.stack }} has been suspended for a day, so its drift goes unseen"
           description: "See since when with: undrift events {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftsuspended
           dashboard: *dashboard
 
       - alert: UndriftNotConverging
@@ -114,6 +122,7 @@ groups:
         annotations:
           summary: "Corrections to {{ $value }} resources of {{ $labels.stack }} do not last"
           description: "See which attributes with: undrift events {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftnotconverging
           dashboard: *dashboard
 
       - alert: UndriftWatchedChange
@@ -125,6 +134,7 @@ groups:
         annotations:
           summary: "{{ $value }} watched resources of {{ $labels.stack }} were changed outside of undrift"
           description: "See which with: undrift status {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftwatchedchange
           dashboard: *dashboard
 
       - alert: UndriftCheckFailing
@@ -137,9 +147,9 @@ groups:
         annotations:
           summary: "{{ $value }} check blocks of {{ $labels.stack }} fail"
           description: "See which with: undrift status {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftcheckfailing
           dashboard: *dashboard
 
-      # A stack that has never succeeded has no timestamp, and so counts as stale.
       - alert: UndriftUnmanagedObjects
         expr: |
           undrift_stack_info * on (job, instance, stack) group_left ()
@@ -150,6 +160,7 @@ groups:
         annotations:
           summary: "{{ $labels.stack }} finds {{ $value }} objects that no state holds"
           description: "See which with: undrift unmanaged {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftunmanagedobjects
           dashboard: *dashboard
 
       - alert: UndriftUnmanagedPartial
@@ -162,8 +173,10 @@ groups:
         annotations:
           summary: "{{ $labels.stack }} cannot tell which objects no state holds"
           description: "See why with: undrift unmanaged {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftunmanagedpartial
           dashboard: *dashboard
 
+      # A stack that has never succeeded has no timestamp, and so counts as stale.
       - alert: UndriftChecksStale
         expr: |
           undrift_stack_info unless on (job, instance, stack)
@@ -176,6 +189,7 @@ groups:
         annotations:
           summary: "{{ $labels.stack }} is not being checked"
           description: "See what holds it up with: undrift status {{ $labels.stack }}"
+          runbook: docs/runbook.md#undriftchecksstale
           dashboard: *dashboard
 
       - alert: UndriftDiscoveryFailing
@@ -186,6 +200,7 @@ groups:
         annotations:
           summary: "Some directories may have no stack, so their drift goes unseen"
           description: "See why with: undrift status, or kubectl get stacksets -A -o wide"
+          runbook: docs/runbook.md#undriftdiscoveryfailing
 
       - alert: UndriftHistoryDown
         expr: undrift_history_up == 0
@@ -195,6 +210,7 @@ groups:
         annotations:
           summary: "The history's store takes no runs, so they pile up in the data directory"
           description: "See why with: undrift status"
+          runbook: docs/runbook.md#undrifthistorydown
 
       - alert: UndriftCloudQueueDown
         expr: undrift_cloud_queues_down > 0
@@ -204,6 +220,7 @@ groups:
         annotations:
           summary: "Audit records cannot be taken from SQS, so only periodic checks find drift"
           description: "The daemon's log says why."
+          runbook: docs/runbook.md#undriftcloudqueuedown
 
       - alert: UndriftReloadFailed
         expr: undrift_config_last_reload_successful == 0
@@ -213,6 +230,7 @@ groups:
         annotations:
           summary: "undrift.yaml is not valid, so the last good one is still in force"
           description: "See why with: undrift status"
+          runbook: docs/runbook.md#undriftreloadfailed
 
       - alert: UndriftCertificateStale
         expr: undrift_certificate_stale == 1
@@ -222,6 +240,7 @@ groups:
         annotations:
           summary: "The TLS files cannot be used, so the last good certificate is served until it expires"
           description: "See why with: undrift status"
+          runbook: docs/runbook.md#undriftcertificatestale
 
       - alert: UndriftDown
         expr: up{job=~".*undrift.*"} == 0 or absent(up{job=~".*undrift.*"})
@@ -231,3 +250,4 @@ groups:
         annotations:
           summary: "undrift is down, so drift goes unseen"
           description: "Prometheus cannot scrape it, or has no job with undrift in its name."
+          runbook: docs/runbook.md#undriftdown

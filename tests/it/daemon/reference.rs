@@ -40,6 +40,16 @@ fn the_manual_lists_every_alert() {
 }
 
 #[test]
+fn every_alert_names_its_entry_in_the_runbook() {
+    assert_eq!(all(r"(?m)^### (Undrift\w+)", &read_shipped("docs/runbook.md")), alerts());
+    let rules = read_shipped("config/prometheus/alerts.yaml");
+    for alert in alerts() {
+        let annotation = format!("runbook: docs/runbook.md#{}\n", alert.to_lowercase());
+        assert!(rules.contains(&annotation), "{alert}");
+    }
+}
+
+#[test]
 fn the_manual_lists_every_flag_and_each_has_its_variable_and_its_key() {
     let (project, page) = (Project::empty(), read_shipped("docs/daemon.md"));
     let flags_of = |help: &str| {
