@@ -152,7 +152,10 @@ impl Discovery {
 
         let discovered: Vec<_> = self.running.values().flatten().cloned().collect();
         self.reconciler.count_discovered("", Some((discovered.len(), errors)));
+        // In this order, no listing takes the stacks for complete before they are all there.
+        self.reconciler.set_has_unscanned_sets(true);
         self.reconciler.set_all(discovered.into_iter().chain(self.listed.clone()).collect());
+        self.reconciler.set_has_unscanned_sets(!unscanned.is_empty());
         for problem in problems.iter().filter(|it| !self.problems.contains(it)) {
             tracing::warn!("{problem}");
         }

@@ -78,6 +78,10 @@ impl Reconciler {
         moved.map_err(|error| format!("cannot move {}: {error}", from.display()))
     }
 
+    pub fn set_has_unscanned_sets(&self, has_any: bool) {
+        self.0.has_unscanned_sets.store(has_any, std::sync::atomic::Ordering::SeqCst);
+    }
+
     /// Notes how many stacks and errors a set has, or with None that it is gone.
     pub fn count_discovered(&self, set: &str, stacks_and_errors: Option<(usize, usize)>) {
         let metrics = &self.0.metrics;

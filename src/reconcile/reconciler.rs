@@ -69,6 +69,8 @@ pub(super) struct Shared {
     pub notices: broadcast::Sender<Notice>,
     pub metrics: Arc<Metrics>,
     pub leading: AtomicBool,
+    /// Discovery has yet to scan a source, so some stacks may be missing.
+    pub has_unscanned_sets: AtomicBool,
     /// Cancelled when this replica stops leading, and then replaced.
     deposed: Mutex<CancellationToken>,
     pub closing: CancellationToken,
@@ -110,6 +112,7 @@ impl Reconciler {
             notices: broadcast::channel(4096).0,
             metrics,
             leading: AtomicBool::new(true),
+            has_unscanned_sets: AtomicBool::new(false),
             deposed: Mutex::default(),
             closing: CancellationToken::new(),
             abort: CancellationToken::new(),

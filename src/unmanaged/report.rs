@@ -103,7 +103,8 @@ impl Gap {
 
     /// A directory that discovery cannot run may have a state too.
     pub fn of_discovery() -> Self {
-        let problem = "is not known while discovery has an error".into();
+        let problem =
+            "is not known while discovery has an error, or has yet to scan a source".into();
         Self { type_name: None, stack: None, problem }
     }
 

@@ -22,7 +22,7 @@ use super::report::{RunReport, Trigger};
 use super::{Reconciler, Refusal};
 use crate::engine::Engine;
 use crate::limits::IMPORT_BLOCKS;
-use crate::stack::Phase;
+use crate::stack::{Action, Phase, Status};
 use crate::state::State;
 use crate::sync::lock;
 use crate::unmanaged::{Freshness, ImportText, Report, Summary};
@@ -160,7 +160,22 @@ impl Reconciler {
                 .warnings
                 .push(format!("{surplus} more objects are left out; import these first"));
         }
+        blocks.warnings.extend(entry.peek(|view| risk_of_second_import(&view.status)));
         let text = blocks.text.trim_start().to_owned();
         Ok(ImportText { text, warnings: blocks.warnings, gaps })
     }
+}
+
+/// An object whose import is committed but not applied is in no state, and so gets blocks again.
+fn risk_of_second_import(status: &Status) -> Option<String> {
+    let why = if status.changes.iter().any(|change| change.action == Action::Import) {
+        "imports of the stack are yet to be applied"
+    } else if !status.checked || status.checked_revision != status.revision {
+        "the stack's newest files have not been planned"
+    } else {
+        return None;
+    };
+    Some(format!(
+        "{why}, so make sure that its configuration does not import these objects already"
+    ))
 }

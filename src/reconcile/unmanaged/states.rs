@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -73,7 +74,7 @@ impl Shared {
         for holdings in join_all(asked).await {
             all.add(holdings);
         }
-        if self.metrics.discovery_errors.get() > 0 {
+        if self.metrics.discovery_errors.get() > 0 || self.has_unscanned_sets.load(SeqCst) {
             all.gaps.insert(Gap::of_discovery());
         }
         all
@@ -131,12 +132,21 @@ impl StateReader {
             sleep(LOCK_POLL).await;
         }
         let _turn = self.turns.acquire().await;
-        let had_resources = last.state.is_some_and(|it| !it.resources.is_empty());
-        match store.read().await.map_err(|_| UNREADABLE)? {
-            Some(state) => Ok(Arc::new(state)),
-            None if had_resources => Err("is missing"),
-            None => Ok(Arc::default()),
+        let record = entry.record.get().await.map_err(|_| UNREADABLE)?;
+        // The results of a run that died may be only in its journal.
+        if store.needs_recovery().await.map_err(|_| UNREADABLE)? {
+            return Err("lacks the results of a run that was cut short");
         }
+        let state = store.read().await.map_err(|_| UNREADABLE)?.unwrap_or_default();
+        if let Some(known) = record.state().filter(|known| !known.lineage.is_empty()) {
+            if state.lineage.is_empty() {
+                return Err("is missing");
+            }
+            if state.lineage != known.lineage || state.serial < known.serial {
+                return Err("is not the one that was known");
+            }
+        }
+        Ok(Arc::new(state))
     }
 
     /// A run creates objects before it stores them.

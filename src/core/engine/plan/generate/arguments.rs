@@ -109,6 +109,9 @@ impl Builder<'_> {
     fn body(&mut self, block: &Block, object: &Value, at: &Position) -> Value {
         object.map_parts(|step, part| {
             let at = at.within(object, step);
+            if is_credential_value(object, &at) && !part.is_blank() {
+                return self.withhold(part, &at);
+            }
             match (block.attributes.get(at.last_name()), block.blocks.get(at.last_name())) {
                 (Some(attribute), _) => self.attribute(attribute, part, &at),
                 (None, Some(nested)) => self.blocks(nested, part, &at),
@@ -141,7 +144,8 @@ impl Builder<'_> {
             return absent;
         }
         let is_script = ["user_data", "user_data_base64", "custom_data"].contains(&at.last_name());
-        let is_secret = (attribute.sensitive || is_script) && !value.is_blank();
+        let is_named_so = value.as_str().is_some() && is_credential_name(at.last_name());
+        let is_secret = (attribute.sensitive || is_script || is_named_so) && !value.is_blank();
         let guess = !(value.is_blank() || attribute.deprecated || is_secret);
         if !attribute.required && !self.choose(at, guess, attribute.computed) {
             if is_secret && !attribute.computed {
@@ -191,6 +195,20 @@ impl Builder<'_> {
     }
 }
 
+/// A bare `key` does not count, as in `hash_key`, nor does a reference, as in `secret_arn`.
+fn is_credential_name(name: &str) -> bool {
+    const ENDINGS: [&str; 7] =
+        ["password", "passphrase", "secret", "token", "private_key", "api_key", "secret_key"];
+    let name = name.to_lowercase();
+    ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// Whether this is the `value` of a nested block such as `{ name = "DB_PASSWORD", value = "..." }`.
+fn is_credential_value(parent: &Value, at: &Position) -> bool {
+    let name = parent.get("name").and_then(Value::as_str);
+    at.name.len() > 1 && at.last_name() == "value" && name.is_some_and(is_credential_name)
+}
+
 /// Tags are for all to see, so ids and hashes in them are not taken for tokens.
 fn is_secret_entry(map: &str, key: &str, text: &str) -> bool {
     let is_public = ["tags", "labels", "annotations"].contains(&map);
@@ -216,6 +234,19 @@ mod tests {
     use super::*;
     use crate::provider::expression_text;
     use crate::value::Marks;
+
+    #[test]
+    fn an_unmarked_argument_is_withheld_if_it_is_named_as_a_credential() {
+        let optional = Attribute { optional: true, ..Attribute::of(Type::String) };
+        let block = Block::of([("client_secret", optional.clone()), ("hash_key", optional)]);
+        let object =
+            Value::object([("client_secret", Value::from("canary")), ("hash_key", "id".into())]);
+        let secrets = Secrets::default();
+        let secrets = [&secrets; 2];
+        let existing = Existing { block: &block, object: &object, secrets, identifiers: [].into() };
+        let text = expression_text(&existing.arguments(&Choices::new()).config);
+        assert!(!text.contains("canary") && text.contains("\"id\""), "{text}");
+    }
 
     #[test]
     fn no_secret_is_among_the_arguments_and_each_is_ignored() {

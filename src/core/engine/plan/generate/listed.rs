@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Wanted, text};
-use crate::address::{InstanceKey, Mode, Name, Resource};
+use crate::address::{InstanceKey, Mode, Name, Resource, Target};
 use crate::config::{Config, ImportedObject};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::engine::plan::imports::ImportName;
@@ -119,13 +119,21 @@ fn provider_argument(config: &Config, object: &ListedObject) -> Result<Option<St
     })
 }
 
-/// Names that the root module, its imports and its state do not use yet.
+/// Names that the root module, its `import`, `moved` and `removed` blocks and its state do not use.
 fn name_resources(config: &Config, state: &State, objects: &[ListedObject]) -> Vec<Resource> {
     let root = &config.root;
     let imported = root.imports.iter().map(|import| &import.resource.resource);
     let stored = state.resources.keys().filter(|at| at.module.is_root()).map(|at| &at.resource);
     let mut taken: BTreeSet<_> =
         root.resources.keys().chain(imported).chain(stored).cloned().collect();
+    let moved = root.moved.iter().flat_map(|moved| [&moved.from, &moved.to]);
+    for target in moved.chain(root.removed.iter().map(|removed| &removed.from)) {
+        taken.extend(match target {
+            Target::Module(_) => None,
+            Target::Resource(address) => Some(address.resource.clone()),
+            Target::Instance(address) => Some(address.resource.clone()),
+        });
+    }
     let name = |object: &ListedObject| {
         let wanted = identifier(&display_name(object));
         let type_name = object.type_name.clone();

@@ -143,5 +143,8 @@ fn describe_faults(resource: &Resource, trial: &Trial) -> Option<String> {
         return None;
     }
     let names: Vec<&str> = trial.changed.iter().map(|name| &**name).collect();
-    Some(format!("{resource} needs an edit, since a plan would change {}", names.join(", ")))
+    let names = names.join(", ");
+    Some(format!(
+        "{resource} needs an edit, since a plan would change {names}, which may replace it"
+    ))
 }

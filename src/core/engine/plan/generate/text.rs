@@ -49,7 +49,7 @@ fn write_lifecycle(text: &mut String, trial: &Trial) {
         text.extend(arguments.withheld.iter().map(|path| format!("      {path},\n")));
     }
     if !trial.ignored.is_empty() {
-        *text += "      # The provider would change these. Remove each line after the import.\n";
+        *text += "      # The provider would change these, and may replace the object to do so.\n";
         text.extend(trial.ignored.iter().map(|name| format!("      {name},\n")));
     }
     *text += "    ]\n";
