@@ -263,7 +263,7 @@ fn outside_a_window_only_what_was_approved_goes() {
 fn a_backed_off_correction_holds_up_only_what_depends_on_it() {
     let mut case = case("", "a update drift, b update drift a, c update drift");
     case.situation.backed_off = [subject("a")].into();
-    assert_eq!(case.fates(), "Paused Paused go");
+    assert_eq!(case.fates(), "BackedOff BackedOff go");
 }
 
 #[test]
