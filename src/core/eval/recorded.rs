@@ -112,7 +112,8 @@ impl Host for Fixture {
 }
 
 fn cases() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/conformance/expression-cases")
+    let top = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
+    top.join("tests/conformance/expression-cases")
 }
 
 /// Every line of every recording, in a fixed order.
