@@ -4,6 +4,7 @@
 
 mod address;
 mod client;
+mod dialect;
 mod gitea;
 mod github;
 mod github_app;
