@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{ArgAction, ArgMatches, Args, FromArgMatches};
 
 use super::invocation::Invocation;
-use crate::address::{InstanceAddress, Mode, Target};
+use crate::address::{AddressError, InstanceAddress, Mode, Target};
 use crate::config::VariableArgument;
 use crate::diagnostic::Diagnostic;
 use crate::engine::{PlanMode, PlanOptions};
@@ -200,21 +200,32 @@ fn read_addresses(paths: &[PathBuf], root: &Path) -> Result<Vec<Target>, Diagnos
     Ok(addresses)
 }
 
-fn action(text: &str) -> Result<Target, String> {
-    match text.parse::<InstanceAddress>() {
-        Ok(address) if address.resource.mode == Mode::Action => Ok(address.into()),
-        Ok(_) => Err("expected action.TYPE.NAME".into()),
-        Err(error) => Err(error.to_string()),
+/// Why an argument is not the kind of address that its flag takes.
+#[derive(Debug, thiserror::Error)]
+pub enum AddressArgumentError {
+    #[error(transparent)]
+    Invalid(#[from] AddressError),
+    #[error("expected action.TYPE.NAME")]
+    NotAnAction,
+    #[error("only a managed resource will do here")]
+    NotManaged,
+}
+
+fn action(text: &str) -> Result<Target, AddressArgumentError> {
+    let address = text.parse::<InstanceAddress>()?;
+    if address.resource.mode != Mode::Action {
+        return Err(AddressArgumentError::NotAnAction);
     }
+    Ok(address.into())
 }
 
 /// Parses the address of an instance of a managed resource.
-pub fn managed(text: &str) -> Result<InstanceAddress, String> {
-    match text.parse::<InstanceAddress>() {
-        Ok(address) if address.resource.mode == Mode::Managed => Ok(address),
-        Ok(_) => Err("only a managed resource will do here".into()),
-        Err(error) => Err(error.to_string()),
+pub fn managed(text: &str) -> Result<InstanceAddress, AddressArgumentError> {
+    let address = text.parse::<InstanceAddress>()?;
+    if address.resource.mode != Mode::Managed {
+        return Err(AddressArgumentError::NotManaged);
     }
+    Ok(address)
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

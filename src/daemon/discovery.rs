@@ -191,7 +191,7 @@ impl Discovery {
         if let Err(problem) = self.reconciler.take_over(&old, &name).await {
             // Keep the old entry, so that the takeover is retried after the next scan.
             settled.known = known.iter().find(|it| it.name == old).cloned();
-            settled.conflict = Some(problem);
+            settled.conflict = Some(problem.to_string());
         }
     }
 

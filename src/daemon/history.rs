@@ -30,6 +30,12 @@ pub struct HistoryUrl {
 #[serde(try_from = "String")]
 pub struct Retention(Duration);
 
+#[derive(Debug, thiserror::Error)]
+#[error("{text:?} is not a duration from 1s to 36500d, such as 90d")]
+pub struct InvalidRetention {
+    text: String,
+}
+
 impl From<String> for HistoryUrl {
     fn from(text: String) -> Self {
         Self { text: text.trim_start_matches('\u{feff}').trim().to_owned(), base: PathBuf::new() }
@@ -47,24 +53,24 @@ impl<'de> Deserialize<'de> for HistoryUrl {
 }
 
 impl FromStr for Retention {
-    type Err = String;
+    type Err = InvalidRetention;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, InvalidRetention> {
         let span = text.parse::<Span>();
         let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
         match signed.and_then(Duration::try_from) {
             Ok(length) if (SHORTEST_RETENTION..=LONGEST_RETENTION).contains(&length) => {
                 Ok(Self(length))
             }
-            _ => Err(format!("{text:?} is not a duration from 1s to 36500d, such as 90d")),
+            _ => Err(InvalidRetention { text: text.to_owned() }),
         }
     }
 }
 
 impl TryFrom<String> for Retention {
-    type Error = String;
+    type Error = InvalidRetention;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, InvalidRetention> {
         text.parse()
     }
 }

@@ -21,10 +21,18 @@ pub struct Size(pub u64);
 #[derive(Clone, Copy, PartialEq)]
 pub struct Rate(pub f64);
 
-impl FromStr for Age {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+pub enum QuantityError {
+    #[error("{0:?} is not a size such as 512MiB or 4GiB")]
+    InvalidSize(String),
+    #[error("{0:?} is not a number from 0.001 to 1000000")]
+    InvalidRate(String),
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Age {
+    type Err = <Period as FromStr>::Err;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         if matches!(text, "0" | "0s") {
             return Ok(Self(Duration::ZERO));
         }
@@ -34,9 +42,9 @@ impl FromStr for Age {
 }
 
 impl FromStr for Size {
-    type Err = String;
+    type Err = QuantityError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, QuantityError> {
         let number = text.trim_end_matches(char::is_alphabetic);
         let unit = match text.strip_prefix(number).unwrap_or_default().trim_end_matches('B') {
             "" => 1,
@@ -48,17 +56,17 @@ impl FromStr for Size {
         };
         match number.trim().parse::<f64>().map(|count| count * f64::from(unit)) {
             Ok(bytes) if (1e6..1e15).contains(&bytes) => Ok(Self(bytes as u64)),
-            _ => Err(format!("{text:?} is not a size such as 512MiB or 4GiB")),
+            _ => Err(QuantityError::InvalidSize(text.to_owned())),
         }
     }
 }
 
 impl FromStr for Rate {
-    type Err = String;
+    type Err = QuantityError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, QuantityError> {
         let rate = text.parse().ok().filter(|rate| (1e-3..=1e6).contains(rate));
-        rate.map(Self).ok_or_else(|| format!("{text:?} is not a number from 0.001 to 1000000"))
+        rate.map(Self).ok_or_else(|| QuantityError::InvalidRate(text.to_owned()))
     }
 }
 

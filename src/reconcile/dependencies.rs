@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use tokio::time::Instant;
 
-use super::cycle::SourceState;
+use super::cycle::{CycleError, SourceState};
 use super::report::Trigger;
-use super::upstreams::{UpstreamOutputs, UpstreamSummary, Upstreams};
+use super::upstreams::{DependencyWait, UpstreamOutputs, UpstreamSummary, Upstreams};
 use super::{Commit, Definition, Shared, Upstream};
 use crate::stack::{Phase, Reason, sibling};
 use crate::sync::lock;
@@ -78,14 +78,13 @@ impl Shared {
     }
 
     /// Collects the outputs and readiness of the stack's dependencies, for a cycle that began at
-    /// `started`. Fails if `varsFrom` needs outputs that are missing, with a message that says what
-    /// the stack waits for.
+    /// `started`. Fails if `varsFrom` needs outputs that are missing.
     pub fn upstreams(
         &self,
         stack: &Definition,
         source: &SourceState,
         started: Instant,
-    ) -> Result<Upstreams, String> {
+    ) -> Result<Upstreams, DependencyWait> {
         let mut outputs = UpstreamOutputs::new();
         let mut commits: BTreeSet<_> = source.commit.iter().cloned().collect();
         let mut checked_at = started;
@@ -93,19 +92,17 @@ impl Shared {
         let mut unchecked = None;
         for name in stack.dependencies() {
             let Some(dependency) = self.dependency(&name) else {
-                unready
-                    .get_or_insert(format!("waiting for the stack {name}, which does not exist"));
+                unready.get_or_insert(DependencyWait::Missing(name.clone()));
                 continue;
             };
             if dependency.is_suspended {
-                unready.get_or_insert(format!("waiting for the stack {name}, which is suspended"));
+                unready.get_or_insert(DependencyWait::Suspended(name.clone()));
             } else if !dependency.upstream.ready {
-                unready.get_or_insert(format!("waiting for the stack {name} to be applied"));
+                unready.get_or_insert(DependencyWait::NotApplied(name.clone()));
             } else if dependency.is_locked && dependency.may_have_missed(source) {
-                unready
-                    .get_or_insert(format!("waiting for the stack {name}, whose state is locked"));
+                unready.get_or_insert(DependencyWait::Locked(name.clone()));
             } else if !self.options.once && dependency.may_have_missed(source) {
-                unchecked.get_or_insert(format!("waiting for the stack {name} to go first"));
+                unchecked.get_or_insert(DependencyWait::Unchecked(name.clone()));
             }
             checked_at = dependency.checked_at.map_or(checked_at, |at| at.min(checked_at));
             commits.extend(dependency.upstream.commits);
@@ -119,10 +116,10 @@ impl Shared {
         }
         let mut sources = stack.spec.vars_from.iter().filter_map(|from| from.stack.as_ref());
         if let Some(name) = sources.find(|it| !outputs.contains_key(&sibling(&stack.name, it))) {
-            return Err(unready.unwrap_or(format!("waiting for the outputs of the stack {name}")));
+            return Err(unready.unwrap_or(DependencyWait::NoOutputs(name.clone())));
         }
         let is_unchecked = unready.is_none() && unchecked.is_some();
-        let wait = unready.or(unchecked);
+        let wait = unready.or(unchecked).map(|wait| wait.to_string());
         let summary = UpstreamSummary { wait, is_unchecked, checked_at: Some(checked_at), commits };
         Ok(Upstreams { outputs, summary })
     }
@@ -149,12 +146,21 @@ impl Shared {
     /// Claims the state with this `identity` for the stack, or fails with the name of the stack
     /// that owns it. The stack that had the state before a restart keeps it, whichever stack claims
     /// it first.
-    pub async fn claim(&self, name: &str, identity: &str, was_owner: bool) -> Result<(), String> {
+    pub async fn claim(
+        &self,
+        name: &str,
+        identity: &str,
+        was_owner: bool,
+    ) -> Result<(), CycleError> {
+        let owned_by = |other: &str| CycleError::SharedState {
+            other: other.to_owned(),
+            identity: identity.to_owned(),
+        };
         let owner = lock(&self.claims).get(identity).cloned();
         if owner.is_none() && !was_owner {
             for other in self.entries().iter().filter(|other| other.name != name) {
                 if other.record.has_seen(identity).await {
-                    return Err(other.name.clone());
+                    return Err(owned_by(&other.name));
                 }
             }
         }
@@ -172,7 +178,7 @@ impl Shared {
         let mut claims = lock(&self.claims);
         match claims.get(identity) {
             Some(owner) if owner == name => {}
-            Some(owner) if Some(owner) != displaced.as_ref() => return Err(owner.clone()),
+            Some(owner) if Some(owner) != displaced.as_ref() => return Err(owned_by(owner)),
             _ => {
                 claims.retain(|_, owner| owner != name);
                 claims.insert(identity.to_owned(), name.to_owned());

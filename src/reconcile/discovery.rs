@@ -1,17 +1,35 @@
 //! What discovery needs from the reconciler: sources to scan, a way to rename a stack, and metrics.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 
-use super::records::{RecordCell, home};
+use super::records::{RecordCell, RecordFailure, home};
 use super::{Definition, Reconciler, loader};
 use crate::discover::{Scanner, StackSet};
 use crate::source::{CheckoutScope, SourceOptions};
 use crate::stack::{Mode, Transition};
 use crate::sync::lock;
+
+/// Why a stack cannot take over the record and the state that it had under another name.
+#[derive(Debug, thiserror::Error)]
+pub enum TakeOverError {
+    #[error(
+        "its directory has moved from that of the stack {old}, but an earlier stack {new} has \
+         left its data in {}; move that away to go on with the state of {old}, or move {} away \
+         to go on with the earlier one",
+        to.display(),
+        from.display()
+    )]
+    DataInTheWay { old: String, new: String, from: PathBuf, to: PathBuf },
+    #[error(transparent)]
+    Record(#[from] RecordFailure),
+    #[error("cannot move {}: {cause}", from.display())]
+    Move { from: PathBuf, cause: io::Error },
+}
 
 impl Reconciler {
     /// The options for reading the source of a stack set. `tree` must have the set's source, and a
@@ -52,7 +70,7 @@ impl Reconciler {
 
     /// Stops the stack `old`, and moves its record and the state in its data directory to the next
     /// stack named `new`, whose next plan is then a first plan. Safe to repeat.
-    pub async fn take_over(&self, old: &str, new: &str) -> Result<(), String> {
+    pub async fn take_over(&self, old: &str, new: &str) -> Result<(), TakeOverError> {
         self.remove(old).await;
         self.remove(new).await;
         let data_dir = &self.0.options.data_dir;
@@ -62,22 +80,21 @@ impl Reconciler {
             return Ok(());
         }
         if from != to && ["record.json", "state"].iter().any(|kept| to.join(kept).exists()) {
-            return Err(format!(
-                "its directory has moved from that of the stack {old}, but an earlier stack {new} \
-                 has left its data in {}; move that away to go on with the state of {old}, or \
-                 move {} away to go on with the earlier one",
-                to.display(),
-                from.display()
-            ));
+            return Err(TakeOverError::DataInTheWay {
+                old: old.to_owned(),
+                new: new.to_owned(),
+                from,
+                to,
+            });
         }
         let record = RecordCell::new(old, self.0.records.clone());
-        record.advance(Transition::Moved).await.map_err(|error| error.to_string())?;
+        record.advance(Transition::Moved).await?;
         if from == to {
             return Ok(());
         }
         let moved = crate::disk::if_present(std::fs::remove_dir_all(&to))
             .and_then(|_| std::fs::rename(&from, &to));
-        moved.map_err(|error| format!("cannot move {}: {error}", from.display()))
+        moved.map_err(|cause| TakeOverError::Move { from, cause })
     }
 
     pub fn set_has_unscanned_sets(&self, has_any: bool) {

@@ -12,7 +12,7 @@ use super::cycle::{CycleError, Fleet, SourceState};
 use super::records::{LeftState, RecordFailure};
 use super::report::{RunReport, messages};
 use super::slots::Slot;
-use super::upstreams::Upstreams;
+use super::upstreams::{DependencyWait, Upstreams};
 use super::{Definition, Entry, Shared};
 use crate::stack::StackSpec;
 use crate::sync::lock;
@@ -54,7 +54,7 @@ impl Fleet for CycleFleet<'_> {
         entries.iter().any(|entry| entry.definition().dependencies().contains(&self.stack.name))
     }
 
-    fn upstreams(&self, source: &SourceState) -> Result<Upstreams, String> {
+    fn upstreams(&self, source: &SourceState) -> Result<Upstreams, DependencyWait> {
         self.shared.upstreams(self.stack, source, self.started)
     }
 
@@ -64,7 +64,7 @@ impl Fleet for CycleFleet<'_> {
         let _ = timeout(DEPENDENCY_WAIT, self.shared.check_dependencies(self.stack, source)).await;
     }
 
-    async fn claim_state(&self, identity: &str) -> Result<(), String> {
+    async fn claim_state(&self, identity: &str) -> Result<(), CycleError> {
         let was_owner = self.entry.record.has_seen(identity).await;
         self.shared.claim(&self.stack.name, identity, was_owner).await
     }
@@ -81,7 +81,7 @@ impl Fleet for CycleFleet<'_> {
                     && is_copy(&self.stack.spec, &other.definition().spec)
             }
         };
-        let states = states.map_err(|error| RecordFailure::Read(error.to_string()))?;
+        let states = states.map_err(RecordFailure::Read)?;
         Ok(states.into_iter().find(may_be_former))
     }
 

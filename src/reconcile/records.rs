@@ -63,9 +63,13 @@ pub struct LeftState {
 #[derive(Debug, thiserror::Error)]
 pub enum RecordFailure {
     #[error("cannot read the stack's record: {0}")]
-    Read(String),
+    Read(RecordStoreError),
+    #[error("cannot read the stack's record: {0}")]
+    Parse(Box<dyn std::error::Error + Send + Sync>),
     #[error("cannot save the stack's record: {0}")]
-    Save(String),
+    Save(RecordStoreError),
+    #[error("cannot save the stack's record: this daemon no longer runs the stack")]
+    NoLongerRunHere,
     #[error(transparent)]
     Refused(#[from] Refused),
 }
@@ -201,7 +205,7 @@ impl RecordCell {
                 self.store
                     .save(&self.stack, after.to_bytes())
                     .await
-                    .map_err(|error| RecordFailure::Save(error.to_string()))?;
+                    .map_err(RecordFailure::Save)?;
                 Arc::new(after.clone())
             }
             _ => before,
@@ -218,13 +222,15 @@ impl RecordCell {
         let is_stale = self.stale.swap(false, SeqCst);
         match cached.take() {
             Some(record) if !is_stale => Ok(record),
-            _ => self.load().await.map(Arc::new).map_err(RecordFailure::Read),
+            _ => self.load().await.map(Arc::new),
         }
     }
 
-    async fn load(&self) -> Result<Record, String> {
-        match self.store.load(&self.stack).await.map_err(|error| error.to_string())? {
-            Some(bytes) => Record::parse(&bytes).map_err(|error| error.to_string()),
+    async fn load(&self) -> Result<Record, RecordFailure> {
+        match self.store.load(&self.stack).await.map_err(RecordFailure::Read)? {
+            Some(bytes) => {
+                Record::parse(&bytes).map_err(|error| RecordFailure::Parse(error.into()))
+            }
             None => Ok(Record::fresh()),
         }
     }

@@ -30,3 +30,20 @@ pub struct UpstreamSummary {
     /// The commits of the dependencies and of the stack itself.
     pub commits: BTreeSet<Commit>,
 }
+
+/// What a stack waits for, with the name of the dependency.
+#[derive(Debug, thiserror::Error)]
+pub enum DependencyWait {
+    #[error("waiting for the stack {0}, which does not exist")]
+    Missing(String),
+    #[error("waiting for the stack {0}, which is suspended")]
+    Suspended(String),
+    #[error("waiting for the stack {0} to be applied")]
+    NotApplied(String),
+    #[error("waiting for the stack {0}, whose state is locked")]
+    Locked(String),
+    #[error("waiting for the stack {0} to go first")]
+    Unchecked(String),
+    #[error("waiting for the outputs of the stack {0}")]
+    NoOutputs(String),
+}

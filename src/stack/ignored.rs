@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use super::pattern::UnknownAttribute;
 use super::spec::IgnoreDrift;
 use super::{Proposal, Record, Revision};
 use crate::address::{InstanceAddress, Name};
@@ -14,11 +15,11 @@ impl IgnoreDrift {
     /// Fails if the pattern names a resource type in full and lists an attribute that the type
     /// lacks. Wider patterns are not checked, because they are bound to match types that lack some
     /// attribute.
-    pub fn check(&self, plan: &Plan) -> Result<(), String> {
+    pub fn check(&self, plan: &Plan) -> Result<(), UnknownAttribute> {
         plan.changes.iter().try_for_each(|change| self.check_one(change))
     }
 
-    fn check_one(&self, change: &Change) -> Result<(), String> {
+    fn check_one(&self, change: &Change) -> Result<(), UnknownAttribute> {
         let instance = &change.address.instance;
         let kind = &*instance.resource.type_name;
         let object = if change.before.is_null() { &change.after } else { &change.before };
@@ -30,7 +31,7 @@ impl IgnoreDrift {
             PathStep::Attribute(name) if object.get(name).is_none() => Some(name),
             _ => None,
         });
-        lacking.map_or(Ok(()), |name| Err(format!("ignoreDrift: {kind} has no attribute {name:?}")))
+        lacking.map_or(Ok(()), |name| Err(UnknownAttribute::new("ignoreDrift", kind, name)))
     }
 }
 

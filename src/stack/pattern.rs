@@ -40,17 +40,23 @@ impl Pattern {
 #[schemars(inline)]
 pub struct AttributePath(#[schemars(with = "String")] pub Path);
 
-impl TryFrom<String> for AttributePath {
-    type Error = String;
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not an attribute such as size, tags.Owner or rule[0].port")]
+pub struct InvalidAttributePath {
+    text: String,
+}
 
-    fn try_from(text: String) -> Result<Self, String> {
+impl TryFrom<String> for AttributePath {
+    type Error = InvalidAttributePath;
+
+    fn try_from(text: String) -> Result<Self, InvalidAttributePath> {
         let mut steps = Vec::new();
         let dotted = format!(".{text}");
         let mut rest = dotted.as_str();
         while !rest.is_empty() {
-            let (step, after) = first_step(rest).ok_or_else(|| {
-                format!("{text:?} is not an attribute such as size, tags.Owner or rule[0].port")
-            })?;
+            let Some((step, after)) = first_step(rest) else {
+                return Err(InvalidAttributePath { text });
+            };
             steps.push(step);
             rest = after;
         }
@@ -76,6 +82,21 @@ fn first_step(text: &str) -> Option<(PathStep, &str)> {
 impl From<AttributePath> for String {
     fn from(path: AttributePath) -> Self {
         path.0.to_string()
+    }
+}
+
+/// A field of the spec lists an attribute that a resource type lacks.
+#[derive(Debug, thiserror::Error)]
+#[error("{field}: {type_name} has no attribute {attribute:?}")]
+pub struct UnknownAttribute {
+    field: &'static str,
+    type_name: String,
+    attribute: String,
+}
+
+impl UnknownAttribute {
+    pub(super) fn new(field: &'static str, type_name: &str, attribute: &str) -> Self {
+        Self { field, type_name: type_name.to_owned(), attribute: attribute.to_owned() }
     }
 }
 

@@ -21,28 +21,36 @@ pub struct Period(pub Duration);
 #[serde(try_from = "String", into = "String")]
 pub struct Delay(pub Duration);
 
-fn parse(text: &str, shortest: Duration) -> Result<Duration, String> {
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PeriodError {
+    #[error("{0:?} is not a duration such as 30s, 5m or 1h30m")]
+    NotADuration(String),
+    #[error("{text:?} is not between {shortest} and a year")]
+    OutOfRange { text: String, shortest: Period },
+}
+
+fn parse(text: &str, shortest: Duration) -> Result<Duration, PeriodError> {
     let span = text.parse::<Span>();
     let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     match signed.and_then(Duration::try_from) {
         Ok(length) if (shortest..=LONGEST).contains(&length) => Ok(length),
-        Ok(_) => Err(format!("{text:?} is not between {} and a year", Period(shortest))),
-        Err(_) => Err(format!("{text:?} is not a duration such as 30s, 5m or 1h30m")),
+        Ok(_) => Err(PeriodError::OutOfRange { text: text.to_owned(), shortest: Period(shortest) }),
+        Err(_) => Err(PeriodError::NotADuration(text.to_owned())),
     }
 }
 
 impl FromStr for Period {
-    type Err = String;
+    type Err = PeriodError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, PeriodError> {
         parse(text, SHORTEST).map(Self)
     }
 }
 
 impl TryFrom<String> for Delay {
-    type Error = String;
+    type Error = PeriodError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, PeriodError> {
         parse(&text, Duration::ZERO).map(Self)
     }
 }
@@ -61,9 +69,9 @@ impl Display for Period {
 }
 
 impl TryFrom<String> for Period {
-    type Error = String;
+    type Error = PeriodError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, PeriodError> {
         text.parse()
     }
 }

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::pattern::UnknownAttribute;
 use super::{AttributePath, Pattern};
 use crate::address::InstanceAddress;
 use crate::engine::Plan;
@@ -23,7 +24,7 @@ pub struct Watch {
 impl Watch {
     /// Fails if the pattern names a resource type in full and lists an attribute that the type
     /// lacks, because a misspelt attribute would never raise an alert.
-    pub fn check(&self, plan: &Plan) -> Result<(), String> {
+    pub fn check(&self, plan: &Plan) -> Result<(), UnknownAttribute> {
         for change in plan.changes.iter().filter(|change| !change.before.is_null()) {
             let instance = &change.address.instance;
             let kind = &*instance.resource.type_name;
@@ -32,7 +33,7 @@ impl Watch {
                 && self.pattern.matches(instance)
                 && let Some(name) = self.names().find(|name| change.before.get(name).is_none())
             {
-                return Err(format!("watch: {kind} has no attribute {name:?}"));
+                return Err(UnknownAttribute::new("watch", kind, name));
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
@@ -64,15 +65,23 @@ pub struct Kubernetes {
     ignore_spec_approve: bool,
 }
 
-fn lease_duration(text: &str) -> Result<Duration, String> {
-    let Period(length) = text.parse()?;
-    if length < Duration::from_secs(2) { Err("it must be at least 2s".into()) } else { Ok(length) }
+#[derive(Debug, thiserror::Error)]
+enum LeaseDurationError {
+    #[error("{0}")]
+    Invalid(<Period as FromStr>::Err),
+    #[error("it must be at least 2s")]
+    TooShort,
+}
+
+fn lease_duration(text: &str) -> Result<Duration, LeaseDurationError> {
+    let Period(length) = text.parse::<Period>().map_err(LeaseDurationError::Invalid)?;
+    if length < Duration::from_secs(2) { Err(LeaseDurationError::TooShort) } else { Ok(length) }
 }
 
 /// The client settings from the kubeconfig. `None` if there is no usable kubeconfig, as in a pod.
 fn from_kubeconfig(env: &Environment) -> Option<kube::Config> {
     let file = kube::config::Kubeconfig::read().ok()?;
-    let read = |path: &str| std::fs::read(path).map_err(|error| error.to_string());
+    let read = |path: &str| std::fs::read(path).ok();
     let mut config = kubeconfig::settings(file, &Default::default(), read).ok()?;
     config.proxy_url = kubeconfig::proxy(&config, env).map(|url| url.parse()).transpose().ok()?;
     Some(config)

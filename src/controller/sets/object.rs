@@ -15,7 +15,7 @@ use crate::controller::names::shorten;
 use crate::controller::object::{GROUP, SET_KIND, SET_PLURAL, VERSION};
 use crate::controller::status::Condition;
 use crate::discover::SetSpec;
-use crate::yaml;
+use crate::yaml::{self, YamlError};
 
 const MAX_PROBLEMS: usize = 50;
 const MAX_MODULES: usize = 2000;
@@ -85,10 +85,10 @@ impl SetObject {
         self.metadata.deletion_timestamp.is_some()
     }
 
-    pub fn spec(&self) -> Result<SetSpec, String> {
+    pub fn spec(&self) -> Result<SetSpec, YamlError> {
         // By way of text, since our JSON numbers of any precision would be read as maps.
-        let spec = serde_yaml::from_str(&self.spec.to_string()).map_err(|e| e.to_string())?;
-        yaml::typed(spec).map_err(|error| error.to_string())
+        let spec = serde_yaml::from_str(&self.spec.to_string()).map_err(YamlError::Syntax)?;
+        yaml::typed(spec)
     }
 
     pub fn status(&self) -> SetStatus {

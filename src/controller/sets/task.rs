@@ -138,7 +138,7 @@ impl SetTask {
     async fn scanner_for(&mut self, object: &SetObject) -> ApiResult<&Scanner> {
         let Context { client, settings, reconciler, .. } = &*self.context;
         let invalid = |problem| ApiError::Refused(format!("spec.{problem}"));
-        let spec = object.spec().map_err(invalid)?;
+        let spec = object.spec().map_err(|error| invalid(error.to_string()))?;
         let tree =
             Stack::unsaved(object.namespace(), object.name(), StackSpec::new(spec.source.clone()));
         let set = StackSet::new(

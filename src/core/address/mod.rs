@@ -7,6 +7,7 @@ mod resource;
 mod target;
 
 pub use module::{InstanceKey, ModuleInstance, ModulePath, ModuleStep};
+pub use parse::AddressError;
 pub use provider::{ProviderAddress, ProviderConfigAddress};
 pub use resource::{
     ConfigResource, DeposedKey, InstanceAddress, Mode, ObjectAddress, Resource, ResourceAddress,

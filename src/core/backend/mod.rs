@@ -31,7 +31,7 @@ pub use contract::{
 };
 pub use credentials::aws::caller::{AwsIdentity, AwsRole, assume_aws_role, aws_identity};
 pub use journal::{Intent, Operation};
-pub use keys::{ProgramPolicy, StackKeySources};
+pub use keys::{ProgramPolicy, ProgramRefusal, StackKeySources};
 pub use kinds::pg::connect::Server as PostgresServer;
 pub use objects::Objects;
 pub use settings::{Cluster, Settings, Surroundings};

@@ -3,7 +3,7 @@
 use tokio::process::Command;
 
 use super::{Engine, Files, Project};
-use crate::backend::ProgramPolicy;
+use crate::backend::{ProgramPolicy, ProgramRefusal};
 use crate::config::encryption::{EncryptionConfig, EncryptionSettings};
 use crate::config::{Inputs, Loader, ModuleLocator, ModuleRequest};
 use crate::diagnostic::{Diagnostic, Diagnostics};
@@ -20,15 +20,13 @@ pub struct Programs {
 }
 
 impl ProgramPolicy for Programs {
-    fn admit(&self, command: &mut Command) -> Result<Box<dyn Send>, String> {
+    fn admit(&self, command: &mut Command) -> Result<Box<dyn Send>, ProgramRefusal> {
         if !self.allowed {
-            return Err("programs are turned off; whoever runs undrift can allow them with \
-                        --allow-provisioners"
-                .into());
+            return Err(ProgramRefusal::TurnedOff);
         }
         let confine = |confinement: &Confinement| confinement.restrict(command, None);
         let scratch = self.confinement.as_ref().map(confine).transpose();
-        let scratch = scratch.map_err(|error| format!("cannot confine it: {error}"))?;
+        let scratch = scratch.map_err(ProgramRefusal::CannotConfine)?;
         Ok(Box::new(scratch))
     }
 }

@@ -10,7 +10,8 @@ use super::archive::{Format, Tree, unpack};
 use super::files::{self, file_error};
 use super::http::Http;
 use super::oci::{
-    ContentDigest, CredentialSearch, Layer, Manifest, OciClient, OciReference, OciSettings,
+    ContentDigest, CredentialSearch, Layer, Manifest, OciClient, OciReference, OciReferenceError,
+    OciSettings,
 };
 use super::progress::Reporter;
 use crate::diagnostic::Diagnostic;
@@ -30,6 +31,19 @@ pub struct Registry {
     is_confined: bool,
 }
 
+/// Why a URL, tag and digest do not name an artifact in a registry.
+#[derive(Debug, thiserror::Error)]
+pub enum RegistryUrlError {
+    #[error("it must begin with oci://")]
+    WrongScheme,
+    #[error("give the tag or the digest in a field of its own")]
+    HasTagOrDigest,
+    #[error(transparent)]
+    Malformed(#[from] url::ParseError),
+    #[error(transparent)]
+    Reference(#[from] OciReferenceError),
+}
+
 impl Registry {
     /// `url` is `oci://HOST/REPOSITORY`, with or without the scheme.
     pub fn new(
@@ -39,16 +53,15 @@ impl Registry {
         is_insecure: bool,
         env: &Environment,
         is_confined: bool,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, RegistryUrlError> {
         let (scheme, address) = url.split_once("://").unwrap_or(("oci", url));
         if !["oci", "https", "http"].contains(&scheme) {
-            return Err("it must begin with oci://".into());
+            return Err(RegistryUrlError::WrongScheme);
         }
         if address.split_once('/').is_some_and(|(_, repository)| repository.contains([':', '@'])) {
-            return Err("give the tag or the digest in a field of its own".into());
+            return Err(RegistryUrlError::HasTagOrDigest);
         }
-        let parsed =
-            Url::parse(&format!("https://{address}")).map_err(|error| error.to_string())?;
+        let parsed = Url::parse(&format!("https://{address}"))?;
         // As Docker does, allow plain HTTP on loopback, where nobody can eavesdrop.
         let is_loopback = match parsed.host() {
             Some(Host::Ipv4(address)) => address.is_loopback(),
@@ -56,8 +69,7 @@ impl Registry {
             host => host == Some(Host::Domain("localhost")),
         };
         Ok(Self {
-            reference: OciReference::new(&parsed, tag, digest)
-                .map_err(|error| error.to_string())?,
+            reference: OciReference::new(&parsed, tag, digest)?,
             is_insecure: is_insecure || is_loopback || scheme == "http",
             http: Http::new(Path::new("/"), env),
             env: env.clone(),

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::cli_config::CliConfig;
 use super::progress::Reporter;
 use crate::backend::{HostReader, HostSettings, ReadHostSettings};
+use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 
 /// Reads the files afresh each time, so that a renewed token is found.
@@ -22,13 +23,10 @@ impl ReadHostSettings for FromCliConfig {
         env: &Environment,
         host: &str,
         may_run_helper: bool,
-    ) -> Result<HostSettings, String> {
-        let mut config =
-            CliConfig::load(root, env, &Reporter(None)).map_err(|error| error.to_string())?;
+    ) -> Result<HostSettings, Diagnostic> {
+        let mut config = CliConfig::load(root, env, &Reporter(None))?;
         let token = match config.tokens.remove(host) {
-            None if may_run_helper => {
-                config.ask_helper(host, root, env).await.map_err(|error| error.to_string())?
-            }
+            None if may_run_helper => config.ask_helper(host, root, env).await?,
             token => token,
         };
         Ok(HostSettings { token, services: config.services.remove(host) })

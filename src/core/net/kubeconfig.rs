@@ -19,16 +19,15 @@ pub enum KubeconfigError {
     MissingEntry { kind: &'static str, name: String },
     #[error("the cluster {cluster:?} has no valid {field}")]
     InvalidCluster { cluster: String, field: &'static str },
-    /// The message of the caller's reader.
-    #[error("{0}")]
+    #[error("cannot read {0}")]
     UnreadableFile(String),
 }
 
-/// `read` gives the content of a file that the kubeconfig names.
+/// `read` gives the content of a file that the kubeconfig names, or `None` if it is unreadable.
 pub fn settings(
     file: Kubeconfig,
     chosen: &KubeConfigOptions,
-    read: impl Fn(&str) -> Result<Vec<u8>, String>,
+    read: impl Fn(&str) -> Option<Vec<u8>>,
 ) -> Result<Config, KubeconfigError> {
     let missing = |kind, name: &str| KubeconfigError::MissingEntry { kind, name: name.to_owned() };
     let context = match chosen.context.clone().or(file.current_context).filter(|it| !it.is_empty())
@@ -58,7 +57,7 @@ pub fn settings(
         let pem = BASE64_STANDARD.decode(String::from_iter(data.split_whitespace()));
         config.root_cert = Some(certificates(&pem.map_err(|_| invalid("certificate authority"))?));
     } else if let Some(path) = &cluster.certificate_authority {
-        let pem = read(path).map_err(KubeconfigError::UnreadableFile)?;
+        let pem = read(path).ok_or_else(|| KubeconfigError::UnreadableFile(path.clone()))?;
         config.root_cert = Some(certificates(&pem));
     }
 

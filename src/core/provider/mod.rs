@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub use builtin::expression_text;
+pub use builtin::{BuiltinFunctionError, expression_text};
 pub use catalog::{Behaviour, Repeatability};
 pub use confine::{Confinement, ProviderPattern, landlock_available};
 pub use listing::{Listed, Listing};
@@ -69,6 +69,26 @@ impl From<ProviderMessage> for Vec<ProviderMessage> {
 
 /// A call's answer and warnings, or its errors and warnings.
 pub type Reply<T> = Result<(T, Vec<ProviderMessage>), Vec<ProviderMessage>>;
+
+/// Why a call of a provider's function gave no value.
+#[derive(Debug, thiserror::Error)]
+pub enum FunctionCallError {
+    #[error("the provider has no function {0}")]
+    NoSuchFunction(String),
+    #[error("there are too many arguments")]
+    TooManyArguments,
+    /// The plugin has rejected one argument.
+    #[error("argument \"{parameter}\": {message}")]
+    InvalidArgument { parameter: String, message: String },
+    /// The plugin has reported an error that names no argument.
+    #[error("{message}")]
+    Failed { message: String },
+    /// The plugin did not answer, or a value could not be encoded or decoded.
+    #[error(transparent)]
+    Protocol(#[from] Diagnostic),
+    #[error(transparent)]
+    Builtin(#[from] BuiltinFunctionError),
+}
 
 /// A resource's object as its provider describes it. The value is null if the object does not
 /// exist.
@@ -229,7 +249,7 @@ pub trait Provider: Send + Sync {
 
     async fn close_ephemeral(&self, schema: &Schema, private: &[u8]) -> Reply<()>;
 
-    async fn call(&self, function: &str, arguments: &[Value]) -> Result<Value, String>;
+    async fn call(&self, function: &str, arguments: &[Value]) -> Result<Value, FunctionCallError>;
 }
 
 /// A callback for the progress messages of a running action.

@@ -15,7 +15,7 @@ use crate::backend::Store;
 use crate::engine::{Control, Engine, ExplainOptions, Memo, Secrets};
 use crate::reconcile::records::{LeftState, RecordCell};
 use crate::reconcile::report::{RunReport, Trigger};
-use crate::reconcile::upstreams::{UpstreamOutputs, Upstreams};
+use crate::reconcile::upstreams::{DependencyWait, UpstreamOutputs, Upstreams};
 use crate::reconcile::{Commit, Definition};
 use crate::source::DestructiveAction;
 use crate::stack::{Fallback, Mode, Policy, Revision};
@@ -72,16 +72,16 @@ pub trait Fleet: Sync {
     /// Whether a stack that runs here depends on this one.
     fn has_dependants(&self) -> bool;
 
-    /// The outputs and readiness of the stack's dependencies. The error is a message that says what
-    /// the stack needs before it can plan.
-    fn upstreams(&self, source: &SourceState) -> Result<Upstreams, String>;
+    /// The outputs and readiness of the stack's dependencies. The error says what the stack needs
+    /// before it can plan.
+    fn upstreams(&self, source: &SourceState) -> Result<Upstreams, DependencyWait>;
 
     /// Runs a cycle of each dependency that has not had one since `source` was first seen. Waits
     /// for a limited time.
     async fn check_dependencies(&self, source: &SourceState);
 
     /// Claims the state for this stack, or fails with the name of the stack that owns it.
-    async fn claim_state(&self, identity: &str) -> Result<(), String>;
+    async fn claim_state(&self, identity: &str) -> Result<(), CycleError>;
 
     /// Finds the state of another stack that this one may have been renamed from.
     async fn state_under_former_name(&self, origin: &str) -> Result<Option<LeftState>, CycleError>;

@@ -7,6 +7,7 @@ use crate::backend::BackendError;
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::reconcile::records::RecordFailure;
 use crate::reconcile::report::{Ending, Scrubber};
+use crate::reconcile::upstreams::DependencyWait;
 use crate::source::{SourceError, Unsettled};
 use crate::stack::{Reason, Refused, SpecError};
 
@@ -57,7 +58,10 @@ pub enum CycleError {
     /// The state is not the one that was known. Approving the id accepts it.
     #[error("{message}")]
     StateLost { message: String, id: String },
-    /// The stack waits for another stack.
+    /// The stack lacks outputs that it needs in order to plan.
+    #[error(transparent)]
+    Dependency(DependencyWait),
+    /// The stack waits for another stack or for its inputs, or Terragrunt's settings hold it back.
     #[error("{0}")]
     Blocked(String),
     /// The configuration is valid but its plan failed, perhaps for want of outputs that a
@@ -84,6 +88,7 @@ impl CycleError {
                 return Ending::Interrupted;
             }
             Self::StateLost { message, id } => return Ending::StateLost { message, id },
+            Self::Dependency(wait) => return Ending::Blocked(wait.to_string()),
             Self::Blocked(message) | Self::FailsUntilDependency(message) => {
                 return Ending::Blocked(message);
             }

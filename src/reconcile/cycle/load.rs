@@ -67,11 +67,11 @@ pub async fn read_source(
     loader: &mut dyn Loader,
 ) -> Result<(SourceState, Upstreams), CycleError> {
     let mut source = loader.read_source(context.trigger == Trigger::Request).await?;
-    let mut upstreams = context.fleet.upstreams(&source).map_err(CycleError::Blocked)?;
+    let mut upstreams = context.fleet.upstreams(&source).map_err(CycleError::Dependency)?;
     if upstreams.summary.is_unchecked {
         context.unless_stopped(context.fleet.check_dependencies(&source)).await?;
         source = loader.read_source(false).await?;
-        upstreams = context.fleet.upstreams(&source).map_err(CycleError::Blocked)?;
+        upstreams = context.fleet.upstreams(&source).map_err(CycleError::Dependency)?;
     }
     Ok((source, upstreams))
 }

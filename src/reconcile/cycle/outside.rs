@@ -25,7 +25,7 @@ pub async fn note(
 ) -> Result<(), CycleError> {
     let spec = &context.stack.spec;
     for watch in &spec.watch {
-        watch.check(plan).map_err(CycleError::Settings)?;
+        watch.check(plan).map_err(|error| CycleError::Settings(error.to_string()))?;
     }
     let record = context.record.get().await?;
     let applied: Vec<_> = apply.into_iter().flat_map(ApplyReport::completed).collect();

@@ -165,7 +165,7 @@ pub async fn run_engine(
         }
     })?;
     for rule in &context.stack.spec.ignore_drift {
-        rule.check(&plan).map_err(CycleError::Settings)?;
+        rule.check(&plan).map_err(|error| CycleError::Settings(error.to_string()))?;
     }
     Ok(plan)
 }

@@ -18,9 +18,7 @@ pub async fn recover(
 ) -> Result<Vec<ObjectAddress>, CycleError> {
     let store = &opened.store;
     let identity = store.identity().to_owned();
-    if let Err(other) = context.fleet.claim_state(&identity).await {
-        return Err(CycleError::SharedState { other, identity });
-    }
+    context.fleet.claim_state(&identity).await?;
     let record = context.record.get().await?;
     let journal_is_pending = store.needs_recovery().await?;
     let may_write = context.policy.mode != Mode::Observe;

@@ -76,7 +76,7 @@ impl JobContext<'_> {
         }
         let source = self.loader.read_source(true).await?;
         let upstreams = self.shared.upstreams(&stack, &source, Instant::now());
-        let upstreams = upstreams.map_err(CycleError::Blocked)?;
+        let upstreams = upstreams.map_err(CycleError::Dependency)?;
         let store = self.loader.open(&upstreams.outputs, false).await?.store;
         let state = store.read().await?.unwrap_or_default();
         let started = self.loader.start(&state).await?;

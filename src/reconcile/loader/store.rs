@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 
 use super::SourceLoader;
 use crate::backend::{HostedWorkspace, Settings, Store, Surroundings};
+use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 use crate::paths::shortest;
 use crate::reconcile::cycle::{CycleError, OpenState};
 use crate::source::Snapshot;
 use crate::stack::{Mode, origin_digest};
 use crate::value::json::decode_plain;
-use crate::value::{Entries, Value};
+use crate::value::{Entries, Value, ValueError};
 
 /// Everything that a store is opened from, used as the cache key.
 #[derive(PartialEq)]
@@ -19,6 +20,22 @@ pub struct StoreKey {
     workspace: String,
     root: PathBuf,
     env: Environment,
+}
+
+/// Why the settings of a stack's backend cannot be put together.
+#[derive(Debug, thiserror::Error)]
+enum SettingsError {
+    #[error("backendConfig.{name}: {}", cause.message)]
+    InvalidValue { name: String, cause: ValueError },
+    /// The local state of a Terragrunt unit cannot be placed.
+    #[error(transparent)]
+    UnitState(Diagnostic),
+    #[error(
+        "{} is among the source's files, which cannot hold a state; use a remote backend, or an \
+         absolute path in backendConfig",
+        .0.display()
+    )]
+    StateInCheckout(PathBuf),
 }
 
 impl SourceLoader<'_> {
@@ -59,8 +76,9 @@ impl SourceLoader<'_> {
 
     fn store_key(&self, block: Option<Settings>) -> Result<StoreKey, CycleError> {
         let files = self.files()?;
+        let settings = self.settings(block, &files.snapshot);
         let key = StoreKey {
-            settings: self.settings(block, &files.snapshot).map_err(CycleError::Settings)?,
+            settings: settings.map_err(|error| CycleError::Settings(error.to_string()))?,
             workspace: self.workspace().to_owned(),
             root: files.snapshot.root.clone(),
             env: files.inputs.environment(&self.shared.options.env),
@@ -112,17 +130,22 @@ impl SourceLoader<'_> {
         Ok(self.unless_stopped(store).await??)
     }
 
-    fn settings(&self, block: Option<Settings>, snapshot: &Snapshot) -> Result<Settings, String> {
+    fn settings(
+        &self,
+        block: Option<Settings>,
+        snapshot: &Snapshot,
+    ) -> Result<Settings, SettingsError> {
         let local = || Settings { kind: "local".into(), values: Entries::new() };
         let default = || self.stack.resolved.default_backend.clone();
         let mut settings = block.or_else(default).unwrap_or_else(local);
         settings.values.values().for_each(|value| self.secrets.learn(value));
         for (name, json) in &self.stack.spec.backend_config {
-            let value =
-                decode_plain(json).map_err(|e| format!("backendConfig.{name}: {}", e.message))?;
+            let value = decode_plain(json)
+                .map_err(|cause| SettingsError::InvalidValue { name: name.clone(), cause })?;
             settings.values.insert(name.as_str().into(), value);
         }
-        let mut settings = self.place_unit_state(settings, snapshot)?;
+        let mut settings =
+            self.place_unit_state(settings, snapshot).map_err(SettingsError::UnitState)?;
         if settings.kind == "local" && self.stack.spec.source.path.is_none() {
             for (name, default) in
                 [("path", "terraform.tfstate"), ("workspace_dir", "terraform.tfstate.d")]
@@ -138,15 +161,17 @@ impl SourceLoader<'_> {
 
 /// Moves the path of a local state from the checkout to `safe`, because every commit rewrites the
 /// checkout.
-fn outside_checkout(given: &Path, snapshot: &Snapshot, safe: &Path) -> Result<PathBuf, String> {
+fn outside_checkout(
+    given: &Path,
+    snapshot: &Snapshot,
+    safe: &Path,
+) -> Result<PathBuf, SettingsError> {
     let path = shortest(&snapshot.root.join(given));
     if !path.starts_with(&snapshot.checkout) {
         return Ok(given.to_owned());
     }
-    let advice =
-        "which cannot hold a state; use a remote backend, or an absolute path in backendConfig";
     match path.strip_prefix(&snapshot.root) {
         Ok(below) if !path.exists() || safe.join(below).exists() => Ok(safe.join(below)),
-        _ => Err(format!("{} is among the source's files, {advice}", given.display())),
+        _ => Err(SettingsError::StateInCheckout(given.to_owned())),
     }
 }

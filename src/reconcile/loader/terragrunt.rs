@@ -259,13 +259,13 @@ impl SourceLoader<'_> {
         &self,
         mut settings: Settings,
         snapshot: &Snapshot,
-    ) -> Result<Settings, String> {
+    ) -> Result<Settings, Diagnostic> {
         let Some(unit) = self.current_unit() else { return Ok(settings) };
         if settings.kind != "local" {
             return Ok(settings);
         }
         if self.stack.spec.source.path.is_some() {
-            return unit.place_state(&settings, self.workspace()).map_err(|it| it.to_string());
+            return unit.place_state(&settings, self.workspace());
         }
         for value in settings.values.values_mut() {
             let path = crate::paths::shortest(value.as_str().unwrap_or_default().as_ref());

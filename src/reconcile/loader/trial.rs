@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::inputs::{self, Inputs};
+use super::inputs::{self, InputError, Inputs};
 use super::terragrunt::split_origin;
 use super::{InitChoices, LoadCache, ReadFiles, SourceLoader, pins};
 use crate::backend::{DEFAULT_WORKSPACE, Settings, Store, Surroundings};
@@ -81,9 +81,8 @@ pub struct TrialHost {
 }
 
 /// The variables of a stack's `env` and `envFrom`.
-pub fn own_environment(stack: &Definition) -> Result<Data, String> {
-    let inputs = Inputs::gather(stack, &Secrets::default());
-    Ok(inputs.map_err(|error| error.to_string())?.env)
+pub fn own_environment(stack: &Definition) -> Result<Data, InputError> {
+    Ok(Inputs::gather(stack, &Secrets::default())?.env)
 }
 
 /// The variables with which the daemon itself fetches the stack's repository.

@@ -43,12 +43,12 @@ pub async fn advance(
     transition: PullTransition,
 ) -> Result<(), RecordFailure> {
     if reconciler.active(&entry.name).is_err() || entry.removed.is_cancelled() {
-        return Err(RecordFailure::Save("this daemon no longer runs the stack".into()));
+        return Err(RecordFailure::NoLongerRunHere);
     }
     let entry = entry.clone();
     let save = async move { entry.record.advance(Transition::Pull(transition)).await };
     let saved = reconciler.0.workers.spawn(save).await;
-    saved.unwrap_or_else(|error| Err(RecordFailure::Save(error.to_string())))
+    saved.unwrap_or_else(|error| Err(RecordFailure::Save(error.into())))
 }
 
 impl<'a> Merges<'a> {

@@ -10,7 +10,7 @@ use crate::engine::Control;
 use crate::reconcile::cycle::{CycleError, Loader};
 use crate::reconcile::records::home;
 use crate::reconcile::report::{Scrubber, hints};
-use crate::reconcile::{Definition, Problem, Shared};
+use crate::reconcile::{Definition, Problem, Refusal, Shared};
 use crate::stack::Fallback;
 use crate::state::State;
 
@@ -28,15 +28,15 @@ fn refusal(reason: impl ToString) -> CycleError {
 }
 
 impl Repairer<'_> {
-    /// Runs the repair. The error is a message without secrets.
-    pub(super) async fn carry_out(&mut self, repair: Repair) -> Result<(), String> {
+    /// Runs the repair. The error's message has no secrets.
+    pub(super) async fn carry_out(&mut self, repair: Repair) -> Result<(), Refusal> {
         let errors: Diagnostics = match self.try_repair(repair).await {
             Ok(()) => return Ok(()),
             Err(CycleError::Configuration(errors)) => errors,
             Err(error) => Diagnostic::error(error).into(),
         };
         let scrubber = Scrubber { of_inputs: self.loader.secrets(), engine: self.loader.engine() };
-        Err(hints::for_stack(&scrubber.failure(&errors).message, self.stack))
+        Err(Refusal::Failed(hints::for_stack(&scrubber.failure(&errors).message, self.stack)))
     }
 
     async fn try_repair(&mut self, repair: Repair) -> Result<(), CycleError> {
@@ -77,14 +77,13 @@ impl Repairer<'_> {
         let identity = store.identity().to_owned();
         let entry = self.shared.entry(&self.stack.name).ok_or(CycleError::Interrupted)?;
         let was_owner = entry.record.has_seen(&identity).await;
-        let claimed = self.shared.claim(&self.stack.name, &identity, was_owner).await;
-        claimed.map_err(|other| CycleError::SharedState { other, identity })
+        self.shared.claim(&self.stack.name, &identity, was_owner).await
     }
 
     async fn open_store(&mut self) -> Result<Store, CycleError> {
         let source = self.loader.read_source(false).await?;
         let upstreams = self.shared.upstreams(self.stack, &source, Instant::now());
-        let outputs = upstreams.map_err(CycleError::Blocked)?.outputs;
+        let outputs = upstreams.map_err(CycleError::Dependency)?.outputs;
         Ok(self.loader.open(&outputs, false).await?.store)
     }
 

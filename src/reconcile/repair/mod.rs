@@ -51,13 +51,15 @@ impl Repair {
 /// A repair that waits for the stack's task.
 pub(super) struct RepairJob {
     repair: Repair,
-    done: oneshot::Sender<Result<(), String>>,
+    done: oneshot::Sender<Result<(), Refusal>>,
 }
 
 impl RepairJob {
     pub async fn run(self, mut repairer: Repairer<'_>) {
         let work = AssertUnwindSafe(Box::pin(repairer.carry_out(self.repair))).catch_unwind();
-        let result = work.await.unwrap_or_else(|_| Err("an internal error ended it".into()));
+        let result = work
+            .await
+            .unwrap_or_else(|_| Err(Refusal::Failed("an internal error ended it".into())));
         // The client may have disconnected.
         let _ = self.done.send(result);
     }
@@ -129,7 +131,7 @@ impl Reconciler {
         let message = format!("{actor} has {}", repair.describe());
         entry.submit(RepairJob { repair, done }, actor);
         let stopped = |_| Refusal::Unavailable("the stack stopped before it got to this".into());
-        result.await.map_err(stopped)?.map_err(Refusal::Failed)?;
+        result.await.map_err(stopped)??;
         self.0.announce_command(name, Reason::StateRepaired, message, Some(actor));
         Ok(entry.status())
     }

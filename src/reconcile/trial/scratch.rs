@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::disk::create_private_dir;
 use crate::reconcile::cycle::{CycleError, Fleet, SourceState};
 use crate::reconcile::report::RunReport;
-use crate::reconcile::upstreams::Upstreams;
+use crate::reconcile::upstreams::{DependencyWait, Upstreams};
 use crate::reconcile::{LeftState, RecordStore, RecordStoreError, Refusal};
 use crate::stack::Record;
 
@@ -77,13 +77,13 @@ impl Fleet for EmptyFleet {
         false
     }
 
-    fn upstreams(&self, _: &SourceState) -> Result<Upstreams, String> {
+    fn upstreams(&self, _: &SourceState) -> Result<Upstreams, DependencyWait> {
         Ok(Upstreams::default())
     }
 
     async fn check_dependencies(&self, _: &SourceState) {}
 
-    async fn claim_state(&self, _: &str) -> Result<(), String> {
+    async fn claim_state(&self, _: &str) -> Result<(), CycleError> {
         Ok(())
     }
 

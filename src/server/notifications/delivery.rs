@@ -8,7 +8,7 @@ use reqwest::{StatusCode, header, redirect};
 use serde_json::Value as Json;
 use tokio::sync::mpsc;
 
-use super::Receiver;
+use super::{Receiver, ReceiverError};
 use crate::environment::Environment;
 use crate::server::ExternalUrl;
 use crate::server::client::{origin, root_cause};
@@ -26,15 +26,28 @@ pub struct DeliveryWorker {
     counts: IntCounterVec,
 }
 
-struct DeliveryFailure {
-    message: String,
-    /// The shortest wait before the next attempt. `None` if a retry would fail in the same way.
-    retry_after: Option<Duration>,
+#[derive(Debug, thiserror::Error)]
+enum DeliveryFailure {
+    #[error(transparent)]
+    Receiver(#[from] ReceiverError),
+    /// The HTTP client could not be built, for this root cause.
+    #[error("{0}")]
+    NoClient(String),
+    #[error("{host}: {cause}")]
+    Unreachable { host: String, cause: String },
+    #[error("{host} answered {status}")]
+    Rejected { host: String, status: StatusCode, retry_after: Option<Duration> },
 }
 
 impl DeliveryFailure {
-    fn temporary(cause: impl ToString) -> Self {
-        Self { message: cause.to_string(), retry_after: Some(Duration::ZERO) }
+    /// The shortest wait before the next attempt. `None` if a retry would fail in the same way.
+    fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Receiver(_) | Self::NoClient(_) | Self::Unreachable { .. } => {
+                Some(Duration::ZERO)
+            }
+            Self::Rejected { retry_after, .. } => *retry_after,
+        }
     }
 }
 
@@ -63,16 +76,17 @@ impl DeliveryWorker {
     }
 
     async fn post(&self, body: &Json) -> Result<(), DeliveryFailure> {
-        let (url, token) = self.receiver.target().map_err(DeliveryFailure::temporary)?;
+        let (url, token) = self.receiver.target()?;
         let host = origin(&url);
-        let http = self.http.as_ref().map_err(DeliveryFailure::temporary)?;
+        let http = self.http.as_ref().map_err(|cause| DeliveryFailure::NoClient(cause.clone()))?;
         let mut request = http.post(url).json(body);
         if let Some(token) = token {
             request = request.bearer_auth(token.reveal());
         }
         let sent = request.send().await;
-        let response = sent.map_err(|error| {
-            DeliveryFailure::temporary(format!("{host}: {}", root_cause(error)))
+        let response = sent.map_err(|error| DeliveryFailure::Unreachable {
+            host: host.clone(),
+            cause: root_cause(error),
         })?;
         let status = response.status();
         if status.is_success() {
@@ -83,31 +97,26 @@ impl DeliveryWorker {
         let is_temporary = status.is_server_error()
             || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
         let retry_after = is_temporary.then(|| Duration::from_secs(seconds.unwrap_or(0)));
-        Err(DeliveryFailure { message: format!("{host} answered {status}"), retry_after })
+        Err(DeliveryFailure::Rejected { host, status, retry_after })
     }
 }
 
 /// Calls `attempt` until it succeeds, fails for good or has used up its attempts.
 async fn with_retries<F: Future<Output = Result<(), DeliveryFailure>>>(
     attempt: impl FnMut() -> F,
-) -> Result<(), String> {
+) -> Result<(), DeliveryFailure> {
     let delays: Vec<Duration> = (0..ATTEMPTS - 1).map(|n| FIRST_DELAY * (1 << n)).collect();
-    attempt
-        .retry(delays.into_iter())
-        .adjust(next_delay)
-        .notify(log_retry)
-        .await
-        .map_err(|failure| failure.message)
+    attempt.retry(delays.into_iter()).adjust(next_delay).notify(log_retry).await
 }
 
 /// Lengthens the backoff's delay to the receiver's `Retry-After`. `None` ends the retries.
 fn next_delay(failure: &DeliveryFailure, backoff: Option<Duration>) -> Option<Duration> {
-    let requested = failure.retry_after?;
+    let requested = failure.retry_after()?;
     Some(backoff?.max(requested).min(MAX_DELAY))
 }
 
 fn log_retry(failure: &DeliveryFailure, _delay: Duration) {
-    tracing::debug!("will try a webhook again: {}", failure.message);
+    tracing::debug!("will try a webhook again: {failure}");
 }
 
 #[cfg(test)]
@@ -123,9 +132,11 @@ mod tests {
         let mut times = Vec::new();
         let attempt = || {
             times.push(start.elapsed().as_secs());
-            async move { Err(DeliveryFailure { message: "down".into(), retry_after }) }
+            let status = StatusCode::BAD_GATEWAY;
+            async move { Err(DeliveryFailure::Rejected { host: "hook".into(), status, retry_after }) }
         };
-        assert_eq!(with_retries(attempt).await, Err("down".into()));
+        let failure = with_retries(attempt).await.unwrap_err();
+        assert_eq!(failure.to_string(), "hook answered 502 Bad Gateway");
         times
     }
 

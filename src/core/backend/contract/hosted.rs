@@ -7,6 +7,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 
+use crate::diagnostic::Diagnostic;
 use crate::environment::Environment;
 
 /// What the CLI configuration and the `TF_TOKEN_` variables say of one host.
@@ -26,7 +27,7 @@ pub trait ReadHostSettings: Sync {
         env: &Environment,
         host: &str,
         may_run_helper: bool,
-    ) -> Result<HostSettings, String>;
+    ) -> Result<HostSettings, Diagnostic>;
 }
 
 /// The reader of the CLI configuration, which belongs to a higher layer and is handed down.

@@ -11,13 +11,13 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-pub use program::ProgramPolicy;
+pub use program::{ProgramPolicy, ProgramRefusal};
 
 use crate::backend::contract::{BackendError, Result, Retry};
 use crate::backend::settings::{Arguments, Settings, Surroundings};
 use crate::config::encryption::{KeyService, KeyServiceKind};
 use crate::limits;
-use crate::state::encryption::{Bytes, DataKey, KeySources};
+use crate::state::encryption::{Bytes, DataKey, KeySourceError, KeySources};
 
 pub struct StackKeySources {
     pub surroundings: Surroundings,
@@ -62,32 +62,32 @@ fn key_length(arguments: &mut Arguments) -> Result<usize> {
     Ok(length)
 }
 
-/// The text of an error, without the name of a backend: the caller names the key provider instead.
-fn message(error: BackendError) -> String {
+/// Leaves the name of a backend out of the error: the caller names the key provider instead.
+fn key_source_error(error: BackendError) -> KeySourceError {
     match error {
-        BackendError::Settings { problem, .. } => problem,
-        other => other.to_string(),
+        BackendError::Settings { problem, .. } => KeySourceError::InvalidSettings(problem),
+        other => KeySourceError::ServiceFailed(other.to_string()),
     }
 }
 
 #[async_trait]
 impl KeySources for StackKeySources {
-    async fn generate_data_key(&self, service: &KeyService) -> Result<DataKey, String> {
-        let wrapper = self.connect(service).await.map_err(message)?;
-        Retry::default().run(|| wrapper.generate()).await.map_err(message)
+    async fn generate_data_key(&self, service: &KeyService) -> Result<DataKey, KeySourceError> {
+        let wrapper = self.connect(service).await.map_err(key_source_error)?;
+        Retry::default().run(|| wrapper.generate()).await.map_err(key_source_error)
     }
 
     async fn unwrap_data_key(
         &self,
         service: &KeyService,
         metadata: &Json,
-    ) -> Result<Vec<u8>, String> {
-        let wrapper = self.connect(service).await.map_err(message)?;
-        Retry::default().run(|| wrapper.decrypt(metadata)).await.map_err(message)
+    ) -> Result<Vec<u8>, KeySourceError> {
+        let wrapper = self.connect(service).await.map_err(key_source_error)?;
+        Retry::default().run(|| wrapper.decrypt(metadata)).await.map_err(key_source_error)
     }
 
-    async fn run(&self, command: &[String], input: Vec<u8>) -> Result<Vec<u8>, String> {
+    async fn run(&self, command: &[String], input: Vec<u8>) -> Result<Vec<u8>, KeySourceError> {
         let output = program::run(&self.surroundings, &*self.programs, command, input).await;
-        output.map_err(|error| error.to_string())
+        output.map_err(|error| KeySourceError::ProgramFailed(error.to_string()))
     }
 }

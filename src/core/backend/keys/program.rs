@@ -18,15 +18,26 @@ const ERROR_BYTES: u64 = 1 << 20;
 /// Whether a stack may run a program, and within which bounds.
 pub trait ProgramPolicy: Send + Sync {
     /// Refuses `command`, or confines it. The result must be kept until the process has ended.
-    fn admit(&self, command: &mut Command) -> Result<Box<dyn Send>, String>;
+    fn admit(&self, command: &mut Command) -> Result<Box<dyn Send>, ProgramRefusal>;
+}
+
+/// Why a [`ProgramPolicy`] does not let a program run.
+#[derive(Debug, thiserror::Error)]
+pub enum ProgramRefusal {
+    #[error(
+        "programs are turned off; whoever runs undrift can allow them with --allow-provisioners"
+    )]
+    TurnedOff,
+    #[error("cannot confine it: {0}")]
+    CannotConfine(io::Error),
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProgramError {
     #[error("its command is empty")]
     EmptyCommand,
-    #[error("{0}")]
-    Refused(String),
+    #[error(transparent)]
+    Refused(ProgramRefusal),
     #[error("cannot run {0}: {1}")]
     Io(String, io::Error),
     #[error("{0} did not end within the limit of {seconds} s", seconds = limits::KEY_PROGRAM_TIME.as_secs())]

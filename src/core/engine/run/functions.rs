@@ -33,7 +33,7 @@ pub fn find(
     };
     let providers = run.engine.providers.clone();
     let provider = requirement.provider.clone();
-    let schema = block_on(providers.schema(&provider)).map_err(Diagnostic::error)??;
+    let schema = block_on(providers.schema(&provider))??;
     let Some(signature) = schema.functions.get(name).cloned() else {
         return Err(Diagnostic::error(format!(
             "the provider {provider} has no function \"{name}\""
@@ -51,18 +51,19 @@ impl ProviderFunction for Function {
     fn call(&self, arguments: Vec<Value>) -> Result<Value, String> {
         block_on(async {
             let lease = self.providers.any(&self.provider).await.map_err(|e| e.to_string())?;
-            lease.call(&self.name, &arguments).await
-        })?
+            lease.call(&self.name, &arguments).await.map_err(|error| error.to_string())
+        })
+        .map_err(|error| error.to_string())?
     }
 }
 
 /// Blocks until `work` is done. The run's other futures are paused meanwhile, so none of them may
 /// hold a lock of the provider pool. That is why a run takes its leases in separate tasks.
-fn block_on<T>(work: impl Future<Output = T>) -> Result<T, String> {
+fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Diagnostic> {
     match Handle::try_current() {
         Ok(handle) if handle.runtime_flavor() == RuntimeFlavor::MultiThread => {
             Ok(tokio::task::block_in_place(|| handle.block_on(work)))
         }
-        _ => Err("providers' functions need a runtime with several threads".into()),
+        _ => Err(Diagnostic::error("providers' functions need a runtime with several threads")),
     }
 }

@@ -9,11 +9,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
-pub use tfvars::expression_text;
+pub use tfvars::{BuiltinFunctionError, expression_text};
 
 use super::{
-    Applied, ApplyRequest, Attribute, Block, Confinement, Launch, Opened, PlanRequest, Planned,
-    Provider, ProviderMessage, ProviderSchema, Reply, ResourceObject, Schema, Stored,
+    Applied, ApplyRequest, Attribute, Block, Confinement, FunctionCallError, Launch, Opened,
+    PlanRequest, Planned, Provider, ProviderMessage, ProviderSchema, Reply, ResourceObject, Schema,
+    Stored,
 };
 use crate::address::{Mode, ProviderAddress};
 use crate::backend::{HostReader, Surroundings};
@@ -237,8 +238,8 @@ impl Provider for Builtin {
         not_ephemeral(schema)
     }
 
-    async fn call(&self, function: &str, arguments: &[Value]) -> Result<Value, String> {
-        tfvars::call(function, arguments).map_err(|error| error.to_string())
+    async fn call(&self, function: &str, arguments: &[Value]) -> Result<Value, FunctionCallError> {
+        Ok(tfvars::call(function, arguments)?)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::syntax::{is_identifier, parse_file};
 use crate::value::{Entries, Kind, Type, Value};
 
 #[derive(Debug, thiserror::Error)]
-pub enum FunctionError {
+pub enum BuiltinFunctionError {
     #[error("there must be one argument")]
     ArgumentCount,
     #[error("every attribute's name must be one that a variable can have")]
@@ -45,8 +45,8 @@ pub fn signatures() -> BTreeMap<Name, Arc<Signature>> {
     ])
 }
 
-pub fn call(function: &str, arguments: &[Value]) -> Result<Value, FunctionError> {
-    let [argument] = arguments else { return Err(FunctionError::ArgumentCount) };
+pub fn call(function: &str, arguments: &[Value]) -> Result<Value, BuiltinFunctionError> {
+    let [argument] = arguments else { return Err(BuiltinFunctionError::ArgumentCount) };
     let mut text = Layout::default();
     match (function, argument.kind()) {
         ("decode_tfvars", Kind::String(content)) => return decode(content),
@@ -55,12 +55,12 @@ pub fn call(function: &str, arguments: &[Value]) -> Result<Value, FunctionError>
         ("encode_expr", _) => text.value(argument),
         ("encode_tfvars", Kind::Object(entries)) => {
             if !entries.keys().all(|name| is_identifier(name)) {
-                return Err(FunctionError::InvalidVariableName);
+                return Err(BuiltinFunctionError::InvalidVariableName);
             }
             text.entries(entries);
         }
-        ("encode_tfvars", _) => return Err(FunctionError::NotAnObject),
-        _ => return Err(FunctionError::NoSuchFunction(function.to_owned())),
+        ("encode_tfvars", _) => return Err(BuiltinFunctionError::NotAnObject),
+        _ => return Err(BuiltinFunctionError::NoSuchFunction(function.to_owned())),
     }
     Ok(Value::string(text.finish()))
 }
@@ -72,17 +72,19 @@ pub fn expression_text(value: &Value) -> String {
     text.finish()
 }
 
-fn decode(content: &str) -> Result<Value, FunctionError> {
+fn decode(content: &str) -> Result<Value, BuiltinFunctionError> {
     let invalid_text = |what: &str, error: Diagnostic| match &error.span {
-        Some(span) => FunctionError::InvalidText(format!("{what}, on line {}", span.position().0)),
-        None => FunctionError::InvalidText(what.to_owned()),
+        Some(span) => {
+            BuiltinFunctionError::InvalidText(format!("{what}, on line {}", span.position().0))
+        }
+        None => BuiltinFunctionError::InvalidText(what.to_owned()),
     };
     let body = parse_file(&SourceFile::new("content.tfvars", content)).map_err(|error| {
         invalid_text("the text is not in the syntax of a variables file", error)
     })?;
     let mut values = Entries::new();
     for (name, _) in body.names() {
-        let attribute = body.attribute(name).ok_or(FunctionError::HasBlocks)?;
+        let attribute = body.attribute(name).ok_or(BuiltinFunctionError::HasBlocks)?;
         let value = evaluate_constant(&attribute.expr)
             .map_err(|error| invalid_text("a value is not a valid constant", error))?;
         values.insert(name.clone(), value);

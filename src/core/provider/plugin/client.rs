@@ -12,8 +12,8 @@ use crate::address::{Mode, ProviderAddress};
 use crate::diagnostic::Diagnostic;
 use crate::provider::stored::refuse_newer;
 use crate::provider::{
-    Applied, ApplyRequest, Listing, Opened, PlanRequest, Planned, Progress, Provider, Reply,
-    ResourceObject, Schema, Stored, no_identity,
+    Applied, ApplyRequest, FunctionCallError, Listing, Opened, PlanRequest, Planned, Progress,
+    Provider, Reply, ResourceObject, Schema, Stored, no_identity,
 };
 use crate::state::Identity;
 use crate::value::Value;
@@ -412,29 +412,31 @@ impl<G: Send + Sync> Provider for Client<G> {
             .await
     }
 
-    async fn call(&self, function: &str, arguments: &[Value]) -> Result<Value, String> {
+    async fn call(&self, function: &str, arguments: &[Value]) -> Result<Value, FunctionCallError> {
         let signature = self.description.schema.functions.get(function);
-        let signature = signature.ok_or(format!("the provider has no function {function}"))?;
+        let signature =
+            signature.ok_or_else(|| FunctionCallError::NoSuchFunction(function.to_owned()))?;
         let parameter = |at: usize| signature.parameters.get(at).or(signature.variadic.as_ref());
         let mut request = wire::FunctionRequest { name: function.into(), arguments: Vec::new() };
         for (position, argument) in arguments.iter().enumerate() {
-            let parameter = parameter(position).ok_or("there are too many arguments")?;
+            let parameter = parameter(position).ok_or(FunctionCallError::TooManyArguments)?;
             if !parameter.allow_unknown && !argument.is_wholly_known() {
                 return Ok(Value::unknown(signature.returns.clone()));
             }
-            let encoded = codec::encode(argument, &parameter.ty).map_err(|e| e.to_string())?;
+            let encoded = codec::encode(argument, &parameter.ty)?;
             request.arguments.push(encoded);
         }
-        let answer: wire::FunctionResponse = self
-            .call_method(Method::CallFunction, request)
-            .await
-            .map_err(|error| error.to_string())?;
+        let answer: wire::FunctionResponse =
+            self.call_method(Method::CallFunction, request).await?;
         let Some(error) = answer.error else {
-            return codec::decode(answer.result, &signature.returns).map_err(|e| e.to_string());
+            return Ok(codec::decode(answer.result, &signature.returns)?);
         };
         Err(match error.argument.and_then(|position| parameter(position.try_into().ok()?)) {
-            Some(parameter) => format!("argument \"{}\": {}", parameter.name, error.text),
-            None => error.text,
+            Some(parameter) => FunctionCallError::InvalidArgument {
+                parameter: parameter.name.to_string(),
+                message: error.text,
+            },
+            None => FunctionCallError::Failed { message: error.text },
         })
     }
 }

@@ -19,9 +19,8 @@ pub enum CipherError {
     /// A failure of the method or key provider that has this address in the configuration.
     #[error("{address}: {cause}")]
     Within { address: String, cause: Box<CipherError> },
-    /// The message of a key service or a program.
-    #[error("{0}")]
-    KeySource(String),
+    #[error(transparent)]
+    KeySource(KeySourceError),
     #[error("the work was interrupted")]
     Interrupted,
 
@@ -96,4 +95,16 @@ impl CipherError {
 
 fn joined(errors: &[CipherError]) -> String {
     errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+}
+
+/// Why a key service or a program gave no answer. Each variant has the message of the layer that
+/// reaches the service or runs the program.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum KeySourceError {
+    #[error("{0}")]
+    InvalidSettings(String),
+    #[error("{0}")]
+    ServiceFailed(String),
+    #[error("{0}")]
+    ProgramFailed(String),
 }

@@ -15,7 +15,7 @@ use async_trait::async_trait;
 
 pub use cipher::{Cipher, Encryptor};
 pub use envelope::{Bytes, Form, start_of_encrypted};
-pub use error::{CipherError, EncryptionError};
+pub use error::{CipherError, EncryptionError, KeySourceError};
 
 use crate::address::InstanceAddress;
 use crate::config::encryption::{EncryptionSettings, EncryptionTarget, KeyService};
@@ -26,19 +26,19 @@ pub struct DataKey {
     pub metadata: serde_json::Value,
 }
 
-/// What key providers and methods need of the world outside. An error is a message without secrets.
+/// What key providers and methods need of the world outside. No error holds a secret.
 #[async_trait]
 pub trait KeySources: Send + Sync {
-    async fn generate_data_key(&self, service: &KeyService) -> Result<DataKey, String>;
+    async fn generate_data_key(&self, service: &KeyService) -> Result<DataKey, KeySourceError>;
 
     async fn unwrap_data_key(
         &self,
         service: &KeyService,
         metadata: &serde_json::Value,
-    ) -> Result<Vec<u8>, String>;
+    ) -> Result<Vec<u8>, KeySourceError>;
 
     /// Runs a program with this input, and gives its output.
-    async fn run(&self, command: &[String], input: Vec<u8>) -> Result<Vec<u8>, String>;
+    async fn run(&self, command: &[String], input: Vec<u8>) -> Result<Vec<u8>, KeySourceError>;
 }
 
 /// The ciphers of one configuration. Clones share the keys that have been found.

@@ -23,7 +23,7 @@ use crate::reconcile::cycle::{
 };
 use crate::reconcile::records::RecordCell;
 use crate::reconcile::report::{Announced, RunReport, Trigger, next_view};
-use crate::reconcile::upstreams::{UpstreamOutputs, UpstreamSummary, Upstreams};
+use crate::reconcile::upstreams::{DependencyWait, UpstreamOutputs, UpstreamSummary, Upstreams};
 use crate::reconcile::{Definition, LeftState, View};
 use crate::source::DestructiveAction;
 use crate::stack::{Event, Fallback, Mode, Policy, Revision, StackSpec};
@@ -212,7 +212,7 @@ impl Fleet for ModelFleet<'_> {
         false
     }
 
-    fn upstreams(&self, _: &SourceState) -> Result<Upstreams, String> {
+    fn upstreams(&self, _: &SourceState) -> Result<Upstreams, DependencyWait> {
         let wait = self.awaits_dependency.then(|| "waiting for the stack network".to_owned());
         let summary = UpstreamSummary { wait, ..UpstreamSummary::default() };
         Ok(Upstreams { summary, ..Upstreams::default() })
@@ -220,7 +220,7 @@ impl Fleet for ModelFleet<'_> {
 
     async fn check_dependencies(&self, _: &SourceState) {}
 
-    async fn claim_state(&self, _: &str) -> Result<(), String> {
+    async fn claim_state(&self, _: &str) -> Result<(), CycleError> {
         Ok(())
     }
 

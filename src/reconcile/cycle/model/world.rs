@@ -13,8 +13,8 @@ use crate::backend::{Backend, BackendError, Holder, LockInfo};
 use crate::diagnostic::Diagnostic;
 use crate::engine::Engine;
 use crate::provider::{
-    Applied, ApplyRequest, Attribute, Block, Lease, Opened, PlanRequest, Planned, Provider,
-    ProviderSchema, Providers, Reply, ResourceObject, Schema, Stored,
+    Applied, ApplyRequest, Attribute, Block, FunctionCallError, Lease, Opened, PlanRequest,
+    Planned, Provider, ProviderSchema, Providers, Reply, ResourceObject, Schema, Stored,
 };
 use crate::reconcile::{RecordStore, RecordStoreError};
 use crate::stack::Approvals;
@@ -340,7 +340,7 @@ impl Provider for Account {
         unreachable!()
     }
 
-    async fn call(&self, _: &str, _: &[Value]) -> Result<Value, String> {
+    async fn call(&self, _: &str, _: &[Value]) -> Result<Value, FunctionCallError> {
         unreachable!()
     }
 }

@@ -144,7 +144,7 @@ fn from_files(
         let read = Kubeconfig::read_from(path).and_then(|next| merged.merge(next));
         merged = read.map_err(|_| arguments.error(format!("{given} is not a valid kubeconfig")))?;
     }
-    let read = |path: &str| arguments.file(path).map_err(|_| format!("cannot read {path}"));
+    let read = |path: &str| arguments.file(path).ok();
     kubeconfig::settings(merged, options, read).map_err(|problem| arguments.error(problem))
 }
 

@@ -51,7 +51,10 @@ async fn a_retired_process_lasts_as_long_as_its_leases() {
     let first = stack.process().await;
     stack.providers.retire(&stack.address("main"));
     stack.lease().await;
-    assert_eq!(old.call("direxists", &[".".into()]).await, Ok(true.into()));
+    assert_eq!(
+        old.call("direxists", &[".".into()]).await.map_err(|error| error.to_string()),
+        Ok(true.into())
+    );
     drop(old);
     assert_ne!(stack.process().await, first);
     stack.providers.close().await;

@@ -26,10 +26,12 @@ async fn a_local_file_lives_in_the_stacks_root() {
     lease.validate(Mode::Data, &data, &query).await.unwrap();
     let (read, _) = lease.read_data(&data, &query, None).await.unwrap();
     assert_eq!(read.get("content"), Some(&"é".into()));
-    assert_eq!(lease.call("direxists", &[".".into()]).await, Ok(true.into()));
-    assert!(
-        lease.call("direxists", &["f".into()]).await.unwrap_err().contains("argument \"path\"")
+    assert_eq!(
+        lease.call("direxists", &[".".into()]).await.map_err(|error| error.to_string()),
+        Ok(true.into())
     );
+    let error = lease.call("direxists", &["f".into()]).await.unwrap_err();
+    assert!(error.to_string().contains("argument \"path\""));
 
     let bad = json!({"filename": "f", "content": "", "file_permission": "9"});
     let messages = lease.validate(Mode::Managed, &schema, &object(&schema.block, &bad)).await;
