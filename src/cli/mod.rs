@@ -136,18 +136,37 @@ fn interpret(matches: &ArgMatches) -> Result<(Cli, CommonFlags), clap::Error> {
     Ok((cli, common))
 }
 
+/// Why the command line cannot be parsed with further flags.
+#[derive(Debug, thiserror::Error)]
+enum ExtraFlagsError {
+    #[error(transparent)]
+    Refused(#[from] Diagnostic),
+    #[error("They change the command.")]
+    CommandChanged,
+    /// Only the first line of clap's message is shown, without the usage that follows it.
+    #[error("{}", first_line(.0))]
+    Invalid(clap::Error),
+}
+
+fn first_line(error: &clap::Error) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
+}
+
 /// Parses the process's command line again, with `flags` appended to `TF_CLI_ARGS`.
-fn parse_with(env: &Environment, flags: &[&str]) -> Result<(OneShotCommand, CommonFlags), String> {
+fn parse_with(
+    env: &Environment,
+    flags: &[&str],
+) -> Result<(OneShotCommand, CommonFlags), ExtraFlagsError> {
     let mut env = env.clone();
     let given = env.get("TF_CLI_ARGS").unwrap_or_default();
     env.set("TF_CLI_ARGS", format!("{given} {}", shell_words::join(flags)));
     let parser = arguments::without_empty_variables(grammar(), &env);
     let words = arguments::prepare(&parser, std::env::args_os().skip(1), &env);
-    let matches = parser.try_get_matches_from(words.map_err(|error| error.to_string())?);
+    let matches = parser.try_get_matches_from(words?);
     match matches.and_then(|matches| interpret(&matches)) {
         Ok((Cli { command: Command::OneShot(command), .. }, common)) => Ok((*command, common)),
-        Ok(_) => Err("They change the command.".into()),
-        Err(message) => Err(message.to_string().lines().next().unwrap_or_default().to_owned()),
+        Ok(_) => Err(ExtraFlagsError::CommandChanged),
+        Err(error) => Err(ExtraFlagsError::Invalid(error)),
     }
 }
 
