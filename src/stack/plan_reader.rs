@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::cause::{Evidence, causes};
-use super::hold::{Arguments, hold};
+use super::evidence::{Evidence, causes};
+use super::hold::Arguments;
+use super::hold_rules::hold;
 use super::policy::ValueTests;
-use super::proposal::{Leftover, PlannedObject};
+use super::proposal::{Leftover, PlannedObject, ValueFits};
 use super::{
-    Action, Cause, Hold, KnownDestination, PendingChange, Proposal, Record, Revision, Rule,
+    Action, Cause, Causes, Hold, KnownDestination, PendingChange, Proposal, Record, Revision, Rule,
     Subject, UnfinishedChange,
 };
 use crate::address::{Mode, Name, ObjectAddress};
@@ -25,6 +26,40 @@ pub(super) struct PlanReader<'a> {
     pub destinations: &'a BTreeMap<String, KnownDestination>,
     /// The current time, if the stack has a grace period for drift.
     pub grace_start: Option<Timestamp>,
+}
+
+impl Proposal {
+    /// Creates a proposal with no history and the cause `config`.
+    pub(super) fn new(subject: Subject, action: Action, record: &Record) -> Self {
+        Self {
+            key: record.key_of(&subject),
+            subject,
+            moved_from: None,
+            action,
+            cause: Cause::Config,
+            causes: Causes::default().with(Cause::Config),
+            only_drift: false,
+            drifted: false,
+            attributes: Vec::new(),
+            drifted_attributes: Vec::new(),
+            changed_by: None,
+            edits_ignored: false,
+            invokes_actions: false,
+            runs_provisioners: false,
+            may_repeat_action: false,
+            impurity: None,
+            fingerprint: String::new(),
+            covers: String::new(),
+            preview_key: String::new(),
+            planned: PlannedObject::default(),
+            hold: None,
+            hold_is_lifted: false,
+            drift_since: None,
+            leftover: None,
+            left_out: false,
+            value_fits: ValueFits::new(),
+        }
+    }
 }
 
 impl PlanReader<'_> {
@@ -196,7 +231,7 @@ impl PlanReader<'_> {
             proposal.drift_since = earlier.and_then(|it| it.drift_since).or(self.grace_start);
         }
 
-        let arguments = Arguments::of(details, self.record);
+        let arguments = Arguments::of(details, |digest| self.record.digest(digest));
         let mut earlier_hold = earlier.and_then(|earlier| earlier.hold.as_ref());
         if proposal.action == Action::Create {
             earlier_hold = earlier_hold.or_else(|| orphaned.get(arguments.as_ref()?).copied());

@@ -1,13 +1,12 @@
 //! A proposal is one change of a plan as the policy sees it: what would be done to which subject,
 //! and why.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use jiff::Timestamp;
 
-use super::policy::ValueFits;
-use super::{Action, Cause, Causes, Change, Hold, Pause, Record};
+use super::{Action, Cause, Causes, Change, Hold, Pause};
 use crate::address::{InstanceAddress, Name, ObjectAddress};
 use crate::engine::{self, Impurity};
 
@@ -66,6 +65,19 @@ pub struct Proposal {
     pub value_fits: ValueFits,
 }
 
+/// Whether a rule matches a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    No,
+    /// A value is not known until the apply, or the condition fails.
+    Unknown,
+    Yes,
+}
+
+/// Whether a change matches the `attributes` and `when` of each rule, keyed by the rule's index and
+/// the cause.
+pub type ValueFits = BTreeMap<(usize, Cause), Fit>;
+
 /// Describes the object that a replacement will create, so that a later plan can recognise that
 /// create.
 #[derive(Clone, Debug, Default)]
@@ -103,38 +115,6 @@ impl Display for Subject {
 }
 
 impl Proposal {
-    /// Creates a proposal with no history and the cause `config`.
-    pub(super) fn new(subject: Subject, action: Action, record: &Record) -> Self {
-        Self {
-            key: record.key_of(&subject),
-            subject,
-            moved_from: None,
-            action,
-            cause: Cause::Config,
-            causes: Causes::default().with(Cause::Config),
-            only_drift: false,
-            drifted: false,
-            attributes: Vec::new(),
-            drifted_attributes: Vec::new(),
-            changed_by: None,
-            edits_ignored: false,
-            invokes_actions: false,
-            runs_provisioners: false,
-            may_repeat_action: false,
-            impurity: None,
-            fingerprint: String::new(),
-            covers: String::new(),
-            preview_key: String::new(),
-            planned: PlannedObject::default(),
-            hold: None,
-            hold_is_lifted: false,
-            drift_since: None,
-            leftover: None,
-            left_out: false,
-            value_fits: ValueFits::new(),
-        }
-    }
-
     /// The object that the change creates, if any.
     pub fn creates(&self) -> Option<&ObjectAddress> {
         match self.action {

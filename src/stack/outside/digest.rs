@@ -2,47 +2,26 @@
 //! spell an empty value.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Display};
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use crate::stack::Record;
+use crate::stack::tracked::ValueDigest;
 
-/// The sum of the digests of a collection's elements, so that adding one and taking another away
-/// give the same result in either order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct ValueDigest(u64);
-
-impl ValueDigest {
-    pub fn of(value: &Json, record: &Record) -> Self {
-        let elements = match normalised(value) {
-            None => Vec::new(),
-            Some(Json::Array(items)) => items,
-            Some(Json::Object(entries)) => {
-                entries.into_iter().map(|(key, value)| vec![key.into(), value].into()).collect()
-            }
-            Some(scalar) => vec![scalar],
-        };
-        let digest = |element: &Json| {
-            let hex = format!("{:.16}", record.digest(element));
-            u64::from_str_radix(&hex, 16).unwrap_or_default()
-        };
-        Self(elements.iter().map(digest).fold(0, u64::wrapping_add))
-    }
-
-    /// Returns the digest that this value would have after gaining and losing the same elements
-    /// that turned `from` into `to`.
-    pub fn moved_like(self, from: Self, to: Self) -> Self {
-        Self(self.0.wrapping_sub(from.0).wrapping_add(to.0))
-    }
-}
-
-impl Display for ValueDigest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
+pub fn value_digest(value: &Json, record: &Record) -> ValueDigest {
+    let elements = match normalised(value) {
+        None => Vec::new(),
+        Some(Json::Array(items)) => items,
+        Some(Json::Object(entries)) => {
+            entries.into_iter().map(|(key, value)| vec![key.into(), value].into()).collect()
+        }
+        Some(scalar) => vec![scalar],
+    };
+    let digest = |element: &Json| {
+        let hex = format!("{:.16}", record.digest(element));
+        u64::from_str_radix(&hex, 16).unwrap_or_default()
+    };
+    ValueDigest::sum_of(elements.iter().map(digest))
 }
 
 /// Puts a value in a canonical form. Returns `None` for null, and for the zero values that

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::digest::ValueDigest;
-use super::reading::{Origin, Reading, Readings, attribute};
+use super::digest::value_digest;
+use super::reading::attribute;
 use crate::address::InstanceAddress;
 use crate::engine::Plan;
 use crate::stack::Record;
+use crate::stack::tracked::{Origin, Reading, Readings, ValueDigest};
 
 /// A value that has changed in this many consecutive plans is noise, even if two reads within one
 /// second agree on it. This rule does not apply to watched attributes.
@@ -42,7 +43,7 @@ impl Noise {
             let again = second.and_then(|plan| plan.change(&reading.address.current()));
             let again = again.filter(|change| !change.unread && !change.before.is_null());
             let value = again.map_or(reading.read, |change| {
-                ValueDigest::of(&attribute(&change.before, &reading.attribute), record)
+                value_digest(&attribute(&change.before, &reading.attribute), record)
             });
             let moved_at_once = value != reading.read;
             let moves = if moved_at_once { NOISY_AFTER } else { self.moves(reading) };

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value as Json;
 
-use super::digest::{ValueDigest, normalised};
+use super::digest::{normalised, value_digest};
 use crate::address::{InstanceAddress, Mode};
 use crate::engine::{Change, Drift, Plan};
+use crate::stack::tracked::{Origin, Reading, Readings, ValueDigest};
 use crate::stack::watch::{Watch, is_watched};
 use crate::stack::{Action, Proposal, Record};
 use crate::value::Value;
@@ -15,40 +16,6 @@ use crate::value::json::encode_plain;
 
 /// The attributes by which one resource names another.
 const IDENTIFIERS: [&str; 4] = ["id", "arn", "name", "self_link"];
-
-#[derive(Clone, Debug, Default)]
-pub struct Readings(pub(super) Vec<Reading>);
-
-#[derive(Clone, Debug)]
-pub(super) struct Reading {
-    pub address: InstanceAddress,
-    pub moved_from: Option<InstanceAddress>,
-    pub attribute: String,
-    pub stored: ValueDigest,
-    pub read: ValueDigest,
-    /// The value that the record last saw, or `stored` if the attribute is not tracked.
-    pub known: ValueDigest,
-    pub is_watched: bool,
-    pub origin: Origin,
-}
-
-/// What accounts for the value that was read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Origin {
-    /// The read failed.
-    Unread,
-    /// The value differs at every read.
-    Noise,
-    /// The plan has a change for the attribute, and so already reports it.
-    PlannedChange,
-    /// The value changed during the apply that this plan follows.
-    OwnApply,
-    /// Every element that the value gained is declared by a resource that refers to this object,
-    /// such as an attachment.
-    OtherResource,
-    /// Nothing else explains the value, so someone changed it outside of undrift.
-    Outside,
-}
 
 /// Returns a reading for each attribute that has drifted or is tracked. If `plan` follows an apply,
 /// `applied` are that apply's changes.
@@ -141,8 +108,8 @@ impl<'a> Reader<'a> {
                 continue;
             }
             let is_watched = is_watched(self.watches, address, name);
-            let read_digest = ValueDigest::of(&read, self.record);
-            let stored_digest = ValueDigest::of(&stored, self.record);
+            let read_digest = value_digest(&read, self.record);
+            let stored_digest = value_digest(&stored, self.record);
             let origin = if change.unread {
                 Origin::Unread
             } else if self.has_just_set(address, name) {

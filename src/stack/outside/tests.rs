@@ -2,9 +2,10 @@
 
 use serde_json::{Value as Json, json};
 
-use super::reading::Reading;
-use super::*;
+use super::Noise;
+use super::digest::value_digest;
 use crate::stack::Record;
+use crate::stack::tracked::{Origin, Reading, Readings, TrackedAttributes};
 
 /// One attribute of one object, through a series of plans.
 struct History {
@@ -28,7 +29,7 @@ impl History {
     /// is an element of the value.
     fn lists(&mut self, stored: &str, read: &str, origin: Origin) -> bool {
         let digest = |text: &str| {
-            ValueDigest::of(&text.chars().map(String::from).collect::<Json>(), &self.record)
+            value_digest(&text.chars().map(String::from).collect::<Json>(), &self.record)
         };
         let mut readings = Readings(vec![Reading {
             address: "a.b".parse().unwrap(),
@@ -96,7 +97,7 @@ fn a_value_that_keeps_moving_is_dropped_unless_it_is_watched() {
 #[test]
 fn a_providers_spelling_is_no_change() {
     let record = Record::fresh();
-    let same = |a: Json, b: Json| ValueDigest::of(&a, &record) == ValueDigest::of(&b, &record);
+    let same = |a: Json, b: Json| value_digest(&a, &record) == value_digest(&b, &record);
     for empty in [json!([]), json!({}), json!(""), json!(false), json!(0), json!([{"a": null}])] {
         assert!(same(Json::Null, empty));
     }

@@ -22,11 +22,11 @@ use order::Order;
 pub use part::{Offer, PartRefused};
 pub use reasons::ApprovalReason;
 pub use rules::rule_name;
-pub(super) use rules::{Ruling, ValueFits, ValueTests};
+pub(super) use rules::{Ruling, ValueTests};
 
-use super::proposal::Leftover;
+use super::proposal::{Fit, Leftover};
 use super::{
-    ApprovalScope, Cause, ChangeDecision, Doubt, Fallback, GivenApproval, Mode, Proposal, Record,
+    ApprovalScope, Cause, ChangeDecision, Doubt, Fallback, GivenApproval, Mode, Proposal,
     StackSpec, Subject, Subjects, Then,
 };
 use crate::address::ObjectAddress;
@@ -34,15 +34,6 @@ use crate::address::ObjectAddress;
 /// The default grace period for drift on a backend without a lock. Such a backend gives no sign
 /// that someone's apply is running, and this is long enough for most applies to finish.
 const GRACE_WITHOUT_LOCK: Duration = Duration::from_secs(15 * 60);
-
-/// Whether a rule matches a change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fit {
-    No,
-    /// A value is not known until the apply, or the condition fails.
-    Unknown,
-    Yes,
-}
 
 /// The settings that decide what a stack may apply.
 #[derive(Clone, Copy)]
@@ -86,6 +77,18 @@ pub(super) struct Situation {
     /// [`Revision::files`](super::Revision::files).
     pub files: String,
     pub fallback: Option<Fallback>,
+}
+
+/// What [`decide`] asks of the stack's record when changes need approval.
+pub(super) trait ApprovalLedger {
+    /// One keyed digest of the [`Proposal::covers`] of all the changes.
+    fn covers_digest(&self, covers: &[&str]) -> String;
+
+    /// The approval id for the changes with these `fingerprints`.
+    fn id_to_offer(&self, fingerprints: &[&str], covers: &str, files: &str) -> String;
+
+    /// The approvals of `id` that count now, one for each person.
+    fn given_approvals(&self, id: &str, spec: &StackSpec, now: Timestamp) -> Vec<GivenApproval>;
 }
 
 /// Why a change is not applied now.
@@ -225,7 +228,7 @@ pub(super) fn decide(
     proposals: &[Proposal],
     order: &dyn Order,
     policy: &Policy,
-    record: &Record,
+    ledger: &dyn ApprovalLedger,
     situation: &Situation,
 ) -> Decision {
     let resumed = resumed(proposals, order);
@@ -251,7 +254,7 @@ pub(super) fn decide(
     let asked = &(&with_dependents(needs_approval, &[&together], order) - &unapprovable) - &frozen;
     let mut approval = None;
     if !asked.is_empty() && !situation.has_unread {
-        approval = Some(approval_of(proposals, asked.clone(), order, policy, record, situation));
+        approval = Some(approval_of(proposals, asked.clone(), order, policy, ledger, situation));
     }
     let approved = approval.as_ref().map(|it| it.approved.clone()).unwrap_or_default();
     // A person who approves part of an edit has chosen to split it.
@@ -360,14 +363,14 @@ fn approval_of(
     subjects: Subjects,
     order: &dyn Order,
     policy: &Policy,
-    record: &Record,
+    ledger: &dyn ApprovalLedger,
     situation: &Situation,
 ) -> Approval {
     let changes = || proposals.iter().filter(|it| subjects.contains(&it.subject));
     let fingerprints: Vec<&str> = changes().map(|it| it.fingerprint.as_str()).collect();
-    let covers = record.digest(&changes().map(|it| &it.covers).collect::<Vec<_>>());
-    let id = record.approval_id_for_changes(&fingerprints, &covers, &situation.files);
-    let given = record.approvals_of(&id, policy.spec, situation.now);
+    let covers = ledger.covers_digest(&changes().map(|it| it.covers.as_str()).collect::<Vec<_>>());
+    let id = ledger.id_to_offer(&fingerprints, &covers, &situation.files);
+    let given = ledger.given_approvals(&id, policy.spec, situation.now);
     let count = policy.spec.approvals.count;
     let (approved, refused) = part::approved_by_enough(&subjects, &given, count, order);
     Approval { id, covers, subjects, approved, given, refused }

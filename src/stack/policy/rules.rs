@@ -9,11 +9,8 @@ use super::Fit;
 use super::attributes::{any_changes, others_change};
 use super::condition::{ChangeValues, Condition};
 use crate::engine::{self, Plan};
+use crate::stack::proposal::ValueFits;
 use crate::stack::{Action, AttributePath, Cause, Proposal, Rule, Subject, Then};
-
-/// Whether a change matches the `attributes` and `when` of each rule, keyed by the rule's index and
-/// the cause.
-pub type ValueFits = BTreeMap<(usize, Cause), Fit>;
 
 /// The verdict of one rule on a change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::address::InstanceAddress;
-use crate::stack::{Causes, Findings, Hold, HoldKind, Pattern, Transition};
+use crate::stack::{Causes, Findings, Hold, HoldKind, Pattern, Record, Transition};
 
 /// A plan in shorthand. Each change is `NAME ACTION CAUSE[+CAUSE] [NAME...]`, ending with the names
 /// of the changes that it depends on. A name that starts with `out` is an output.

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Refused};
-use crate::stack::policy::Approval;
-use crate::stack::{ApprovalResult, Approved, Findings, LastApproval, Pattern, StackSpec};
+use super::{GivenApproval, Record, Refused};
+use crate::stack::policy::{Approval, ApprovalLedger};
+use crate::stack::{ApprovalResult, Approved, Findings, LastApproval, StackSpec};
 
 /// The approver's name for anyone who uses the daemon's token.
 pub const TOKEN_HOLDER: &str = "admin";
@@ -14,25 +14,6 @@ pub const SPEC_AUTHOR: &str = "spec.approve";
 /// How many ended approvals a record remembers. An older id is still refused, but as a wrong id and
 /// not as a used one.
 const MAX_ENDED_APPROVALS: usize = 20;
-
-/// One person's approval of the id on offer.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct GivenApproval {
-    pub by: String,
-    pub time: Timestamp,
-    /// If not empty, the approval covers only the changes that match these patterns.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub only: Vec<Pattern>,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub comment: String,
-}
-
-impl GivenApproval {
-    /// Creates an approval of every change, without a comment.
-    pub fn new(by: &str, time: Timestamp) -> Self {
-        Self { by: by.to_owned(), time, only: Vec::new(), comment: String::new() }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EndedApproval {
@@ -298,6 +279,20 @@ impl Record {
         self.approvals.clear();
         self.approval_covers = None;
         self.approval_plan_time = None;
+    }
+}
+
+impl ApprovalLedger for Record {
+    fn covers_digest(&self, covers: &[&str]) -> String {
+        self.digest(&covers)
+    }
+
+    fn id_to_offer(&self, fingerprints: &[&str], covers: &str, files: &str) -> String {
+        self.approval_id_for_changes(fingerprints, covers, files)
+    }
+
+    fn given_approvals(&self, id: &str, spec: &StackSpec, now: Timestamp) -> Vec<GivenApproval> {
+        self.approvals_of(id, spec, now)
     }
 }
 

@@ -18,16 +18,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use approvals::EndedApproval;
-pub use approvals::{ApprovalEnd, ApprovalSummary, GivenApproval, SPEC_AUTHOR, TOKEN_HOLDER};
+pub use approvals::{ApprovalEnd, ApprovalSummary, SPEC_AUTHOR, TOKEN_HOLDER};
 pub use pauses::Expired;
 pub use pending::{PendingChange, UnfinishedChange};
 pub use previewed::{PreviewedPull, PullTransition, ReviewedMerge};
 pub use seen_state::{Instances, SeenState};
 pub use transition::{StateChange, Transition};
 
-use super::ignored::IgnoredValues;
-use super::outside::TrackedAttributes;
-use super::{Change, KnownDestination, LastFailure, Pause, Revision, Suspension};
+use super::findings::IgnoredValues;
+use super::tracked::TrackedAttributes;
+use super::{Change, GivenApproval, KnownDestination, LastFailure, Pause, Revision, Suspension};
 use crate::address::ObjectAddress;
 use crate::limits::PAUSES;
 

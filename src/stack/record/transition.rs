@@ -9,7 +9,7 @@ use super::{
     SeenState, UnfinishedChange,
 };
 use crate::address::ObjectAddress;
-use crate::stack::outside::Readings;
+use crate::stack::tracked::Readings;
 use crate::stack::{
     Action, Applied, Cause, Findings, Hold, HoldKind, Pause, Proposal, Revision, StackSpec,
     Subject, Subjects, Suspension,
