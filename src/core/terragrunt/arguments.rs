@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::constants::constants;
-use super::document::Document;
+use super::context::{Document, Session};
 use super::section::Setting;
-use super::session::Session;
 use super::{Result, absolute, schema};
 use crate::config::VariableArgument;
 use crate::diagnostic::{Diagnostic, Span};

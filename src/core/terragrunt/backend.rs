@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use super::arguments::ExtraArguments;
 use super::constants::constants;
+use super::context::{Document, Session};
 use super::copy::is_module_file;
-use super::document::Document;
 use super::generate::{GeneratedFile, literal};
 use super::section::Section;
-use super::session::Session;
 use super::source::{Layout, Package};
 use super::{Result, absolute, if_known, schema};
 use crate::backend::{DEFAULT_WORKSPACE, Settings};
@@ -157,7 +156,7 @@ pub fn module_files(
         let source = Layout::of(document)?.source;
         let package = match (&source.package, session.effects) {
             (Package::Local(dir), _) => Some(dir.clone()),
-            (_, effects) => effects.map(|effects| effects.fetch(&source)).transpose()?,
+            (_, effects) => effects.map(|effects| source.fetch(effects)).transpose()?,
         };
         dirs.extend(package.map(|package| absolute(&package, &source.subdir)));
         dirs.push(document.dir.clone());

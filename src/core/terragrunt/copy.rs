@@ -13,8 +13,8 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use super::context::Session;
 use super::section::Setting;
-use super::session::Session;
 use super::{CACHE_DIR, LOCK_FILE, Result, file_error, parent};
 use crate::diagnostic::Diagnostic;
 use crate::disk::{if_present, resolve};

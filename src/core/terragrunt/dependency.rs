@@ -7,11 +7,9 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::document::Document;
+use super::context::{Document, FileScope, Mocks};
 use super::merge::{Layers, Lists, Merged, merge_deep};
-use super::scope::FileScope;
-use super::session::Mocks;
-use super::{Result, UNIT_FILES, absolute, if_known, parent, schema};
+use super::{Result, UNIT_FILES, absolute, dependency_state, if_known, parent, schema};
 use crate::address::Name;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::value::{Entries, Value};
@@ -96,7 +94,7 @@ impl<'a> Dependency<'a> {
         let Some(effects) = session.effects else { return Ok(Value::dynamic()) };
         let uses_mocks = session.mocks.get() != Mocks::None;
         let (real, merge) = if self.reads_state()? {
-            let real = effects.outputs(session, &self.dir()?, &self.span)?;
+            let real = dependency_state::outputs(effects, session, &self.dir()?, &self.span)?;
             (real, self.mock_merge()?)
         } else {
             (Entries::new(), MockMerge::Shallow)

@@ -1,56 +1,16 @@
-//! A Terragrunt file and the files that it includes. Settings are evaluated only on demand.
+//! Reads a Terragrunt file and the files that it includes. Settings are evaluated only on demand.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::context::{Document, File, FileScope, Include, Session, Strategy};
 use super::schema::{self, Schema};
-use super::scope::FileScope;
 use super::section::Section;
-use super::session::Session;
 use super::{Result, VALUES_FILE, absolute, if_known, parent};
-use crate::address::Name;
 use crate::diagnostic::Diagnostic;
-use crate::syntax::{Block, Body, Expr, parse_file};
+use crate::syntax::{Block, parse_file};
 use crate::value::Value;
-
-pub struct Document<'a> {
-    pub session: &'a Session<'a>,
-    /// The directory of the document's own file.
-    pub dir: PathBuf,
-    /// The directory of the unit that the document is read for.
-    pub original_dir: PathBuf,
-    pub own: File,
-    pub includes: Vec<Include>,
-    /// Whether an include was left out, because its path is not known.
-    pub is_partial: bool,
-    /// Cached values, by file and a name such as `local.x`. `None` marks a value that is being
-    /// evaluated, which detects cycles.
-    pub memo: RefCell<BTreeMap<(PathBuf, String), Option<Value>>>,
-}
-
-pub struct File {
-    pub path: PathBuf,
-    pub body: Body,
-    pub locals: BTreeMap<Name, Expr>,
-    /// The `values` that a stack has given to the file's directory.
-    pub values: Option<Value>,
-}
-
-pub struct Include {
-    /// Empty for a block without a label.
-    pub label: Name,
-    pub file: File,
-    pub strategy: Strategy,
-    pub is_exposed: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Strategy {
-    NoMerge,
-    Shallow,
-    Deep,
-}
 
 impl File {
     fn read(session: &Session, path: &Path, schema: &Schema) -> Result<Self> {

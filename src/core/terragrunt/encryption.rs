@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::backend::{RemoteState, module_files};
-use super::document::Document;
+use super::context::Document;
 use super::inputs::pass_inputs;
 use super::request::Request;
 use super::{Result, if_known};

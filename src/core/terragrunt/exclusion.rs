@@ -1,6 +1,6 @@
 //! Evaluates `exclude` and `skip`, which keep a unit out of some commands.
 
-use super::document::Document;
+use super::context::Document;
 use super::{Result, schema};
 use crate::diagnostic::Span;
 

@@ -1,10 +1,11 @@
 //! Converts a file's settings to a value, for an exposed `include` and for
 //! `read_terragrunt_config`.
 
+use super::context::FileScope;
 use super::dependency::Dependency;
 use super::merge::{Layers, Merged};
 use super::schema::{self, SCALARS, Schema};
-use super::scope::{FileScope, member};
+use super::scope::member;
 use super::section::Section;
 use super::{Result, if_known};
 use crate::address::Name;

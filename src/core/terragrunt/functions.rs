@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::document::{Document, Include, read_values};
+use super::context::{Document, FileScope, Include, OpenError};
+use super::document::read_values;
 use super::merge::{Lists, merge_deep};
-use super::scope::FileScope;
 use super::source::Layout;
 use super::{Result, STACK_FILE, UNIT_FILES, UnitError, VALUES_FILE};
-use super::{absolute, expose, parent, relative};
+use super::{absolute, aws_role, expose, parent, relative};
 use crate::config::version::{Constraints, Version};
 use crate::diagnostic::Diagnostic;
 use crate::eval::{Parameter, ProviderFunction, Signature, evaluate_constant};
@@ -231,7 +231,7 @@ fn read_terragrunt_config(call: &Call) -> Result<Value> {
     let Document { session, original_dir, .. } = call.scope.document;
     let mut file = absolute(call.dir(), call.first());
     if !session.may_read(&session.origin(&file)) {
-        let error = Diagnostic::error("the path leads outside the stack's source");
+        let error = Diagnostic::error(OpenError::OutsideSource);
         return Ok(call.arguments.get(1).cloned().ok_or(error)?);
     }
     if session.origin(&file).is_dir() {
@@ -335,7 +335,7 @@ fn run(call: &Call, what: &str, words: &[&str], key: Option<String>) -> Result<O
 fn aws_identity(call: &Call, field: &str) -> Result<Value> {
     let document = call.scope.document;
     let Some(effects) = document.session.effects else { return Ok(Value::dynamic()) };
-    let identity = effects.aws_identity(document, field == "alias")?;
+    let identity = aws_role::aws_identity(effects, document, field == "alias")?;
     Ok(Value::string(match field {
         "alias" => identity.alias.unwrap_or_default(),
         "arn" => identity.arn,

@@ -2,7 +2,7 @@
 
 use regex::RegexSet;
 
-use super::document::Document;
+use super::context::Document;
 use super::section::Section;
 use super::{Result, schema};
 use crate::diagnostic::{Diagnostic, Span};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::session::Session;
+use super::context::Session;
 use crate::address::Name;
 use crate::config::VariableArgument;
 use crate::environment::Environment;
@@ -44,7 +44,7 @@ pub fn null_inputs(session: &Session, inputs: &Entries, root: &Path) -> Vec<Vari
         .filter(|path| !nulls.is_empty() && is_automatic(path) && session.may_read(path))
         .collect::<Vec<_>>()
     {
-        let file = super::session::read_text(&path.to_string_lossy(), &path);
+        let file = super::context::read_text(&path.to_string_lossy(), &path);
         if let Ok(body) = file.and_then(|file| crate::syntax::parse_file(&file)) {
             nulls.retain(|name, _| body.attribute(name).is_none());
         }

@@ -1,9 +1,8 @@
 //! Merges a file's settings with those of the files that it includes.
 
 use super::Result;
-use super::document::{Document, Strategy};
+use super::context::{Document, FileScope, Strategy};
 use super::schema::{self, Schema};
-use super::scope::FileScope;
 use super::section::{Section, Setting};
 use crate::diagnostic::Diagnostic;
 use crate::value::{Entries, Value};

@@ -5,10 +5,13 @@
 //! states of dependencies, and fills the unit's working directory.
 
 mod arguments;
+mod aws_role;
 mod backend;
 mod constants;
+mod context;
 mod copy;
 mod dependency;
+mod dependency_state;
 mod document;
 mod effects;
 mod encryption;
@@ -24,11 +27,11 @@ mod prepare;
 mod programs;
 mod reader;
 mod request;
+mod resolver;
 mod run_hooks;
 mod schema;
 mod scope;
 mod section;
-mod session;
 mod source;
 mod stacks;
 mod substituted;

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::arguments::ExtraArguments;
-use super::document::Document;
+use super::context::{Document, Session};
 use super::exclusion::Exclusion;
 use super::generate::GeneratedFile;
 use super::hooks::Hook;
-use super::session::Session;
 use super::source::Layout;
-use super::{STACK_FILE, absolute, backend, dependency, schema, stacks};
+use super::{STACK_FILE, absolute, backend, dependency, resolver, schema, stacks};
 use crate::config::VariableArgument;
 use crate::diagnostic::Diagnostics;
 use crate::environment::Environment;
@@ -48,7 +47,7 @@ pub fn outline(
     env: &Environment,
     confined: bool,
 ) -> Result<Outline, Diagnostics> {
-    let session = Session::new(dir, top, env, confined);
+    let session = Session::new(dir, top, env, confined, resolver::evaluate);
     stacks::assume_generated(&session, dir)?;
     let document = Document::unit(&session, dir)?;
     let dependencies = dependency::directories(&document)?;
@@ -96,7 +95,7 @@ pub fn stack_units(
     env: &Environment,
     confined: bool,
 ) -> Result<Vec<StackUnit>, Diagnostics> {
-    let session = Session::new(dir, top, env, confined);
+    let session = Session::new(dir, top, env, confined, resolver::evaluate);
     if !session.has_file(&dir.join(STACK_FILE)) {
         return Ok(Vec::new());
     }

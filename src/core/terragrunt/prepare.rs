@@ -9,18 +9,19 @@ use tokio::runtime::Handle;
 
 use super::arguments::ExtraArguments;
 use super::backend::{self, RemoteState};
+use super::context::{Document, Mocks, Session};
 use super::copy::{Content, Filter, Tree, is_module_file, replace};
-use super::document::Document;
 use super::effects::Effects;
 use super::exclusion::Exclusion;
 use super::generate::GeneratedFile;
 use super::hooks::{Hook, STAGES};
 use super::inputs::{null_inputs, pass_inputs};
 use super::request::{Purpose, Request};
-use super::session::{Mocks, Session};
 use super::source::{Layout, Package};
 use super::unit::Unit;
-use super::{Result, UnitError, absolute, file_error, if_known, schema, stacks};
+use super::{
+    Result, UnitError, absolute, aws_role, file_error, if_known, resolver, schema, stacks,
+};
 use crate::config::{Overlay, RemoteBackend};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
 use crate::disk::if_present;
@@ -56,8 +57,13 @@ pub(super) async fn in_session<T: Send + 'static>(
     let runtime = Handle::current();
     let run = move || {
         let effects = Effects::new(&request, runtime);
-        let mut session =
-            Session::new(&request.dir, &request.top, &request.install.env, request.confined);
+        let mut session = Session::new(
+            &request.dir,
+            &request.top,
+            &request.install.env,
+            request.confined,
+            resolver::evaluate,
+        );
         session.command = &request.command;
         session.effects = Some(&effects);
         (work(&session, &effects), session.files())
@@ -192,7 +198,7 @@ fn prepare(
     }
     unit.hooks_digest = unit.digest_hooks(session, &extra.env);
     let now = jiff::Timestamp::now();
-    let expires = effects.assume_role(&document, &mut unit.env)?;
+    let expires = aws_role::assume_role(effects, &document, &mut unit.env)?;
     unit.renew_at = expires.and_then(|end| now.checked_add(end.duration_since(now) / 3).ok());
     for (name, text) in extra.env {
         unit.own_variables.insert(name.clone());
@@ -290,7 +296,7 @@ fn fill_working_directory(
     let mut tree = Tree::default();
     let (package, package_filter) = match &source.package {
         Package::Local(dir) => (dir.clone(), &filter),
-        Package::Remote { .. } => (effects.fetch(source)?, &Filter::everything()),
+        Package::Remote { .. } => (source.fetch(effects)?, &Filter::everything()),
     };
     let module = absolute(&package, &source.subdir);
     let found =

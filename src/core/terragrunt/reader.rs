@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::document::{Document, File, Strategy};
-use super::session::Session;
-use super::{Request, Result, absolute, stacks};
+use super::context::{Document, File, Session, Strategy};
+use super::{Request, Result, absolute, resolver, stacks};
 use crate::address::Name;
 use crate::environment::Environment;
 use crate::eval::Scope;
@@ -48,7 +47,8 @@ impl UnitReader {
     }
 
     fn session(&self) -> Result<Session<'static>> {
-        let session = Session::new(&self.dir, &self.top, &self.env, self.confined);
+        let session =
+            Session::new(&self.dir, &self.top, &self.env, self.confined, resolver::evaluate);
         session.substitutes.replace(self.substitutes.clone());
         stacks::assume_generated(&session, &self.dir)?;
         Ok(session)

@@ -8,9 +8,9 @@ use futures::future::BoxFuture;
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
+use super::context::Session;
 use super::hooks::Hook;
 use super::programs::Finished;
-use super::session::Session;
 use super::unit::Unit;
 use super::{absolute, schema};
 use crate::diagnostic::{Diagnostic, Diagnostics};

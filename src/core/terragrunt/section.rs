@@ -4,9 +4,8 @@
 use std::collections::BTreeMap;
 
 use super::Result;
+use super::context::{FileScope, Session};
 use super::schema::Schema;
-use super::scope::FileScope;
-use super::session::Session;
 use crate::address::Name;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::{Block, Body, Expr, ExprKind};

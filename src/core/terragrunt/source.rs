@@ -6,10 +6,11 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha1::{Digest, Sha1};
 
-use super::document::Document;
+use super::context::Document;
+use super::effects::Effects;
 use super::section::Setting;
 use super::{CACHE_DIR, Result, absolute, schema};
-use crate::diagnostic::Span;
+use crate::diagnostic::{Diagnostic, Span};
 use crate::environment::Environment;
 
 /// The characters that Terragrunt escapes in a URL's path before hashing it to name a cache
@@ -68,6 +69,12 @@ impl Source {
         }
         let subdir = crate::paths::parts(&subdir).collect();
         Ok(Self { package, subdir, span: setting.span.clone() })
+    }
+
+    /// The directory of a remote source's whole package.
+    pub fn fetch(&self, effects: &Effects) -> Result<PathBuf, Diagnostic> {
+        let (address, version) = self.package.as_module_call(&effects.request.install.env);
+        effects.fetch(&address, version.as_deref(), &self.span)
     }
 
     pub fn local_module(&self) -> Option<PathBuf> {

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::context::{Document, Generated, Session};
 use super::copy::{Content, Filter, MANIFEST_FILE, Tree};
-use super::document::Document;
 use super::generate::literal;
 use super::section::Section;
-use super::session::{Generated, Session};
 use super::source::{Package, Source};
 use super::{Result, STACK_DIR, STACK_FILE, VALUES_FILE};
 use super::{absolute, if_known, is_unit, schema};
@@ -87,7 +86,7 @@ impl Component {
         let Some(source) = &self.source else { return Ok(false) };
         let package = match (&source.package, session.effects) {
             (Package::Local(dir), _) => dir.clone(),
-            (Package::Remote { .. }, Some(effects)) => effects.fetch(source)?,
+            (Package::Remote { .. }, Some(effects)) => source.fetch(effects)?,
             (Package::Remote { .. }, None) => return Ok(false),
         };
         let template = session.origin(&absolute(&package, &source.subdir));

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use super::document::Document;
+use super::context::{Document, Session};
 use super::effects::Effects;
 use super::inputs::pass_inputs;
 use super::prepare::in_session;
 use super::request::Request;
-use super::session::Session;
 use super::{Result, Unit, expose, stacks};
 use crate::config::VariableArgument;
 use crate::diagnostic::Diagnostic;

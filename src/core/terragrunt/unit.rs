@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use super::effects::read_outputs;
+use super::dependency_state::read_outputs;
 use super::hooks::Hook;
 use super::programs::Programs;
 use super::request::{Outputs, Purpose, Request};

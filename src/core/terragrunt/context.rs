@@ -1,24 +1,33 @@
-//! The state that all files of one evaluation share: access to the disk, and a record of what was
-//! read.
+//! The context of an expression: the session that all files of one evaluation share, the document
+//! that is being read, and the file of that document. The session gives access to the disk, and
+//! records what was read.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::effects::Effects;
 use super::{Result, UNIT_FILES, UnitError, file_error, relative};
+use crate::address::Name;
 use crate::diagnostic::{Diagnostic, SourceFile, Span};
 use crate::disk::resolve;
 use crate::environment::Environment;
 use crate::files::Substitutes;
 use crate::limits;
-use crate::syntax::decode_text;
+use crate::syntax::{Body, Expr, decode_text};
 use crate::value::Value;
 
+/// Evaluates an expression in the scope of a file.
+///
+/// Evaluation is recursive: reading a file evaluates expressions, and an expression can read other
+/// files. The modules that read files ask for values through this function, so that they need not
+/// import the modules that resolve names and call functions.
+pub type Evaluator = fn(FileScope<'_>, &Expr) -> Result<Value, Diagnostic>;
+
 pub struct Session<'a> {
+    pub evaluator: Evaluator,
     /// The directory that file names in messages are relative to.
     pub base: PathBuf,
     /// The root of the source tree.
@@ -61,9 +70,75 @@ pub struct Generated {
     pub values: Option<Value>,
 }
 
+pub struct Document<'a> {
+    pub session: &'a Session<'a>,
+    /// The directory of the document's own file.
+    pub dir: PathBuf,
+    /// The directory of the unit that the document is read for.
+    pub original_dir: PathBuf,
+    pub own: File,
+    pub includes: Vec<Include>,
+    /// Whether an include was left out, because its path is not known.
+    pub is_partial: bool,
+    /// Cached values, by file and a name such as `local.x`. `None` marks a value that is being
+    /// evaluated, which detects cycles.
+    pub memo: RefCell<BTreeMap<(PathBuf, String), Option<Value>>>,
+}
+
+pub struct File {
+    pub path: PathBuf,
+    pub body: Body,
+    pub locals: BTreeMap<Name, Expr>,
+    /// The `values` that a stack has given to the file's directory.
+    pub values: Option<Value>,
+}
+
+pub struct Include {
+    /// Empty for a block without a label.
+    pub label: Name,
+    pub file: File,
+    pub strategy: Strategy,
+    pub is_exposed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Strategy {
+    NoMerge,
+    Shallow,
+    Deep,
+}
+
+/// The scope in which the expressions of one file of a document are evaluated.
+#[derive(Clone, Copy)]
+pub struct FileScope<'a> {
+    pub document: &'a Document<'a>,
+    /// The include that the file comes from. `None` for the document's own file.
+    pub include: Option<&'a Include>,
+}
+
+/// Why a session refuses to open a path.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("the path leads outside the stack's source")]
+    OutsideSource,
+}
+
+impl<'a> FileScope<'a> {
+    pub fn file(&self) -> &'a File {
+        self.include.map_or(&self.document.own, |include| &include.file)
+    }
+}
+
 impl<'a> Session<'a> {
-    pub fn new(base: &Path, top: &Path, env: &Environment, confined: bool) -> Self {
+    pub fn new(
+        base: &Path,
+        top: &Path,
+        env: &Environment,
+        confined: bool,
+        evaluator: Evaluator,
+    ) -> Self {
         Self {
+            evaluator,
             base: base.to_owned(),
             top: top.to_owned(),
             env: env.clone(),
@@ -99,10 +174,10 @@ impl<'a> Session<'a> {
     }
 
     /// Records `path` as an input, and returns the file to read for it.
-    pub fn open(&self, path: &Path) -> Result<PathBuf, String> {
+    pub fn open(&self, path: &Path) -> Result<PathBuf, OpenError> {
         let origin = self.origin(path);
         if !self.may_read(&origin) {
-            return Err("the path leads outside the stack's source".into());
+            return Err(OpenError::OutsideSource);
         }
         self.files.borrow_mut().insert(origin.clone());
         Ok(self.substitutes.borrow().resolve(origin))
@@ -169,8 +244,8 @@ pub fn read_text(name: &str, path: &Path) -> Result<Arc<SourceFile>, Diagnostic>
         ));
     }
     let mut bytes = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(limits::FILE_BYTES).read_to_end(&mut bytes));
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(limits::FILE_BYTES).read_to_end(&mut bytes));
     read.map_err(|cause| file_error("read", name, cause))?;
     decode_text(name, bytes)
 }
