@@ -9,15 +9,6 @@ use petgraph::graphmap::DiGraphMap;
 use regex::Regex;
 use walkdir::WalkDir;
 
-/// The directories below `src/` whose modules still import each other in a circle.
-const DIRECTORIES_WITH_CIRCLES: &[&str] = &[
-    // Evaluation is recursive: an expression can read an include or a dependency, and reading
-    // either evaluates another file.
-    "core/terragrunt",
-    // Assessing a plan reads the `Record`, and the record's transitions read the `Findings`.
-    "stack",
-];
-
 /// The modules of `src/core/backend`. Each imports only from the groups before its own.
 const BACKEND_GROUPS: [&[&str]; 7] = [
     &["contract", "file", "coalescer"],
@@ -55,10 +46,8 @@ fn a_module_imports_only_from_those_above_it() {
 fn sibling_modules_do_not_import_each_other_in_a_circle() {
     let mut found = Vec::new();
     for (directory, imports) in sibling_imports(&source_files()) {
-        if !DIRECTORIES_WITH_CIRCLES.contains(&directory.as_str()) {
-            let describe = |circle| format!("src/{directory}: {circle}");
-            found.extend(circles(&imports).into_iter().map(describe));
-        }
+        let describe = |circle| format!("src/{directory}: {circle}");
+        found.extend(circles(&imports).into_iter().map(describe));
     }
     assert!(found.is_empty(), "these imports form circles:\n{}", found.join("\n"));
 }
