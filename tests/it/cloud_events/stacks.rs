@@ -59,6 +59,7 @@ fn a_change_that_shows_late_is_corrected_and_a_repeat_blames_nobody() {
     project.write("a", "wrong");
     daemon.wait_for_event("web", "DriftCorrected");
     assert_eq!(project.read("a"), "right");
+    daemon.wait_for_phase("web", "InSync");
 
     project.write("a", "wrong again");
     post(&daemon, &sent).is(202);

@@ -1,14 +1,13 @@
 //! What only a person at a terminal gets: colour, hidden input and a console that goes on.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{Read, Write};
-use std::os::fd::FromRawFd;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::process::{Child, Command};
-use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-
-use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::TWO_RESOURCES;
 use crate::support::{Project, poll, wait_for};
@@ -21,17 +20,22 @@ struct Terminal {
     reader: Option<JoinHandle<()>>,
 }
 
+/// Both ends of a new pseudo-terminal. Unlike those of `openpty`, they are close-on-exec from the
+/// start, so no program of another test can keep them open.
 #[expect(unsafe_code, reason = "the standard library has no pseudo-terminals")]
 fn pseudo_terminal() -> [File; 2] {
-    let mut ours = 0;
-    let mut theirs = 0;
-    // SAFETY: the optional arguments may be null, and on success both descriptors are new.
-    let ends = unsafe {
-        assert_eq!(libc::openpty(&mut ours, &mut theirs, null_mut(), null_mut(), null_mut()), 0);
-        [File::from_raw_fd(ours), File::from_raw_fd(theirs)]
+    let open = |path: &str| {
+        File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open(path).unwrap()
     };
-    ends.iter().for_each(|end| fcntl_setfd(end, FdFlags::CLOEXEC).unwrap());
-    ends
+    let ours = open("/dev/ptmx");
+    let mut name = [0_u8; 64];
+    // SAFETY: the descriptor is open, and the buffer has the length that is given.
+    unsafe {
+        assert_eq!(libc::unlockpt(ours.as_raw_fd()), 0);
+        assert_eq!(libc::ptsname_r(ours.as_raw_fd(), name.as_mut_ptr().cast(), name.len()), 0);
+    }
+    let theirs = open(CStr::from_bytes_until_nul(&name).unwrap().to_str().unwrap());
+    [ours, theirs]
 }
 
 impl Terminal {

@@ -24,6 +24,16 @@ const FLAGS: [&str; 9] = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
 
+/// An expression that stops the page's updates until the next click, since an update could move or
+/// replace an element under the mouse. A hidden page fetches nothing, and drops an awaited answer.
+const HOLD_UPDATES_UNTIL_CLICK: &str = "(() => {
+    const announce = () => document.dispatchEvent(new Event('visibilitychange'));
+    const resume = () => { delete document.hidden; announce(); };
+    Object.defineProperty(document, 'hidden', {value: true, configurable: true});
+    announce();
+    addEventListener('click', resume, {once: true, capture: true});
+})()";
+
 pub struct Browser {
     session: String,
     _driver: Running,
@@ -115,8 +125,8 @@ impl Browser {
     /// Clicks an element several times, as quickly as in a double click.
     #[track_caller]
     pub fn click_times(&self, selector: &str, times: usize) {
-        self.wait_until("document.readyState == 'complete'");
-        self.wait_for(selector, "");
+        self.wait_until(&format!("document.readyState == 'complete' && {}", shows(selector, "")));
+        self.value(HOLD_UPDATES_UNTIL_CLICK);
         let element = format!("document.querySelector({selector:?})");
         self.value(&format!("{element}.scrollIntoView({{block: 'center'}})"));
         let origin = self.value(&element);

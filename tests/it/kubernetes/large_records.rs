@@ -7,10 +7,10 @@ use super::installation::{Installation, stack};
 use crate::support::wait_until;
 
 /// With long keys, 140 addresses are as large as tens of thousands of usual ones, and do
-/// not compress. The first create waits for the file `go`.
+/// not compress. The first create lasts until the test ends.
 const MAIN: &str = r#"
 resource "terraform_data" "first" {
-  provisioner "local-exec" { command = "for i in $(seq 600); do [ -e go ] && break; sleep 0.1; done" }
+  provisioner "local-exec" { command = "while [ -d $PWD ]; do sleep 0.1; done" }
 }
 locals {
   noise = [for i in range(4) : join("", [for j in range(120) : base64sha512("${i} ${j}")])]
@@ -29,11 +29,7 @@ fn parts(cluster: &Installation) -> usize {
 #[ignore = "needs the lab"]
 fn the_creates_of_a_large_apply_are_kept_in_parts_that_a_successor_reads() {
     let cluster = Installation::new("--set mode=auto,stacks.allowProvisioners=true");
-    let start = |name| {
-        let mut pod = cluster.pod(name, &cluster.server);
-        crate::support::daemon::Daemon::start(pod.env("UNDRIFT_LEASE_DURATION", "3s"))
-    };
-    let first = start("one");
+    let first = cluster.replica("one");
     cluster.apply(&[stack("web", &inline(MAIN, ""))]).ok();
     cluster.wait_for_phase("web", "Applying");
     assert!(parts(&cluster) > 1);
@@ -41,9 +37,13 @@ fn the_creates_of_a_large_apply_are_kept_in_parts_that_a_successor_reads() {
         serde_json::from_str(&cluster.secret("undrift-record-web", "record").unwrap()).unwrap();
     assert!(index["version"].as_u64() > Some(1), "the first release would misread {index}");
     drop(first);
+    // Ending the dead leader's term, as a standby would, saves the wait for its Lease to expire.
+    let release = json!({"spec": {"holderIdentity": null}});
+    let lease = format!("lease undrift-0 -n {}", cluster.system);
+    cluster.kubectl(&format!("patch {lease} --type merge -p '{release}'")).ok();
 
     // The successor has no journal, so only the record tells it what may exist.
-    let _second = start("two");
+    let _second = cluster.replica("two");
     let status = cluster.wait_for_message("web", "AwaitingApproval", "may exist already");
     assert_eq!(status["pendingChanges"], 141);
 

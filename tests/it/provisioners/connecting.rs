@@ -3,9 +3,11 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 
+use rustix::process::Signal;
+
 use super::sshd::Sshd;
 use super::{APPLY, remote_exec, resource};
-use crate::support::Project;
+use crate::support::{Project, reserve_port, wait_until};
 
 const CLIENT: &str = "private_key = file(\"client\")";
 
@@ -114,7 +116,7 @@ fn the_wrong_machine_or_key_runs_nothing() {
     let _server = sshd.start(&project);
     project.run("ssh-keygen -q -t ed25519 -N secret -f locked").ok();
     let stranger = "file(\"stranger.pub\")";
-    let cases = [
+    let refused = [
         (
             "private_key = file(\"stranger\")\npassword = \"canary\"".into(),
             "accepts none of the credentials",
@@ -124,19 +126,40 @@ fn the_wrong_machine_or_key_runs_nothing() {
             format!("{CLIENT}\nbastion_host = \"127.0.0.1\"\nbastion_host_key = {stranger}"),
             "at the bastion",
         ),
+    ];
+    let invalid = [
         ("private_key = \"canary\"".into(), "is not the text of a private key"),
         ("private_key = file(\"locked\")".into(), "has a passphrase"),
         ("agent = true".into(), "SSH_AUTH_SOCK is not set"),
         (format!("{CLIENT}\ntarget_platform = \"mac\""), "must be unix or windows"),
     ];
-    let block = |(index, (arguments, _)): (usize, &(String, &str))| {
-        let connection = sshd.connection_with(&format!("timeout = \"6s\"\n{arguments}"));
-        resource(&format!("a{index}"), &(connection + &remote_exec("true", "")))
+    let main = |prefix: &str, cases: &[(String, &str)]| -> String {
+        let block = |(index, (arguments, _)): (usize, &(String, &str))| {
+            let connection = sshd.connection_with(&format!("timeout = \"1h\"\n{arguments}"));
+            resource(&format!("{prefix}{index}"), &(connection + &remote_exec("true", "")))
+        };
+        cases.iter().enumerate().map(block).collect()
     };
-    let ran = project
-        .write("main.tf", cases.iter().enumerate().map(block).collect::<String>())
-        .undrift(APPLY);
-    for (_, reason) in &cases {
+
+    // A refusal is retried until the timeout, so the run is cancelled once each has been reported.
+    project.write("main.tf", main("refused", &refused));
+    let mut run = project.start(&format!("undrift {APPLY}"));
+    for (index, (_, reason)) in refused.iter().enumerate() {
+        let address = format!("terraform_data.refused{index}");
+        wait_until(reason, || {
+            run.output().lines().any(|line| line.contains(&address) && line.contains(*reason))
+        });
+    }
+    run.signal(Signal::INT).wait_for_output("Interrupted.").signal(Signal::INT);
+    run.wait().fails("it was interrupted").never_says("canary");
+
+    // A closed port refuses without a handshake, so even a short timeout ends with that cause.
+    let closed = reserve_port();
+    let hasty = format!("connection {{\nport = {}\ntimeout = \"1s\"\n}}", closed.number);
+    let timed_out = resource("timed_out", &(sshd.connection() + &remote_exec("true", &hasty)));
+    let ran = project.write("main.tf", main("invalid", &invalid) + &timed_out).undrift(APPLY);
+    ran.fails("within 1 seconds: Connection refused");
+    for (_, reason) in &invalid {
         ran.fails(reason).never_says("canary");
     }
     assert_eq!(std::fs::read_dir(&sshd.remote).unwrap().count(), 0);
