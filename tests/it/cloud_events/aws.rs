@@ -1,22 +1,13 @@
 //! The example for AWS, and the real provider.
 
-use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     ALICE, ARGUMENTS, HTTP_FEED, events_counted, post, record, start, wait_for_changes, with,
 };
-use crate::support::daemon::send;
+use crate::support::aws::call_json;
 use crate::support::server::{Server, answer};
 use crate::support::{Project, unique, wait_for, wait_until};
-
-fn call(service: &str, target: &str, body: &Value) -> Value {
-    let version = if service == "sqs" { "1.0" } else { "1.1" };
-    let request = crate::kubernetes::aws(Method::POST, service, "")
-        .header("x-amz-target", target)
-        .header("content-type", format!("application/x-amz-json-{version}"));
-    serde_json::from_str(&send(request.body(body.to_string())).is(200).text).unwrap_or_default()
-}
 
 #[test]
 #[ignore = "needs the lab"]
@@ -27,7 +18,7 @@ fn the_example_s_queue_brings_records_from_event_bridge() {
     let mut applying = example.start(&format!("undrift apply -auto-approve -var name={name}"));
     // The provider waits half a minute for a new queue, so the stack is set up meanwhile.
     let queue = wait_for("the queue", || {
-        let found = call("sqs", "AmazonSQS.ListQueues", &json!({"QueueNamePrefix": name}));
+        let found = call_json("sqs", "AmazonSQS.ListQueues", &json!({"QueueNamePrefix": name}));
         found["QueueUrls"][0].as_str().map(str::to_owned)
     });
     let main = format!(
@@ -47,22 +38,26 @@ fn the_example_s_queue_brings_records_from_event_bridge() {
         let parameter = format!("/{name}/{index}");
         let edit =
             json!({"Name": parameter, "Value": "wrong", "Type": "String", "Overwrite": true});
-        call("ssm", "AmazonSSM.PutParameter", &edit);
+        call_json("ssm", "AmazonSSM.PutParameter", &edit);
     }
-    call("sqs", "AmazonSQS.SendMessage", &json!({"QueueUrl": queue, "MessageBody": "nonsense"}));
+    call_json(
+        "sqs",
+        "AmazonSQS.SendMessage",
+        &json!({"QueueUrl": queue, "MessageBody": "nonsense"}),
+    );
     // The lab has no CloudTrail, so the record is put on the bus in its place.
     let entry = json!({
         "Source": "lab.ssm",
         "DetailType": "AWS API Call via CloudTrail",
         "Detail": record(ALICE, &format!("/{name}/1")).to_string(),
     });
-    call("events", "AWSEvents.PutEvents", &json!({"Entries": [entry]}));
+    call_json("events", "AWSEvents.PutEvents", &json!({"Entries": [entry]}));
     let change = &wait_for_changes(&daemon, 1)[0];
     assert_eq!(change["address"], "aws_ssm_parameter.p[1]");
     assert_eq!(change["changedBy"]["principal"], ALICE);
     wait_until("the queue to be empty", || {
         let question = json!({"QueueUrl": queue, "AttributeNames": ["All"]});
-        let found = &call("sqs", "AmazonSQS.GetQueueAttributes", &question)["Attributes"];
+        let found = &call_json("sqs", "AmazonSQS.GetQueueAttributes", &question)["Attributes"];
         found["ApproximateNumberOfMessages"] == "0"
             && found["ApproximateNumberOfMessagesNotVisible"] == "0"
     });

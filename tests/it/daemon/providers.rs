@@ -2,31 +2,16 @@
 
 use std::path::Path;
 
-use reqwest::{Method, RequestBuilder};
+use reqwest::Method;
 use serde_json::json;
 
 use super::wait_for_file;
-use crate::support::daemon::{HttpResponse, request, send};
-use crate::support::{Project, lab, unique, wait_until};
-
-/// A request to the lab's AWS, which reads the service from the signature's scope and checks
-/// nothing else.
-fn signed(service: &str, method: Method, path: &str) -> RequestBuilder {
-    let scope = format!("Credential=test/20300101/us-west-2/{service}/aws4_request");
-    let request = request(method, &format!("{}/{path}", lab("AWS_ENDPOINT_URL")));
-    let signature = format!("AWS4-HMAC-SHA256 {scope}, SignedHeaders=host, Signature=0");
-    request.header("authorization", signature)
-}
+use crate::support::aws::call;
+use crate::support::daemon::{HttpResponse, send};
+use crate::support::{Project, unique, wait_until};
 
 fn aws(service: &str, method: Method, path: &str, body: &str) -> HttpResponse {
-    send(signed(service, method, path).body(body.to_owned()))
-}
-
-pub fn delete_parameter(name: &str) {
-    let request = signed("ssm", Method::POST, "")
-        .header("x-amz-target", "AmazonSSM.DeleteParameter")
-        .header("content-type", "application/x-amz-json-1.1");
-    send(request.body(json!({"Name": name}).to_string())).is(200);
+    send(call(service, method, path).body(body.to_owned()))
 }
 
 fn name_tag(bucket: &str) -> Option<String> {

@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+
 use super::wait_for_file;
 use crate::support::daemon::Daemon;
-use crate::support::{Project, unique, wait_until};
+use crate::support::{Project, aws, unique, wait_until};
 
 fn local_file(content: &str) -> String {
     format!(
@@ -159,7 +161,7 @@ fn aws_stacks_of_one_account_share_a_process_until_its_settings_change() {
         now.len() == 1 && now != before
     });
 
-    super::providers::delete_parameter(&format!("{name}/b"));
+    aws::ssm("DeleteParameter", &json!({"Name": format!("{name}/b")}));
     daemon.wait_for_event("b", "DriftCorrected");
     assert!(daemon.events("a", "DriftDetected").is_empty());
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::*;
 use crate::support::daemon::{request, send};
-use crate::support::{lab, unique};
+use crate::support::{aws, lab, unique};
 
 #[track_caller]
 fn take_turns(project: &Project) {
@@ -63,14 +63,8 @@ fn with_an_external_method() {
 #[test]
 #[ignore = "needs the lab"]
 fn with_aws_kms() {
-    let create = request(Method::POST, &lab("AWS_ENDPOINT_URL"))
-        .header(
-            "authorization",
-            "AWS4-HMAC-SHA256 Credential=test/20260101/us-west-2/kms/aws4_request",
-        )
-        .header("x-amz-target", "TrentService.CreateKey")
-        .header("content-type", "application/x-amz-json-1.1");
-    let id = send(create.body("{}")).json()["KeyMetadata"]["KeyId"].clone();
+    let created = aws::call_json("kms", "TrentService.CreateKey", &json!({}));
+    let id = &created["KeyMetadata"]["KeyId"];
     let arguments = format!("kms_key_id = {id}\nkey_spec = \"AES_256\"\nregion = \"us-west-2\"");
     let project = project(&(method("k", "aws_kms", &arguments) + &state(&["aes_gcm.k"])));
     take_turns(&project);
@@ -109,7 +103,7 @@ fn with_azure_key_vault() {
         );
         let mut project =
             project(&(method("k", "azure_vault", &arguments) + &state(&["aes_gcm.k"])));
-        project.write("../home/az", AZ).run("chmod +x ../home/az").ok();
+        project.write_executable("../home/az", AZ);
         let path = format!("{}:{}", project.home().display(), lab("PATH"));
         project.set_env("PATH", path).set_env("HTTPS_PROXY", lab("UNDRIFT_LAB_KMS_PROXY"));
         take_turns(project.set_env("SSL_CERT_FILE", lab("UNDRIFT_LAB_CA")));

@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::{WorkingTree, assert_not_kept, patch};
-use crate::policy::aws::{call, ssm};
+use crate::support::aws::{call, ssm};
 use crate::support::daemon::send;
 use crate::support::unique;
 

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::installation::{Installation, leads, stack};
 use super::proxy::Proxy;
-use super::{AWS, ECHO, LAB_AWS, inline, ssm};
+use super::{AWS, ECHO, LAB_AWS, inline};
+use crate::support::aws::ssm;
 use crate::support::daemon::{Daemon, try_send};
 use crate::support::{lab, unique, wait_until};
 
@@ -79,11 +80,11 @@ fn the_standby_corrects_drift_once_the_leader_is_killed() {
 
     drop(leader);
     let killed = std::time::Instant::now();
-    ssm("PutParameter", &json!({"Name": name, "Value": "wrong", "Overwrite": true})).is(200);
+    ssm("PutParameter", &json!({"Name": name, "Value": "wrong", "Overwrite": true}));
     assert_eq!(standby.status(&cluster.key("a"))["resources"], 1);
     assert_eq!(cluster.wait_for_event("a", "DriftCorrected")["reportingInstance"], "standby");
     eprintln!("corrected {:.1?} after the leader's death", killed.elapsed());
-    assert_eq!(ssm("GetParameter", &json!({"Name": name})).json()["Parameter"]["Value"], "right");
+    assert_eq!(ssm("GetParameter", &json!({"Name": name}))["Parameter"]["Value"], "right");
     cluster.wait_for_status("a", |status| {
         status["replica"] == "standby" && status["phase"] == "InSync"
     });

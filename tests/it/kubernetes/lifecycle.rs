@@ -48,9 +48,9 @@ fn a_bucket_is_created_corrected_replaced_on_approval_and_destroyed() {
     assert!(row(&cluster).starts_with("logs InSync safe 1 0"), "{}", row(&cluster));
     cluster.tofu("logs", "state pull").ok().says(&format!("arn:aws:s3:::{first}"));
 
-    s3(Method::DELETE, &format!("/{first}?tagging")).is(204);
+    s3(Method::DELETE, &format!("{first}?tagging")).is(204);
     cluster.wait_for_event("logs", "DriftCorrected");
-    assert!(s3(Method::GET, &format!("/{first}?tagging")).text.contains("payments"));
+    assert!(s3(Method::GET, &format!("{first}?tagging")).text.contains("payments"));
 
     cluster.patch("logs", &json!({"vars": {"name": second}}));
     let id = cluster.wait_for_phase("logs", "AwaitingApproval")["approvalId"].clone();
@@ -62,11 +62,11 @@ fn a_bucket_is_created_corrected_replaced_on_approval_and_destroyed() {
     Running::start(&mut diff).wait().ok().says(&second).says(id.as_str().unwrap());
     cluster.patch("logs", &json!({"approve": "a00000000000"}));
     assert_eq!(cluster.wait_for_phase("logs", "AwaitingApproval")["approvalId"], id);
-    s3(Method::HEAD, &format!("/{first}")).is(200);
+    s3(Method::HEAD, &first).is(200);
     cluster.patch("logs", &json!({"approve": id}));
     cluster.wait_for_phase("logs", "InSync");
-    s3(Method::HEAD, &format!("/{first}")).is(404);
-    s3(Method::HEAD, &format!("/{second}")).is(200);
+    s3(Method::HEAD, &first).is(404);
+    s3(Method::HEAD, &second).is(200);
     assert_eq!(cluster.secret("logs", "bucket").as_ref(), Some(&second));
 
     cluster.wait_for_event("logs", "Replaced");
@@ -80,7 +80,7 @@ fn a_bucket_is_created_corrected_replaced_on_approval_and_destroyed() {
 
     cluster.kubectl("delete stack logs --wait=false").ok();
     cluster.wait_until_gone("logs");
-    s3(Method::HEAD, &format!("/{second}")).is(404);
+    s3(Method::HEAD, &second).is(404);
     wait_until("the record to go", || cluster.secret("undrift-record-logs", "record").is_none());
     assert_eq!(cluster.stack("unselected").unwrap()["status"], json!({"observedGeneration": -1}));
     replica.stop().never_says("forbidden");

@@ -26,8 +26,8 @@ mod workload_identity;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::daemon::{HttpResponse, request, send};
-use crate::support::lab;
+use crate::support::aws;
+use crate::support::daemon::{HttpResponse, send};
 
 const AWS: &str = "provider \"aws\" { region = \"us-west-2\" }\n";
 /// Helm's arguments that let providers reach the lab's AWS.
@@ -50,21 +50,6 @@ output "word" {
 }
 "#;
 
-/// A request to the lab's AWS, which checks no signature.
-pub fn aws(method: Method, service: &str, path: &str) -> reqwest::RequestBuilder {
-    let scope = format!("test/20260101/us-west-2/{service}/aws4_request");
-    let authorization =
-        format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0");
-    request(method, &format!("{}{path}", lab("AWS_ENDPOINT_URL")))
-        .header("authorization", authorization)
-}
-
 fn s3(method: Method, path: &str) -> HttpResponse {
-    send(aws(method, "s3", path))
-}
-
-fn ssm(action: &str, body: &Value) -> HttpResponse {
-    let request =
-        aws(Method::POST, "ssm", "/").header("x-amz-target", format!("AmazonSSM.{action}"));
-    send(request.header("content-type", "application/x-amz-json-1.1").body(body.to_string()))
+    send(aws::call("s3", method, path))
 }

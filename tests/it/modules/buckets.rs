@@ -4,14 +4,13 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::{assert_installs, init, module, zipped_module};
-use crate::kubernetes::aws;
 use crate::support::daemon::{request, runtime, send};
 use crate::support::server::{Server, answer};
-use crate::support::{Project, lab, unique};
+use crate::support::{Project, aws, lab, unique};
 
 /// Stores an object or creates a bucket, and returns the object's version.
 fn put(path: &str, body: impl Into<Vec<u8>>) -> String {
-    let request = aws(Method::PUT, "s3", path).body(body.into());
+    let request = aws::call("s3", Method::PUT, path).body(body.into());
     let reply = runtime().block_on(async { request.send().await }).unwrap().error_for_status();
     let version = reply.unwrap().headers().get("x-amz-version-id").cloned();
     version.map(|header| header.to_str().unwrap().to_owned()).unwrap_or_default()
@@ -23,19 +22,16 @@ fn s3_gives_an_archive_a_version_of_it_or_all_below_a_prefix() {
     let project = Project::empty();
     let bucket = unique("modules");
     let place = "<LocationConstraint>us-west-2</LocationConstraint>";
+    put(&bucket, format!("<CreateBucketConfiguration>{place}</CreateBucketConfiguration>"));
     put(
-        &format!("/{bucket}"),
-        format!("<CreateBucketConfiguration>{place}</CreateBucketConfiguration>"),
-    );
-    put(
-        &format!("/{bucket}?versioning"),
+        &format!("{bucket}?versioning"),
         "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>",
     );
-    let old = put(&format!("/{bucket}/a%20b/m.zip"), zipped_module("old"));
-    put(&format!("/{bucket}/a%20b/m.zip"), zipped_module("new"));
-    put(&format!("/{bucket}/net/"), "");
-    put(&format!("/{bucket}/net/main.tf"), module("loose"));
-    put(&format!("/{bucket}/net/in/main.tf"), module("inner"));
+    let old = put(&format!("{bucket}/a%20b/m.zip"), zipped_module("old"));
+    put(&format!("{bucket}/a%20b/m.zip"), zipped_module("new"));
+    put(&format!("{bucket}/net/"), "");
+    put(&format!("{bucket}/net/main.tf"), module("loose"));
+    put(&format!("{bucket}/net/in/main.tf"), module("inner"));
 
     // The lab's AWS_ENDPOINT_URL takes the place of each of Amazon's hosts.
     let endpoint = format!("s3::{}/{bucket}", lab("AWS_ENDPOINT_URL"));
@@ -48,7 +44,7 @@ fn s3_gives_an_archive_a_version_of_it_or_all_below_a_prefix() {
     ] {
         assert_installs(&project, &["undrift"], &source, text);
     }
-    put(&format!("/{bucket}/network/other.tf"), "not of this module");
+    put(&format!("{bucket}/network/other.tf"), "not of this module");
     assert_installs(&project, &["undrift"], &format!("s3.amazonaws.com/{bucket}/net"), "loose");
     assert!(!project.exists(".terraform/modules/m/other.tf"));
     let keys = "aws_access_key_id=a&aws_access_key_secret=canary";

@@ -8,9 +8,6 @@ mod pins;
 mod unfetched;
 mod versions;
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
-
 use crate::support::registry::{Page, Registry, zip};
 use crate::support::{Finished, Project, lab};
 
@@ -53,8 +50,7 @@ fn assert_installs(project: &Project, programs: &[&str], source: &str, text: &st
 }
 
 fn write_script(project: &Project, path: &str, body: &str) {
-    project.write(path, format!("#!/bin/sh\n{body}\n"));
-    std::fs::set_permissions(project.path(path), Permissions::from_mode(0o755)).unwrap();
+    project.write_executable(path, &format!("#!/bin/sh\n{body}\n"));
 }
 
 /// The directory in which the lab has oras and git-lfs. It is not on the `PATH`.

@@ -4,28 +4,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{Stack, assert_message};
-use crate::support::daemon::{request, send};
-use crate::support::{lab, unique};
-
-/// A request to the lab's AWS, which checks no signature but reads the service's name from it.
-pub fn call(service: &str, method: Method, path: &str) -> reqwest::RequestBuilder {
-    let credential =
-        format!("AWS4-HMAC-SHA256 Credential=test/20260101/us-west-2/{service}/aws4_request");
-    request(method, &format!("{}/{path}", lab("AWS_ENDPOINT_URL")))
-        .header("authorization", format!("{credential}, SignedHeaders=host, Signature=0"))
-}
-
-pub fn create_bucket(name: &str) {
-    let region = "<CreateBucketConfiguration><LocationConstraint>us-west-2</LocationConstraint></CreateBucketConfiguration>";
-    send(call("s3", Method::PUT, name).header("content-type", "text/xml").body(region)).is(200);
-}
-
-pub fn ssm(action: &str, body: &Value) -> Value {
-    let call = call("ssm", Method::POST, "").header("x-amz-target", format!("AmazonSSM.{action}"));
-    let answer =
-        send(call.header("content-type", "application/x-amz-json-1.1").body(body.to_string()));
-    serde_json::from_str(&answer.is(200).text).unwrap_or_default()
-}
+use crate::support::aws::{call, ssm};
+use crate::support::daemon::send;
+use crate::support::unique;
 
 fn set_tag(parameter: &str, key: &str, value: &str) {
     let tags = json!([{"Key": key, "Value": value}]);

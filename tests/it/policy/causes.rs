@@ -1,7 +1,7 @@
 //! A rule that holds a cause goes on holding the change, whatever happens around it.
 
 use super::{ANSWER, Stack, file, set_answer};
-use crate::support::Project;
+use crate::support::{Project, aws};
 
 /// Drift of `a` is accepted, and so calls for a change of `b`.
 const CHAIN: &str = r#"
@@ -177,7 +177,7 @@ fn a_change_keeps_its_cause_through_a_move_that_is_reverted() {
 #[ignore = "needs the lab"]
 fn an_edit_of_an_argument_that_the_provider_reads_as_empty_is_not_drift() {
     let bucket = crate::support::unique("blank");
-    super::aws::create_bucket(&bucket);
+    aws::create_bucket(&bucket);
     let main = format!(
         "provider \"aws\" {{ region = \"us-west-2\" }}\n\
          resource \"aws_s3_object\" \"a\" {{\nbucket = {bucket:?}\nkey = \"a\"\ncontent = \"1\"\n}}\n"

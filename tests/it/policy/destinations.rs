@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::Stack;
-use super::aws::{call, ssm};
+use crate::support::aws::{call, ssm};
 use crate::support::daemon::send;
 use crate::support::{Project, unique};
 

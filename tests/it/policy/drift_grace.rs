@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::{ARGUMENTS, Stack, assert_message, assert_status, aws, file, text, write_config};
+use super::{ARGUMENTS, Stack, assert_message, assert_status, file, text, write_config};
 use crate::support::state_server::StateServer;
-use crate::support::{Project, unique, wait_until};
+use crate::support::{Project, aws, unique, wait_for, wait_until};
 
 const GRACE: Duration = Duration::from_secs(2);
 const WITH_GRACE: &str = "mode: safe, driftGrace: 2s";
@@ -109,29 +109,27 @@ fn drift_is_corrected_unasked_when_the_grace_has_passed() {
 #[test]
 fn someone_elses_write_starts_the_grace_again() {
     let server = StateServer::start();
-    let stack = adopted(&server.block_without_lock(), WITH_GRACE);
+    // The long grace keeps the drift until the last write, however slow the cycles are.
+    let mut stack = adopted(&server.block_without_lock(), "mode: safe, driftGrace: 1h");
     let write_state = || {
         let mut data = server.data();
         let mut state: Value = serde_json::from_str(data.state.as_ref().unwrap()).unwrap();
         state["serial"] = (state["serial"].as_u64().unwrap() + 1).into();
         data.state = Some(state.to_string());
     };
-    let drifted_at = Instant::now();
-    let mut written_at = drifted_at;
     stack.tamper("a");
-    stack.reconcile_and_confirm();
+    assert_status(&stack.reconcile_and_confirm(), "Drifted", &DRIFT);
 
-    // A colleague's apply goes on writing for longer than the grace.
-    wait_until("the correction", || {
-        if is_corrected(&stack) {
-            return true;
-        }
-        if drifted_at.elapsed() < 2 * GRACE {
-            written_at = Instant::now();
-            write_state();
-            stack.reconcile_and_confirm();
-        }
-        false
+    // A colleague's apply goes on writing for longer than the short grace.
+    let mut first_write_seen = None;
+    let written_at = wait_for("a write after the short grace", || {
+        let written_at = Instant::now();
+        write_state();
+        stack.reconcile_and_confirm();
+        let first_seen = *first_write_seen.get_or_insert_with(Instant::now);
+        (written_at > first_seen + GRACE).then_some(written_at)
     });
+    stack.set_fields(WITH_GRACE);
+    wait_until("the correction", || is_corrected(&stack));
     assert!(written_at.elapsed() >= GRACE, "corrected {:?} after a write", written_at.elapsed());
 }

@@ -6,12 +6,11 @@ use reqwest::Method;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{
-    ARGUMENTS, Stack, assert_message, assert_status, aws, discard_disk, file, local_file,
-    write_config,
+    ARGUMENTS, Stack, assert_message, assert_status, discard_disk, file, local_file, write_config,
 };
 use crate::support::daemon::send;
 use crate::support::state_server::StateServer;
-use crate::support::{Project, unique, wait_until};
+use crate::support::{Project, aws, unique, wait_until};
 
 const SLOW_CREATE: &str = r#"
     resource "time_sleep" "slow" {

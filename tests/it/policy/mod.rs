@@ -6,7 +6,7 @@ mod actions;
 mod approval_ids;
 mod approval_lifecycle;
 mod approvals;
-pub mod aws;
+mod aws;
 mod causes;
 mod checks;
 mod checks_while_failing;

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::aws::call;
 use super::{ANSWER, Stack, assert_message, file, set_answer};
+use crate::support::aws::call;
 use crate::support::daemon::send;
 use crate::support::server::{Server, answer};
 use crate::support::state_server::StateServer;

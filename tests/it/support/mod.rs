@@ -1,5 +1,6 @@
 //! What the tests share: a project directory, programs run in it, and waiting.
 
+pub mod aws;
 pub mod cloud_server;
 pub mod daemon;
 pub mod forge;

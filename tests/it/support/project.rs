@@ -105,6 +105,18 @@ impl Project {
         self
     }
 
+    /// Writes an executable file by way of `install`. If this process opened the file, a child that
+    /// another test is just starting could inherit the descriptor, and Linux refuses to run a file
+    /// that is open for writing.
+    #[track_caller]
+    pub fn write_executable(&self, path: impl AsRef<Path>, content: &str) -> &Self {
+        let draft = self.top.join(super::unique("draft-"));
+        fs::write(&draft, content).unwrap();
+        let mut install = self.command("install -D -m 755");
+        Running::start(install.arg(draft).arg(self.path(path))).wait().ok();
+        self
+    }
+
     /// Replaces text in a file, and fails the test if the file lacks that text.
     #[track_caller]
     pub fn edit(&self, path: impl AsRef<Path>, from: &str, to: &str) -> &Self {

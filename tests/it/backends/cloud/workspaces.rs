@@ -52,8 +52,7 @@ fn the_token_is_the_blocks_then_the_variables_then_the_files() {
     project.remove("../home/.terraform.d").undrift("init").fails(&format!("set {variable}"));
 
     let helper = "../home/.terraform.d/plugins/terraform-credentials-test";
-    project.write(helper, "#!/bin/sh\necho '{\"token\": \"bob\"}'\n");
-    project.run(&format!("chmod +x {helper}")).ok();
+    project.write_executable(helper, "#!/bin/sh\necho '{\"token\": \"bob\"}'\n");
     project.write("../home/.terraformrc", "credentials_helper \"test\" {}\n");
     assert_eq!(user(&project), "Bearer bob");
 }
