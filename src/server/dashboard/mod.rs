@@ -21,6 +21,8 @@ mod session;
 mod sign_in;
 mod stack;
 mod states;
+#[cfg(test)]
+mod tests;
 mod unmanaged;
 mod watching;
 
