@@ -42,6 +42,7 @@ struct Read {
     retries: usize,
     /// The number of the record that calls for this read, or `None` if several records do.
     record: Option<u64>,
+    /// Whether a record named the instance itself, and not only something that it refers to.
     is_direct: bool,
 }
 
@@ -74,6 +75,8 @@ impl ReadQueue {
     /// When the next check should begin, if any read is pending.
     pub fn due(&self, now: Instant) -> Option<Instant> {
         let first = self.waiting.values().map(|read| read.due).min()?;
+        // The budget is a token bucket kept as a time: wait until it has room for the batch. The
+        // capacity is never below `SMALLEST_BATCH`.
         let batch = self.waiting.len().min(SMALLEST_BATCH);
         let debt = self.paid_until.saturating_duration_since(now);
         let affordable = now + debt.saturating_sub(cost(self.capacity - batch));
@@ -83,8 +86,9 @@ impl ReadQueue {
     /// Returns the instances that a cycle should read. If the budget is short, first reads go
     /// before retries, and older reads before newer.
     pub fn begin(&mut self, now: Instant) -> BTreeSet<InstanceAddress> {
-        let is_due = |read: &Read| read.retries == 0 || read.due <= now + BATCH_DELAY;
-        let mut due: Vec<_> = self.waiting.iter().filter(|(_, read)| is_due(read)).collect();
+        // A first read joins any cycle. A retry joins only when it is nearly due.
+        let may_join = |read: &Read| read.retries == 0 || read.due <= now + BATCH_DELAY;
+        let mut due: Vec<_> = self.waiting.iter().filter(|(_, read)| may_join(read)).collect();
         due.sort_by_key(|(_, read)| (read.retries, read.due));
         let debt = self.paid_until.saturating_duration_since(now);
         let allowed = cost(self.capacity).saturating_sub(debt).as_millis() / READ_COST.as_millis();

@@ -39,7 +39,7 @@ struct Election<'a> {
     /// The term that this replica has or has asked for. It is set before the Lease is written, since
     /// a write can succeed although its answer is lost.
     candidate: Option<Term>,
-    /// Until when no other replica can have taken the Lease, less a margin.
+    /// Until when no other replica can have taken the Lease, less a third of its duration.
     safe_until: &'a watch::Sender<Instant>,
 }
 
@@ -51,23 +51,21 @@ pub async fn start(
     resign: CancellationToken,
     running: TaskTrackerToken,
 ) -> Result<(), StartError> {
-    let (report_failure, failure) = oneshot::channel();
+    let (report_start, started) = oneshot::channel();
     let elect = move || match connect(context.client_config.clone()) {
         Ok((runtime, client)) => {
-            drop(report_failure);
+            drop(report_start.send(Ok(())));
             runtime.block_on(run(context, client, address, resign));
             // A lookup of the API server's name may still be waiting.
             runtime.shutdown_background();
             drop(running);
         }
-        Err(error) => drop(report_failure.send(error)),
+        Err(error) => drop(report_start.send(Err(error))),
     };
     let thread = std::thread::Builder::new().name("election".into());
     thread.spawn(elect).map_err(StartError::ElectionThread)?;
-    match failure.await {
-        Ok(error) => Err(error),
-        Err(_) => Ok(()),
-    }
+    // The channel closes without an answer only if the thread has panicked.
+    started.await.map_err(|closed| StartError::ElectionThread(std::io::Error::other(closed)))?
 }
 
 /// A new runtime, and a client whose background tasks, and so whose connections, run on it.
@@ -85,6 +83,7 @@ async fn run(
     address: Option<String>,
     resign: CancellationToken,
 ) {
+    // 2 s for the default Lease of 15 s, which gives five tries to renew before changes stop.
     let period = context.settings.lease_duration * 2 / 15;
     let (safe_until, deadlines) = watch::channel(Instant::now());
     let mut election = Election {
@@ -151,7 +150,8 @@ impl Election<'_> {
                 return self.acquire(name, lease).await;
             }
         }
-        // A term ends by a write, never by the clock alone, so that a late renewal fails.
+        // Clear the holder of each expired Lease. That changes the Lease's version, so a late
+        // renewal by the old holder is refused.
         let expired = self.observer.expired().filter_map(|name| leases.get(name));
         let ours = self.candidate.as_ref().map(|term| &term.lease);
         for lease in expired.filter(|it| it.metadata.name.as_ref() != ours) {
@@ -163,7 +163,8 @@ impl Election<'_> {
     async fn list(&self) -> ApiResult<BTreeMap<String, Lease>> {
         let of_group = ListParams::default().labels(&format!("{GROUP}={}", self.group()));
         let leases = call("list the Leases", self.leases.list(&of_group)).await?;
-        // A state's lock can be given any label, and must not pass for a shard.
+        // The kubernetes backend also locks with Leases, whose labels a stack can choose. So the
+        // name must be a shard's too.
         let named = leases.into_iter().map(|lease| (lease.name_any(), lease));
         Ok(named.filter(|(name, _)| group_of(name) == Some(self.group())).collect())
     }
@@ -210,6 +211,7 @@ impl Election<'_> {
         let sent = Instant::now();
         lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
         self.write(&lease).await?;
+        // Changes stop a third of the duration before another replica may take the Lease.
         self.safe_until.send_replace(sent + self.context.settings.lease_duration * 2 / 3);
         self.publish_membership(self.candidate.clone());
         Ok(())
@@ -237,11 +239,13 @@ impl Election<'_> {
     fn publish_membership(&self, term: Option<Term>) {
         let mut shards = self.observer.shards();
         shards.extend(term.iter().map(|it| (it.lease.clone(), self.address.clone())));
-        publish_membership(self.context, Membership { term, shards });
+        replace_membership(self.context, Membership { term, shards });
     }
 }
 
-fn publish_membership(context: &Context, next: Membership) {
+/// Stores the membership. If this replica's term has changed, also removes every stack from the
+/// reconciler.
+fn replace_membership(context: &Context, next: Membership) {
     let mut membership = lock(&context.membership);
     if membership.term != next.term {
         // Under the lock, so that no Stack's task can add a stack of the old term afterwards.
@@ -261,7 +265,7 @@ fn shard_lease(lease: &Lease) -> ShardLease {
     let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
     ShardLease {
         version: lease.resource_version().unwrap_or_default(),
-        term: holder(lease).cloned(),
+        holder: holder(lease).cloned(),
         duration: Duration::from_secs(seconds.unwrap_or_default().unsigned_abs().into()),
         address: lease.annotations().get(ADDRESS).cloned(),
     }

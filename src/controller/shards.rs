@@ -13,8 +13,8 @@ use tokio::time::Instant;
 #[derive(Clone, Debug, PartialEq)]
 pub struct ShardLease {
     pub version: String,
-    /// The holder: a replica's name with a random ending, which is never used for a second term.
-    pub term: Option<String>,
+    /// A replica's name with a random ending, which is never used for a second term.
+    pub holder: Option<String>,
     pub duration: Duration,
     /// Where the holder's HTTP API is.
     pub address: Option<String>,
@@ -60,7 +60,7 @@ impl LeaseObserver {
                 _ => now,
             };
             let last_held =
-                if lease.term.is_some() { Some(now) } else { before.and_then(|it| it.last_held) };
+                if lease.holder.is_some() { Some(now) } else { before.and_then(|it| it.last_held) };
             self.leases.insert(name, Observed { lease, unchanged_since, last_held });
         }
     }
@@ -69,13 +69,13 @@ impl LeaseObserver {
     pub fn expired(&self) -> impl Iterator<Item = &String> {
         let silent = |it: &Observed| {
             let waited = self.last_reading.map(|now| now - it.unchanged_since);
-            it.lease.term.is_some() && waited > Some(it.lease.duration)
+            it.lease.holder.is_some() && waited > Some(it.lease.duration)
         };
         self.leases.iter().filter(move |(_, it)| silent(it)).map(|(name, _)| name)
     }
 
     pub fn is_free(&self, name: &str) -> bool {
-        self.leases.get(name).is_none_or(|it| it.lease.term.is_none())
+        self.leases.get(name).is_none_or(|it| it.lease.holder.is_none())
             || self.expired().any(|it| it == name)
     }
 
@@ -93,10 +93,10 @@ mod tests {
     use super::*;
 
     /// Reads one Lease at each of these seconds.
-    fn read(observer: &mut LeaseObserver, start: Instant, term: Option<&str>, seconds: &[u64]) {
-        let term = term.map(str::to_owned);
+    fn read(observer: &mut LeaseObserver, start: Instant, holder: Option<&str>, seconds: &[u64]) {
+        let holder = holder.map(str::to_owned);
         let duration = Duration::from_secs(15);
-        let lease = ShardLease { version: "1".into(), term, duration, address: None };
+        let lease = ShardLease { version: "1".into(), holder, duration, address: None };
         for second in seconds {
             let now = start + Duration::from_secs(*second);
             observer.observe([("a".to_owned(), lease.clone())].into(), now);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::reconcile::CallBudget;
 use crate::server::ExternalUrl;
-use crate::stack::Period;
+use crate::stack::{Period, PeriodError};
 
 /// A [`Period`], or zero.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +30,7 @@ pub enum QuantityError {
 }
 
 impl FromStr for Age {
-    type Err = <Period as FromStr>::Err;
+    type Err = PeriodError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if matches!(text, "0" | "0s") {

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
 use crate::disk::{if_present, write_private};
-use crate::stack::{Record, Refused, Transition};
+use crate::stack::{Record, RecordError, Refused, Transition};
 use crate::state::State;
 
 /// Why a [`RecordStore`] has failed. The message is shown in the stack's status.
@@ -65,7 +65,7 @@ pub enum RecordFailure {
     #[error("cannot read the stack's record: {0}")]
     Read(RecordStoreError),
     #[error("cannot read the stack's record: {0}")]
-    Parse(Box<dyn std::error::Error + Send + Sync>),
+    Parse(RecordError),
     #[error("cannot save the stack's record: {0}")]
     Save(RecordStoreError),
     #[error("cannot save the stack's record: this daemon no longer runs the stack")]
@@ -228,9 +228,7 @@ impl RecordCell {
 
     async fn load(&self) -> Result<Record, RecordFailure> {
         match self.store.load(&self.stack).await.map_err(RecordFailure::Read)? {
-            Some(bytes) => {
-                Record::parse(&bytes).map_err(|error| RecordFailure::Parse(error.into()))
-            }
+            Some(bytes) => Record::parse(&bytes).map_err(RecordFailure::Parse),
             None => Ok(Record::fresh()),
         }
     }

@@ -2,8 +2,7 @@
 //! the very value that it was meant to leave alone, and an edit of an ignored attribute, which
 //! would be silently lost.
 
-use std::collections::BTreeMap;
-
+use super::findings::IgnoredValues;
 use super::pattern::UnknownAttribute;
 use super::spec::IgnoreDrift;
 use super::{Proposal, Record, Revision};
@@ -37,10 +36,6 @@ impl IgnoreDrift {
 
 /// An attribute under `ignoreDrift` whose configured value a revision has changed.
 pub type IgnoredEdit = (InstanceAddress, Path);
-
-/// Maps a digest of each instance and attribute path to two digests: of the attribute's value, and
-/// of its argument as written.
-pub type IgnoredValues = BTreeMap<String, (String, String)>;
 
 pub(super) fn ignored_values(plan: &Plan, record: &Record) -> IgnoredValues {
     let entry = |it: &IgnoredValue| (key(&it.address, &it.path, record), digests(it, record));

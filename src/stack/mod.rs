@@ -63,12 +63,13 @@ pub use outside::{Noise, by_object, read_attributes};
 pub use overview::{Group, groups};
 pub use pattern::{AttributePath, Pattern};
 pub use pause::{Pause, Suspension};
-pub use period::{Delay, Period};
+pub use period::{Delay, Period, PeriodError};
 pub use policy::{ApprovalReason, Decision, Offer, Policy, RuleCoverage, Wait, rule_name};
 pub use proposal::{Proposal, Subject, Subjects, to_hold};
 pub use record::{ApprovalEnd, ApprovalSummary, SPEC_AUTHOR, TOKEN_HOLDER};
 pub use record::{
-    Expired, Instances, LastKnown, OpenRun, Record, Refused, SeenState, StateChange, Transition,
+    Expired, Instances, LastKnown, OpenRun, Record, RecordError, Refused, SeenState, StateChange,
+    Transition,
 };
 use record::{PendingChange, UnfinishedChange};
 pub use record::{PreviewedPull, PullTransition, ReviewedMerge};

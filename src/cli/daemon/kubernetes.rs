@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
@@ -13,7 +12,7 @@ use crate::environment::Environment;
 use crate::net::kubeconfig;
 use crate::provider::ProviderPattern;
 use crate::reconcile::Confinement;
-use crate::stack::{Pattern, Period};
+use crate::stack::{Pattern, Period, PeriodError};
 
 #[derive(Args)]
 #[group(requires = "kubernetes")]
@@ -68,7 +67,7 @@ pub struct Kubernetes {
 #[derive(Debug, thiserror::Error)]
 enum LeaseDurationError {
     #[error("{0}")]
-    Invalid(<Period as FromStr>::Err),
+    Invalid(PeriodError),
     #[error("it must be at least 2s")]
     TooShort,
 }

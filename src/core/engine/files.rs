@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use crate::disk::resolve;
 use crate::environment::Environment;
-use crate::eval::Host;
+use crate::eval::{Host, OpenError};
 use crate::files::Substitutes;
 use crate::sync::lock;
 
@@ -70,10 +70,10 @@ impl Host for Files {
         self.home.as_deref()
     }
 
-    fn open(&self, path: &Path) -> Result<PathBuf, String> {
+    fn open(&self, path: &Path) -> Result<PathBuf, OpenError> {
         let absolute = self.root.join(path);
         if !self.permits(&absolute) {
-            return Err("the path leads outside the stack's source".into());
+            return Err(OpenError::OutsideSource);
         }
         lock(&self.opened).insert(absolute.clone());
         Ok(self.substitutes.resolve(absolute))

@@ -148,7 +148,7 @@ impl Evaluator<'_> {
         self.invoke(written, &arguments, &parameters, &|prepared| match prepared.knowledge {
             Knowledge::Nothing => Ok(Value::dynamic()),
             Knowledge::TypeOnly => Ok(Value::unknown(signature.returns.clone())),
-            Knowledge::Enough => function.call(prepared.arguments.clone()).map_err(CallError::Call),
+            Knowledge::Enough => function.call(prepared.arguments.clone()).map_err(CallError::new),
         })
     }
 

@@ -68,7 +68,7 @@ pub trait Host {
 
     /// Resolves a path that a function is about to read or list, with `~` already expanded. The
     /// host may refuse it, and remembers it as an input.
-    fn open(&self, path: &Path) -> Result<PathBuf, String>;
+    fn open(&self, path: &Path) -> Result<PathBuf, OpenError>;
 
     /// Whether functions such as `uuid` and `timestamp` give a value, rather than an unknown.
     fn impure(&self) -> bool;
@@ -85,12 +85,21 @@ pub trait Host {
     }
 }
 
+/// Why a [`Host`] does not let a path be read.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("the path leads outside the stack's source")]
+    OutsideSource,
+    #[error("a rule cannot read files")]
+    InPolicyRule,
+}
+
 /// A function that a provider defines. The evaluator converts arguments and handles marks and
 /// unknowns as it does for built-in functions.
 pub trait ProviderFunction {
     fn signature(&self) -> &Signature;
 
-    fn call(&self, arguments: Vec<Value>) -> Result<Value, String>;
+    fn call(&self, arguments: Vec<Value>) -> Result<Value, Diagnostic>;
 }
 
 #[derive(Clone, Debug)]

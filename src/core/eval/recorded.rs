@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value as Json, json};
 
-use super::{Cache, Host, ProviderFunction, Scope, evaluate};
+use super::{Cache, Host, OpenError, ProviderFunction, Scope, evaluate};
 use crate::diagnostic::{Diagnostic, SourceFile, Span};
 use crate::syntax::{Step, Traversal, parse_file};
 use crate::value::{self, PathStep, Value, json};
@@ -100,7 +100,7 @@ impl Host for Fixture {
         self.root.parent()
     }
 
-    fn open(&self, path: &Path) -> Result<PathBuf, String> {
+    fn open(&self, path: &Path) -> Result<PathBuf, OpenError> {
         Ok(self.root.join(path))
     }
 

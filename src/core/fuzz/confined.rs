@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::config::{ModuleLocator, ModuleRequest};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::eval::{Host, ProviderFunction, Scope};
+use crate::eval::{Host, OpenError, ProviderFunction, Scope};
 use crate::syntax::Traversal;
 use crate::value::Value;
 
@@ -22,11 +22,11 @@ impl Host for Confined<'_> {
         Some(self.root)
     }
 
-    fn open(&self, path: &Path) -> Result<PathBuf, String> {
+    fn open(&self, path: &Path) -> Result<PathBuf, OpenError> {
         let path = self.root.join(path);
         let has_parent_dir = path.components().any(|part| part == Component::ParentDir);
         if has_parent_dir || !path.starts_with(self.root) {
-            Err("it is outside".into())
+            Err(OpenError::OutsideSource)
         } else {
             Ok(path)
         }

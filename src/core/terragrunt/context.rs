@@ -14,6 +14,7 @@ use crate::address::Name;
 use crate::diagnostic::{Diagnostic, SourceFile, Span};
 use crate::disk::resolve;
 use crate::environment::Environment;
+use crate::eval::OpenError;
 use crate::files::Substitutes;
 use crate::limits;
 use crate::syntax::{Body, Expr, decode_text};
@@ -114,13 +115,6 @@ pub struct FileScope<'a> {
     pub document: &'a Document<'a>,
     /// The include that the file comes from. `None` for the document's own file.
     pub include: Option<&'a Include>,
-}
-
-/// Why a session refuses to open a path.
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error("the path leads outside the stack's source")]
-    OutsideSource,
 }
 
 impl<'a> FileScope<'a> {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::context::{Document, FileScope, Include, OpenError};
+use super::context::{Document, FileScope, Include};
 use super::document::read_values;
 use super::merge::{Lists, merge_deep};
 use super::source::Layout;
@@ -10,7 +10,7 @@ use super::{Result, STACK_FILE, UNIT_FILES, UnitError, VALUES_FILE};
 use super::{absolute, aws_role, expose, parent, relative};
 use crate::config::version::{Constraints, Version};
 use crate::diagnostic::Diagnostic;
-use crate::eval::{Parameter, ProviderFunction, Signature, evaluate_constant};
+use crate::eval::{OpenError, Parameter, ProviderFunction, Signature, evaluate_constant};
 use crate::syntax::parse_file;
 use crate::value::json::encode_plain;
 use crate::value::{Marks, Type, Value};
@@ -112,14 +112,17 @@ impl ProviderFunction for Function<'_> {
         &self.signature
     }
 
-    fn call(&self, arguments: Vec<Value>) -> Result<Value, String> {
+    fn call(&self, arguments: Vec<Value>) -> Result<Value, Diagnostic> {
         if arguments.len() > self.max_arguments {
-            return Err(format!("it takes at most {} arguments", self.max_arguments));
+            return Err(Diagnostic::error(format!(
+                "it takes at most {} arguments",
+                self.max_arguments
+            )));
         }
         match (self.body)(&Call { scope: self.scope, arguments }) {
             Ok(value) => Ok(value),
             Err(UnitError::Unknown(_)) => Ok(Value::dynamic()),
-            Err(UnitError::Invalid(error)) => Err(error.to_string()),
+            Err(UnitError::Invalid(error)) => Err(error),
         }
     }
 }

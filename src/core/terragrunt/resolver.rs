@@ -10,7 +10,7 @@ use super::scope::{Resolved, member};
 use super::section::Section;
 use super::{Result, absolute, expose, functions, if_known, parent, schema};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::eval::{self, Host, ProviderFunction, Scope};
+use crate::eval::{self, Host, OpenError, ProviderFunction, Scope};
 use crate::syntax::{Expr, Step, Traversal};
 use crate::value::Value;
 use crate::value::convert::convert;
@@ -153,8 +153,8 @@ impl Host for FileScope<'_> {
         self.document.session.env.get("HOME").map(Path::new)
     }
 
-    fn open(&self, path: &Path) -> Result<PathBuf, String> {
-        self.document.session.open(&absolute(self.root(), path)).map_err(|error| error.to_string())
+    fn open(&self, path: &Path) -> Result<PathBuf, OpenError> {
+        self.document.session.open(&absolute(self.root(), path))
     }
 
     fn impure(&self) -> bool {

@@ -41,19 +41,19 @@ pub fn page(
     session: &Session,
     detail: &Detail,
     events: &[Event],
-    scope: &PageQuery,
+    query: &PageQuery,
     unavailable_reason: Option<&str>,
 ) -> Markup {
     let status = &detail.status;
     let path = stack_path(&status.name);
-    let limit = |list: &str, usual: usize| if scope.all == list { usize::MAX } else { usual };
+    let limit = |list: &str, usual: usize| if query.all == list { usize::MAX } else { usual };
     let more = |list: &str, usual: usize, count: usize| {
-        let whole = components::link(&path, &[("module", &scope.module), ("all", list)]);
+        let whole = components::link(&path, &[("module", &query.module), ("all", list)]);
         components::more(limit(list, usual), count, &format!("{whole}#{list}"))
     };
     let whole_diff = |name: &str| {
-        let parameters = [("module", scope.module.as_str()), ("all", &scope.all), ("diff", name)];
-        (scope.diff != name).then(|| components::link(&path, &parameters))
+        let parameters = [("module", query.module.as_str()), ("all", &query.all), ("diff", name)];
+        (query.diff != name).then(|| components::link(&path, &parameters))
     };
     let may_approve = session.may(Action::Approve, &status.name);
     let offer = if unavailable_reason.is_none() && may_approve {
@@ -73,9 +73,9 @@ pub fn page(
             p #gap .notice.warn { "This is only the last known status, since " (why) "." }
         }
         @if offer.is_some() { (approval::plan_changed()) }
-        (approval::notice(session, status, &scope.approval))
+        (approval::notice(session, status, &query.approval))
         (summary(status))
-        (failures(status))
+        (problem_notices(status))
         @if detail.errors.iter().any(|it| it.strip_prefix("error: ") != Some(&status.message)) {
             section #errors {
                 h2 { "Errors" }
@@ -98,15 +98,15 @@ pub fn page(
                 @if !status.changed_outside.is_empty() {
                     section #changed-outside { (watching::changed_outside(session, status)) }
                 }
-                @if !detail.previews.is_empty() || !scope.pull.is_empty() {
-                    section #pull-requests { (pull_requests::list(&detail.previews, &path, &scope.pull)) }
+                @if !detail.previews.is_empty() || !query.pull.is_empty() {
+                    section #pull-requests { (pull_requests::list(&detail.previews, &path, &query.pull)) }
                 }
                 @if let Some(found) = &detail.unmanaged {
                     section #unmanaged { (unmanaged::link(&status.name, found)) }
                 }
                 @if !detail.policy.rules.is_empty() { section #rules { (rules::list(&detail.policy)) } }
                 @if !detail.graph.is_empty() {
-                    section #graph { (graph::figure(detail, &scope.module, &path)) }
+                    section #graph { (graph::figure(detail, &query.module, &path)) }
                 }
                 @if unavailable_reason.is_none() {
                     section #resources {
@@ -173,9 +173,9 @@ fn summary(status: &Status) -> Markup {
     }
 }
 
-/// Notices for the failures that the phase does not show, because they outlast the phase that they
-/// caused or cause none.
-fn failures(status: &Status) -> Markup {
+/// Notices for what the phase does not show: a source that is down, a failed apply, throttling, and
+/// quotas at risk.
+fn problem_notices(status: &Status) -> Markup {
     html! {
         @if let Some(error) = &status.source_error {
             div #source-error .notice.bad.failure {

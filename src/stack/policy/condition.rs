@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Fit;
 use crate::diagnostic::{Diagnostic, SourceFile, Span};
-use crate::eval::{Host, ProviderFunction, Scope, evaluate, functions};
+use crate::eval::{Host, OpenError, ProviderFunction, Scope, evaluate, functions};
 use crate::stack::{Action, Cause};
 use crate::syntax::{Expr, ExprKind, Traversal, parse_expression};
 use crate::value::{Type, Value};
@@ -147,8 +147,8 @@ impl Host for ChangeScope<'_> {
         None
     }
 
-    fn open(&self, _: &Path) -> Result<PathBuf, String> {
-        Err("a rule cannot read files".into())
+    fn open(&self, _: &Path) -> Result<PathBuf, OpenError> {
+        Err(OpenError::InPolicyRule)
     }
 
     fn impure(&self) -> bool {

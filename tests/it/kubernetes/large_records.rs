@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::inline;
 use super::installation::{Installation, stack};
+use crate::support::daemon::Daemon;
 use crate::support::wait_until;
 
 /// With long keys, 140 addresses are as large as tens of thousands of usual ones, and do
@@ -29,7 +30,8 @@ fn parts(cluster: &Installation) -> usize {
 #[ignore = "needs the lab"]
 fn the_creates_of_a_large_apply_are_kept_in_parts_that_a_successor_reads() {
     let cluster = Installation::new("--set mode=auto,stacks.allowProvisioners=true");
-    let first = cluster.replica("one");
+    let mut pod = cluster.pod("one", &cluster.server);
+    let first = Daemon::start(pod.env("UNDRIFT_LEASE_DURATION", "45s"));
     cluster.apply(&[stack("web", &inline(MAIN, ""))]).ok();
     cluster.wait_for_phase("web", "Applying");
     assert!(parts(&cluster) > 1);
@@ -40,6 +42,7 @@ fn the_creates_of_a_large_apply_are_kept_in_parts_that_a_successor_reads() {
     // Ending the dead leader's term, as a standby would, saves the wait for its Lease to expire.
     let release = json!({"spec": {"holderIdentity": null}});
     let lease = format!("lease undrift-0 -n {}", cluster.system);
+    cluster.kubectl(&format!("get {lease} -o yaml")).ok().says("leaseDurationSeconds: 45");
     cluster.kubectl(&format!("patch {lease} --type merge -p '{release}'")).ok();
 
     // The successor has no journal, so only the record tells it what may exist.

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::*;
 use crate::environment::Environment;
+use crate::eval::OpenError;
 
 /// A directory made from text, in which a line `-- PATH --` starts a file other than main.tf.
 struct Fixture {
@@ -81,7 +82,7 @@ impl Host for Fixture {
         None
     }
 
-    fn open(&self, path: &Path) -> Result<PathBuf, String> {
+    fn open(&self, path: &Path) -> Result<PathBuf, OpenError> {
         Ok(self.dir.path().join(path))
     }
 

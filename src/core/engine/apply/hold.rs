@@ -24,7 +24,8 @@ enum Item {
 }
 
 impl Plan {
-    /// The effective changes and changed outputs that must wait while the changes in `held` wait.
+    /// The changes and changed outputs that must wait, because the changes in `held` wait or because
+    /// a read failed. A change without effect (see `Change::is_effective`) is left out.
     pub fn waiting(&self, held: &BTreeSet<ObjectAddress>) -> Hold {
         let expanded = self.expand_hold(held);
         let changes = self.changes.iter().zip(&expanded.changes);
@@ -205,12 +206,14 @@ impl Plan {
         let moved_away: HashSet<_> =
             self.changes.iter().filter_map(|change| change.previous_address.as_ref()).collect();
         let waiting = || self.changes.iter().zip(&held.changes).filter(|(_, waits)| **waits);
+        // All are removed first, since one object's old address may be another's new address.
         for (change, _) in waiting() {
             state.set_object(&change.address, &change.provider, None);
         }
         for (change, _) in waiting() {
             let instance = match &change.previous_address {
                 Some(previous) => previous,
+                // What is stored at this address belongs to the object that moves away.
                 None if moved_away.contains(&change.address.instance) => continue,
                 None => &change.address.instance,
             };

@@ -48,12 +48,11 @@ impl ProviderFunction for Function {
         &self.signature
     }
 
-    fn call(&self, arguments: Vec<Value>) -> Result<Value, String> {
+    fn call(&self, arguments: Vec<Value>) -> Result<Value, Diagnostic> {
         block_on(async {
-            let lease = self.providers.any(&self.provider).await.map_err(|e| e.to_string())?;
-            lease.call(&self.name, &arguments).await.map_err(|error| error.to_string())
-        })
-        .map_err(|error| error.to_string())?
+            let lease = self.providers.any(&self.provider).await?;
+            lease.call(&self.name, &arguments).await.map_err(Diagnostic::error)
+        })?
     }
 }
 

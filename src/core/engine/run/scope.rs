@@ -8,7 +8,7 @@ use super::{InstanceScope, Phase, RepetitionData, Run, literal_key};
 use crate::address::{ModuleInstance, Name};
 use crate::config::{Module, Reference};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::eval::{Cache, Host, ProviderFunction, Scope};
+use crate::eval::{Cache, Host, OpenError, ProviderFunction, Scope};
 use crate::syntax::Traversal;
 use crate::value::{Marks, Type, Value};
 
@@ -117,7 +117,7 @@ impl Host for Run<'_> {
         self.files.home()
     }
 
-    fn open(&self, path: &Path) -> Result<PathBuf, String> {
+    fn open(&self, path: &Path) -> Result<PathBuf, OpenError> {
         self.files.open(path)
     }
 

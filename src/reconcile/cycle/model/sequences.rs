@@ -13,7 +13,8 @@ use super::steps::{Step, steps};
 use super::world::{Remotes, World};
 use crate::stack::ApprovalScope;
 
-const SEQUENCES: u64 = 1000;
+/// Few enough to run after each edit. `tests/run` asks for 1,000.
+const DEFAULT_SEEDS: Range<u64> = 0..50;
 /// More than the number of writes in the longest cycle.
 const WRITES: usize = 16;
 
@@ -56,7 +57,7 @@ async fn run_sequence(world: &World, dir: &Path, seed: u64) {
 
 #[expect(clippy::disallowed_methods, reason = "a person may ask for other seeds")]
 fn seeds() -> Range<u64> {
-    let Ok(given) = std::env::var("UNDRIFT_MODEL_SEEDS") else { return 0..SEQUENCES };
+    let Ok(given) = std::env::var("UNDRIFT_MODEL_SEEDS") else { return DEFAULT_SEEDS };
     let (first, end) = given.split_once("..").unwrap();
     first.parse().unwrap()..end.parse().unwrap()
 }
