@@ -117,6 +117,7 @@ impl Gitea {
         command.arg("--config").arg(dir.join("app.ini")).arg("--work-path").arg(dir);
         command.args(arguments.split_whitespace()).current_dir(dir);
         command.env_clear().env("PATH", lab("PATH")).env("HOME", dir).env("USER", "git");
+        command.env("GOGC", "400");
         command
     }
 

@@ -29,6 +29,9 @@ const LAB_VARIABLES: [&str; 13] = [
     "KUBECACHEDIR",
 ];
 
+/// Programs that run often and briefly, and so are told to collect garbage late.
+const GO_TOOLS: [&str; 4] = ["helm", "kubectl", "terraform", "tofu"];
+
 /// A temporary directory. Programs start in its subdirectory `work`, and `../home` is their `HOME`.
 pub struct Project {
     top: PathBuf,
@@ -159,9 +162,13 @@ impl Project {
     pub fn command(&self, line: &str) -> Command {
         let words = shell_words::split(line).unwrap();
         let (program, arguments) = words.split_first().unwrap();
+        let is_go_tool = GO_TOOLS.contains(&program.as_str());
         let program = if program == "undrift" { env!("CARGO_BIN_EXE_undrift") } else { program };
         let mut command = Command::new(program);
         command.args(arguments).current_dir(self.root()).env_clear().envs(&self.env);
+        if is_go_tool {
+            command.env("GOGC", "400");
+        }
         command
     }
 
