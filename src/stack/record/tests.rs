@@ -201,6 +201,22 @@ fn an_approval_that_the_first_release_saved_still_counts() {
     assert!(grants(&Record::parse(&saved.to_bytes()).unwrap().after(review).unwrap(), "a1"));
 }
 
+#[test]
+fn only_a_write_that_restarts_the_grace_clears_when_drift_was_first_seen() {
+    let mut findings = findings("a1", false);
+    findings.proposals[1].drift_since = Some(hour(1));
+    let drifted = record().after(Transition::Finished(&findings)).unwrap();
+    let first_seen_after_write = |restarts_grace| {
+        let instances = Instances::Anything;
+        let change = StateChange::Written { instances, went_back: false, restarts_grace };
+        let read = Transition::StateRead { seen: seen(2), change };
+        let record = drifted.clone().after(read).unwrap();
+        record.pending().values().find_map(|pending| pending.drift_since)
+    };
+    assert_eq!(first_seen_after_write(false), Some(hour(1)));
+    assert_eq!(first_seen_after_write(true), None);
+}
+
 fn step(record: Record, choice: u8) -> Result<Record, Refused> {
     let id = record.approval_id_for(&"changes");
     let findings = &findings(&id, grants(&record, &id));

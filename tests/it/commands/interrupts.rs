@@ -44,6 +44,19 @@ fn providers_in(project: &Project) -> Vec<Pid> {
     programs.filter(|(_, name)| name.contains("terraform-provider")).map(|(id, _)| id).collect()
 }
 
+/// Stops a process, and waits until it has stopped. The signal reaches only one thread, and the
+/// others go on working until the scheduler has run that thread.
+fn freeze(id: Pid) {
+    kill_process(id, Signal::STOP).unwrap();
+    wait_until("every thread to stop", || {
+        let mut threads = std::fs::read_dir(format!("/proc/{}/task", id.as_raw_pid())).unwrap();
+        threads.all(|thread| {
+            let status = std::fs::read_to_string(thread.unwrap().path().join("status"));
+            status.is_ok_and(|text| text.contains("T (stopped)"))
+        })
+    });
+}
+
 fn stops_gracefully(kind: &str, interrupt: fn(&mut Running)) {
     let project = held_up(kind);
     let mut run = in_the_foreground(&project);
@@ -117,7 +130,7 @@ fn a_third_signal_leaves_a_frozen_provider_and_its_create_is_not_repeated_unaske
     let project = Project::new(SLOW);
     let mut run = in_the_foreground(&project);
     run.wait_for_output("time_sleep.a: Still creating...");
-    providers_in(&project).into_iter().for_each(|id| kill_process(id, Signal::STOP).unwrap());
+    providers_in(&project).into_iter().for_each(freeze);
     run.signal(Signal::TERM).wait_for_output("Interrupted.");
     run.signal(Signal::TERM).wait_for_output("Cancelling");
     run.signal(Signal::TERM).wait().exits(1);
