@@ -14,7 +14,7 @@ use super::world::{Remotes, World};
 use crate::stack::ApprovalScope;
 
 /// Few enough to run after each edit. `tests/run` asks for 1,000.
-const DEFAULT_SEEDS: Range<u64> = 0..50;
+const DEFAULT_SEEDS: Range<u64> = 0..20;
 /// More than the number of writes in the longest cycle.
 const WRITES: usize = 16;
 
