@@ -24,6 +24,7 @@ use crate::environment::Environment;
 use crate::files;
 use crate::init_data::{backend_record, data_dir};
 use crate::limits::THREAD_STACK_BYTES;
+use crate::sync::THREAD_EXIT_TIME;
 use commands::OneShotCommand;
 use flags::CommonFlags;
 use terminal::Terminal;
@@ -58,8 +59,8 @@ pub fn main() -> ExitCode {
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.enable_all().thread_stack_size(THREAD_STACK_BYTES).build()?;
         let status = runtime.block_on(run());
-        // Do not wait for blocking tasks, since one may still be reading from the terminal.
-        runtime.shutdown_background();
+        // The wait has a limit, since a blocking task may still be reading from the terminal.
+        runtime.shutdown_timeout(THREAD_EXIT_TIME);
         Ok(status)
     };
     // The main thread's stack is too small for deeply nested expressions.

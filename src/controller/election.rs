@@ -23,7 +23,7 @@ use super::context::Context;
 use super::error::StartError;
 use super::shards::{LeaseObserver, ShardLease};
 use super::term::{Membership, Term, group_of, holder};
-use crate::sync::lock;
+use crate::sync::{THREAD_EXIT_TIME, lock};
 
 /// A label on each Lease: the name that the replicas of one controller share.
 const GROUP: &str = "undrift.dev/controller";
@@ -57,7 +57,7 @@ pub async fn start(
             drop(report_start.send(Ok(())));
             runtime.block_on(run(context, client, address, resign));
             // A lookup of the API server's name may still be waiting.
-            runtime.shutdown_background();
+            runtime.shutdown_timeout(THREAD_EXIT_TIME);
             drop(running);
         }
         Err(error) => drop(report_start.send(Err(error))),
