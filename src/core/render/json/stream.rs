@@ -189,28 +189,24 @@ fn action(action: Action) -> &'static str {
 }
 
 fn resource(address: &InstanceAddress) -> Json {
-    let InstanceAddress { module, resource, key } = address;
-    json!({
-        "addr": address,
-        "module": module.to_string(),
-        "resource": format!("{resource}{key}"),
-        "implied_provider": resource.type_name.split('_').next(),
-        "resource_type": resource.type_name,
-        "resource_name": resource.name,
-        "resource_key": key_json(key),
-    })
+    address_json("resource", address)
 }
 
 fn action_address(address: &InstanceAddress) -> Json {
+    address_json("action", address)
+}
+
+/// The parts of an address. `block` is the kind of block, after which four of the keys are named.
+fn address_json(block: &str, address: &InstanceAddress) -> Json {
     let InstanceAddress { module, resource, key } = address;
     json!({
         "addr": address,
         "module": module.to_string(),
-        "action": format!("{resource}{key}"),
+        block: format!("{resource}{key}"),
         "implied_provider": resource.type_name.split('_').next(),
-        "action_type": resource.type_name,
-        "action_name": resource.name,
-        "action_key": key_json(key),
+        format!("{block}_type"): resource.type_name,
+        format!("{block}_name"): resource.name,
+        format!("{block}_key"): key_json(key),
     })
 }
 
