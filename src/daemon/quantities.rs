@@ -1,4 +1,4 @@
-//! The ages, sizes and rates of settings, written alike in a flag and in `undrift.yaml`.
+//! The ages, sizes, rates and budgets of settings, written alike in a flag and in `undrift.yaml`.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -20,6 +20,10 @@ pub struct Size(pub u64);
 /// A number of calls a second.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Rate(pub f64);
+
+/// A [`CallBudget`] as a setting.
+#[derive(Clone, PartialEq)]
+pub struct Budget(pub CallBudget);
 
 #[derive(Debug, thiserror::Error)]
 pub enum QuantityError {
@@ -70,6 +74,14 @@ impl FromStr for Rate {
     }
 }
 
+impl FromStr for Budget {
+    type Err = <CallBudget as FromStr>::Err;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
 /// Deserializes each type through its `FromStr`, so that the file takes the same text as the flag.
 /// YAML may have read that text as a number.
 macro_rules! deserialize_as_text {
@@ -86,7 +98,7 @@ macro_rules! deserialize_as_text {
         }
     )*};
 }
-deserialize_as_text!(Age, CallBudget, ExternalUrl, Size, Rate);
+deserialize_as_text!(Age, Budget, ExternalUrl, Size, Rate);
 
 #[cfg(test)]
 mod tests {

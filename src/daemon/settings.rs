@@ -7,8 +7,8 @@ use clap::{Args, ValueEnum};
 use serde::{Deserialize, Deserializer, de};
 
 use super::history::{HistoryUrl, Retention};
-use super::quantities::{Age, Rate, Size};
-use crate::reconcile::{CallBudget, Options};
+use super::quantities::{Age, Budget, Rate, Size};
+use crate::reconcile::Options;
 use crate::server::ExternalUrl;
 use crate::stack::Period;
 
@@ -69,7 +69,7 @@ pub struct Settings {
     /// Calls a minute that stacks share, as PROVIDER=CALLS or PROVIDER=CALLS:STACKS; may be repeated
     #[arg(long, env = "UNDRIFT_CALL_BUDGET", value_name = "BUDGET", value_delimiter = ',')]
     #[serde(default, deserialize_with = "one_or_many")]
-    call_budget: Vec<CallBudget>,
+    call_budget: Vec<Budget>,
     /// How long a provider may take to start [default: 1m]
     #[arg(long, env = "UNDRIFT_PROVIDER_START_TIMEOUT", value_name = "DURATION")]
     provider_start_timeout: Option<Period>,
@@ -159,7 +159,7 @@ impl Settings {
         }
         let length = |period: Option<Period>| period.map(|period| period.0);
         options.plugin_dirs = self.plugin_dir.clone();
-        options.call_budgets = self.call_budget.clone();
+        options.call_budgets = self.call_budget.iter().map(|budget| budget.0.clone()).collect();
         options.registry = self.registry.clone();
         set(&mut options.concurrency, self.concurrency.map(|count| count.get().into()));
         set(&mut options.grace, length(self.grace_period));

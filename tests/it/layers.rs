@@ -9,6 +9,9 @@ use petgraph::graphmap::DiGraphMap;
 use regex::Regex;
 use walkdir::WalkDir;
 
+/// The directories of `src` that are crates of their own.
+const INNER_CRATES: [&str; 2] = ["core", "reconciler"];
+
 /// The modules of `src/core/backend`. Each imports only from the groups before its own.
 const BACKEND_GROUPS: [&[&str]; 7] = [
     &["contract", "file", "coalescer"],
@@ -32,7 +35,7 @@ fn a_module_imports_only_from_those_above_it() {
     };
     let import = Regex::new(r"\bcrate::([a-z_]+)").unwrap();
     for (name, text) in source_files() {
-        let module = name.trim_start_matches("core/").split(['/', '.']).next().unwrap();
+        let module = name.split(['/', '.']).find(|part| !INNER_CRATES.contains(part)).unwrap();
         if !["lib", "main", "fuzz"].contains(&module) {
             for used in import.captures_iter(&text) {
                 assert!(row_of(&used[1]) <= row_of(module), "{name} imports {}", &used[1]);
@@ -108,7 +111,7 @@ fn source_files() -> Vec<(String, String)> {
     files
 }
 
-/// The segments of a module's or an item's path. Those in `undrift-core` start with `core`.
+/// The segments of a module's or an item's path. Those in an inner crate start with its directory.
 type ItemPath = Vec<String>;
 
 /// The names of modules of one directory, as pairs in which the first imports the second.
@@ -218,7 +221,8 @@ fn flatten_use_tree(tree: &str) -> Vec<String> {
 /// A path into another crate comes out as an item of the importing module, and so counts for
 /// nothing.
 fn absolute_path(module: &[String], written: &str) -> ItemPath {
-    let crate_depth = usize::from(module.first().is_some_and(|first| first == "core"));
+    let is_in_inner_crate = module.first().is_some_and(|it| INNER_CRATES.contains(&it.as_str()));
+    let crate_depth = usize::from(is_in_inner_crate);
     let mut path = module.to_vec();
     for segment in written.split("::") {
         match segment {

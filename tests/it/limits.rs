@@ -5,7 +5,7 @@ use crate::support::Project;
 #[test]
 fn the_manual_states_every_limit_and_no_other() {
     let lines: Vec<_> =
-        [include_str!("../../src/core/limits.rs"), include_str!("../../src/limits.rs")]
+        [include_str!("../../src/core/limits.rs"), include_str!("../../src/reconciler/limits.rs")]
             .into_iter()
             .flat_map(str::lines)
             .collect();

@@ -5,6 +5,7 @@ mod examples;
 mod getting_started;
 mod links;
 mod references;
+mod yaml;
 
 use regex::Regex;
 

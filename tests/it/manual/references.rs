@@ -1,11 +1,10 @@
-//! The tables that no other test holds to the code, and the manual's YAML.
+//! The tables that no other test holds to the code.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use regex::Regex;
 
-use super::{all, blocks, pages};
+use super::all;
 use crate::support::{Project, read_shipped};
 
 fn set(pattern: &str, text: &str) -> BTreeSet<String> {
@@ -108,38 +107,4 @@ fn the_manual_lists_exactly_the_keys_of_a_notification() {
         keys,
         set(r"`(\w+)`", &first_column(&section("docs/http.md", "Events to webhooks")))
     );
-}
-
-/// Each is a whole `undrift.yaml` or some of a stack's fields. None gets to run, since each is given
-/// a data directory that cannot be made, which is the next thing that the daemon looks at.
-#[test]
-fn every_example_of_undrift_yaml_is_valid() {
-    let project = Project::empty();
-    for name in ["slack-url", "audit-token", "file"] {
-        project.write(name, "http://127.0.0.1/");
-    }
-    let mut tried = 0;
-    let of_clusters =
-        |page: &&PathBuf| page.ends_with("kubernetes.md") || page.ends_with("security.md");
-    let pages = pages();
-    for yaml in
-        pages.iter().filter(|it| !of_clusters(it)).flat_map(|it| blocks("yaml", &read_shipped(it)))
-    {
-        let mut file: serde_json::Value = serde_yaml::from_str(&yaml).unwrap();
-        if file["kind"].is_string() {
-            continue;
-        }
-        if ["notifications", "discover", "tls", "auth"].iter().any(|key| !file[key].is_null()) {
-            file["stacks"] = serde_json::json!([]);
-        } else if file["stacks"].is_null() {
-            let own = serde_json::json!([{"name": "a", "source": file.get("source").cloned().unwrap_or(serde_json::json!({"path": "a"}))}]);
-            file = serde_json::json!({"defaults": file, "stacks": own});
-        }
-        project.write("undrift.yaml", file.to_string());
-        project
-            .undrift("run --once --config undrift.yaml --data-dir file/data")
-            .fails("cannot use the data directory");
-        tried += 1;
-    }
-    assert!(tried > 0);
 }

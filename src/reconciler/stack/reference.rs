@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::{Phase, Reason, StackSpec, Status};
 
-const MANUAL: &str = include_str!("../../docs/stacks.md");
+const MANUAL: &str = include_str!("../../../docs/stacks.md");
 
 /// Returns the names in backquotes in the first column of the table under `heading`.
 fn listed(heading: &str) -> BTreeSet<String> {
