@@ -153,6 +153,7 @@ async fn sqlite_keeps_finds_and_prunes_runs() {
 #[expect(clippy::disallowed_methods, reason = "the lab describes itself in the environment")]
 async fn postgres_keeps_finds_and_prunes_runs_and_replicas_may_set_it_up_at_once() {
     crate::net::install_crypto();
+    assert!(std::env::var("UNDRIFT_LAB_RUN").is_ok(), "run this under `tests/lab/lab with`");
     let server = std::env::var("PG_CONN_STR").unwrap();
     let env = Environment::default();
     let surroundings = Surroundings::new("/".into(), env.clone(), "/".into());

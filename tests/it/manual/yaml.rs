@@ -56,7 +56,7 @@ fn examples_of(kind: Kind) -> Vec<Value> {
 #[track_caller]
 fn assert_daemon_loads(config: &str) {
     let project = Project::empty();
-    for name in ["slack-url", "audit-token", "oidc-secret", "file"] {
+    for name in ["slack-url", "audit-token", "file"] {
         project.write(name, "http://127.0.0.1/");
     }
     project.write("undrift.yaml", config);
@@ -68,9 +68,11 @@ fn assert_daemon_loads(config: &str) {
 #[test]
 fn every_example_of_undrift_yaml_is_valid() {
     for mut file in examples_of(Kind::DaemonConfig) {
-        if ["notifications", "discover", "tls", "auth"].iter().any(|key| !file[key].is_null()) {
-            file["stacks"] = json!([]);
-        } else if file["stacks"].is_null() {
+        let top_level_keys = ["stacks", "notifications", "discover", "tls", "auth"];
+        let is_whole_file = top_level_keys.iter().any(|key| !file[key].is_null());
+        if is_whole_file {
+            file.as_object_mut().unwrap().entry("stacks").or_insert(json!([]));
+        } else {
             let source = file.get("source").cloned().unwrap_or(json!({"path": "a"}));
             file = json!({"defaults": file, "stacks": [{"name": "a", "source": source}]});
         }
@@ -87,7 +89,7 @@ fn the_chart_takes_every_example_of_its_values() {
         project.run(&format!("helm template {CHART} --values values.yaml")).ok();
         if let Some(config) = values.get_mut("config") {
             config["stacks"] = json!([]);
-            assert_daemon_loads(&config.to_string().replace("/var/run/secrets/undrift/auth/", ""));
+            assert_daemon_loads(&config.to_string());
         }
     }
 }

@@ -65,9 +65,10 @@ pub fn new_database() -> String {
     server.replace("/postgres?", &format!("/{name}?"))
 }
 
-/// A variable that `tests/lab/lab` exports.
+/// A variable that `tests/lab/lab` exports. Outside the lab, it could name someone's real cluster.
 #[track_caller]
 pub fn lab(name: &str) -> String {
+    assert!(inherited_variable("UNDRIFT_LAB").is_some(), "run this under `tests/lab/lab with`");
     inherited_variable(name)
         .unwrap_or_else(|| panic!("{name} is not set: run this under `tests/lab/lab with`"))
 }
