@@ -20,8 +20,8 @@ use crate::backend::StateHistory;
 use crate::cloud_events::{AuditRecord, Outcome};
 use crate::history::{Query, Run, newest_first};
 use crate::reconcile::{
-    AllStates, Detail, KeepRequest, Kept, Objection, OtherReplicas, PlanView, PolicyView, Preview,
-    Refusal, SharedEdits,
+    AllStates, Detail, EditReview, KeepRequest, Kept, Objection, OtherReplicas, PlanView,
+    PolicyView, Preview, Refusal, SharedEdits,
 };
 use crate::server::{Command, ReplicaClient, Stacks};
 use crate::stack::{Event, Status};
@@ -69,7 +69,8 @@ enum ReplicaRequest {
         request: KeepRequest,
         actor: String,
     },
-    Objections(Box<SharedEdits>),
+    /// Replicas that answer with objections alone know this as `objections`, and so refuse it.
+    ReviewEdits(Box<SharedEdits>),
     Pushed(Vec<String>),
     CloudRecords(Vec<AuditRecord>),
 }
@@ -79,7 +80,7 @@ impl ReplicaRequest {
         match self {
             Self::Holdings(_) => HOLDINGS_TIMEOUT,
             Self::Keep { .. }
-            | Self::Objections(_)
+            | Self::ReviewEdits(_)
             | Self::Command { .. }
             | Self::StateHistory(_)
             | Self::Unmanaged(_)
@@ -332,14 +333,30 @@ impl Stacks for Fleet {
 
 #[async_trait]
 impl OtherReplicas for Fleet {
-    /// Each replica must answer, since an edit is not proven in a stack that was not asked.
-    async fn objections(&self, edits: &SharedEdits) -> Result<Vec<Objection>, Refusal> {
-        let mut all = Vec::new();
-        let request = ReplicaRequest::Objections(Box::new(edits.clone()));
-        for answer in self.ask_each::<Vec<Objection>>(request).await {
-            all.extend(answer?);
+    /// An edit is not proven in a Stack that was not asked. That every known replica has answered is
+    /// not enough: a Stack may be moving between two of them, or be with one that has just started.
+    async fn all_objections(
+        &self,
+        edits: &SharedEdits,
+        own: EditReview,
+    ) -> Result<Vec<Objection>, Refusal> {
+        let EditReview { mut stacks, mut objections } = own;
+        let request = ReplicaRequest::ReviewEdits(Box::new(edits.clone()));
+        for answer in self.ask_each::<EditReview>(request).await {
+            let review = answer?;
+            stacks.extend(review.stacks);
+            objections.extend(review.objections);
         }
-        Ok(all)
+        let all = self.context.cache.all();
+        let unasked = all.iter().find(|it| it.needs_running() && !stacks.contains(&it.key));
+        match unasked {
+            Some(stack) => Err(Refusal::Unavailable(format!(
+                "the patch cannot be tried in the stack {}, which is with no replica that answers; \
+                 try again",
+                stack.key
+            ))),
+            None => Ok(objections),
+        }
     }
 
     fn have_dependants(&self, stack: &str) -> bool {
@@ -380,7 +397,7 @@ async fn answer(
             ReplicaRequest::Keep { stack, request, actor } => {
                 json(reconciler.keep(&stack, request, &actor, Some(&fleet)).await)
             }
-            ReplicaRequest::Objections(edits) => json(reconciler.objections(&edits).await),
+            ReplicaRequest::ReviewEdits(edits) => json(reconciler.review_edits(&edits).await),
             ReplicaRequest::CloudRecords(records) => json(local.take_cloud_records(&records).await),
             ReplicaRequest::Pushed(urls) => json(Ok(local.notify_push(&urls).await)),
         }

@@ -65,7 +65,7 @@ use crate::source::Sources;
 
 pub use calls::CallBudget;
 pub use definition::{Commit, Confinement, Data, Definition, Problem, Resolved, Upstream};
-pub use keeping::{KeepRequest, Kept, Objection, OtherReplicas, SharedEdits};
+pub use keeping::{EditReview, KeepRequest, Kept, Objection, OtherReplicas, SharedEdits};
 pub use notice::Notice;
 pub use options::Options;
 pub use preview_view::{Preview, PreviewChange, PullPreview, PullPreviews, PullStage};

@@ -3,37 +3,16 @@
 use std::collections::BTreeSet;
 
 use base64::prelude::*;
-use jiff::Timestamp;
 use regex::Regex;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::{ALICE, TOKEN, events_counted, post, record};
 use crate::kubernetes::inline;
-use crate::kubernetes::installation::{CHART, Installation, leads, stack};
+use crate::kubernetes::installation::{CHART, Installation, stack};
 use crate::support::daemon::Daemon;
 use crate::support::{Project, wait_for, wait_until};
 
 const STACKS: usize = 12;
-
-/// Names for half of the Stacks, all of which belong to this one of two shards. The namespace is
-/// random and is hashed too, so fixed names could all fall to one shard.
-fn names_in_shard(cluster: &Installation, shard: usize) -> Vec<String> {
-    let belongs = |name: &String| {
-        let key = cluster.key(name);
-        let weight = |index: usize| Sha256::digest(format!("undrift-{index} {key}")).to_vec();
-        weight(shard) > weight(1 - shard)
-    };
-    (0..1000).map(|index| format!("stack-{index}")).filter(belongs).take(STACKS / 2).collect()
-}
-
-/// When the first shard's leader last renewed its Lease, just before which it read all Leases.
-fn last_renewal(cluster: &Installation) -> Timestamp {
-    let path =
-        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/undrift-0", cluster.system);
-    let lease = cluster.get(&path).unwrap();
-    lease["spec"]["renewTime"].as_str().unwrap().parse().unwrap()
-}
 
 #[test]
 #[ignore = "needs the lab"]
@@ -46,12 +25,9 @@ fn a_record_that_a_standby_gets_reaches_the_shard_that_runs_its_stack() {
         Daemon::start(pod.arg("--config").arg(cluster.project.path("feeds.yaml")))
     };
     let active = ["one", "two"].map(replica);
-    wait_until("two leaders", || active.iter().all(leads));
-    let both_lead_since = Timestamp::now();
+    cluster.wait_for_two_shards(&active);
     let standby = replica("three");
-    // A leader that knows of no other shard takes every Stack, and hands some over later.
-    wait_until("the first leader to know the second", || last_renewal(&cluster) > both_lead_since);
-    let names = [0, 1].map(|shard| names_in_shard(&cluster, shard)).concat();
+    let names = [0, 1].map(|shard| cluster.names_in_shard(shard, STACKS / 2)).concat();
     let object = |name: &String| {
         let main = format!(
             "resource \"undrift_file\" \"f\" {{\npath = \"{name}\"\ncontent = \"right\"\n}}"

@@ -2,10 +2,10 @@
 
 use std::os::unix::process::CommandExt;
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{TWO_RESOURCES, applied, hold_lock_at_prompt};
-use crate::support::{Project, Running, wait_until};
+use crate::support::{Project, Running, freeze, wait_until};
 
 /// A project whose resource `first` is not created until the file `go` exists.
 fn held_up(kind: &str) -> Project {
@@ -42,19 +42,6 @@ fn programs_in(project: &Project) -> Vec<(Pid, String)> {
 fn providers_in(project: &Project) -> Vec<Pid> {
     let programs = programs_in(project).into_iter();
     programs.filter(|(_, name)| name.contains("terraform-provider")).map(|(id, _)| id).collect()
-}
-
-/// Stops a process, and waits until it has stopped. The signal reaches only one thread, and the
-/// others go on working until the scheduler has run that thread.
-fn freeze(id: Pid) {
-    kill_process(id, Signal::STOP).unwrap();
-    wait_until("every thread to stop", || {
-        let mut threads = std::fs::read_dir(format!("/proc/{}/task", id.as_raw_pid())).unwrap();
-        threads.all(|thread| {
-            let status = std::fs::read_to_string(thread.unwrap().path().join("status"));
-            status.is_ok_and(|text| text.contains("T (stopped)"))
-        })
-    });
 }
 
 fn stops_gracefully(kind: &str, interrupt: fn(&mut Running)) {

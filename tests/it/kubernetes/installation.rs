@@ -1,5 +1,6 @@
 //! One release of the chart, a namespace for its Stacks, and processes in place of its pods.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Once;
@@ -8,6 +9,7 @@ use base64::prelude::*;
 use flate2::read::GzDecoder;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::support::daemon::{Daemon, runtime};
 use crate::support::{Finished, Project, lab, poll, unique, wait_until};
@@ -247,6 +249,35 @@ impl Installation {
     pub fn holder(&self, namespace: &str, lease: &str) -> Option<String> {
         let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{lease}");
         self.get(&path)?["spec"]["holderIdentity"].as_str().map(str::to_owned)
+    }
+
+    /// Waits until the two replicas lead a shard each, and know of each other. A leader that knows of
+    /// no other shard takes every Stack, and hands some over later.
+    #[track_caller]
+    pub fn wait_for_two_shards(&self, replicas: &[Daemon; 2]) {
+        wait_until("two leaders", || replicas.iter().all(leads));
+        // A leader reads all Leases before each renewal. The next renewal may follow a reading that
+        // is already over, so it takes the one after that.
+        let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.system);
+        let mut renewals = [BTreeSet::new(), BTreeSet::new()];
+        wait_until("each leader to read the other's Lease", || {
+            for (shard, times) in renewals.iter_mut().enumerate() {
+                let lease = self.get(&format!("{leases}/undrift-{shard}")).unwrap();
+                times.insert(lease["spec"]["renewTime"].to_string());
+            }
+            renewals.iter().all(|times| times.len() > 2)
+        });
+    }
+
+    /// Names for Stacks that belong to this one of two shards. The namespace is random and is hashed
+    /// too, so fixed names could fall to either.
+    pub fn names_in_shard(&self, shard: usize, count: usize) -> Vec<String> {
+        let belongs = |name: &String| {
+            let key = self.key(name);
+            let weight = |index: usize| Sha256::digest(format!("undrift-{index} {key}")).to_vec();
+            weight(shard) > weight(1 - shard)
+        };
+        (0..1000).map(|index| format!("stack-{index}")).filter(belongs).take(count).collect()
     }
 
     /// Who holds the lock of a Stack's default state.

@@ -1,10 +1,12 @@
 //! `keep` for a Stack, whichever replica is asked, and whichever runs the Stacks that share its files.
 
+use rustix::process::{Pid, Signal};
 use serde_json::json;
 use walkdir::WalkDir;
 
 use super::installation::{Installation, config_map, leads, stack};
-use crate::support::wait_until;
+use crate::support::daemon::Daemon;
+use crate::support::{freeze, wait_until};
 
 const MAIN: &str = r#"
 variable "name" {}
@@ -18,32 +20,43 @@ resource "undrift_file" "own" {
 }
 "#;
 
-#[test]
-#[ignore = "needs the lab"]
-fn an_edit_is_proven_in_the_stacks_of_other_replicas_too() {
-    let cluster = Installation::new("--set shards=2,interval=24h,mode=auto");
-    let replicas = ["one", "two"].map(|name| cluster.replica(name));
-    wait_until("two leaders", || replicas.iter().all(leads));
-    cluster.apply(&[config_map("files", &json!({"main.tf": MAIN}))]).ok();
+/// Creates the Stack `web-NUMBER` on the shared files. Returns its name and the replica that runs it.
+fn add_stack(cluster: &Installation, number: usize) -> (String, String) {
+    let name = format!("web-{number}");
+    let spec = json!({"source": {"configMap": {"name": "files"}}, "vars": {"name": name}});
+    cluster.apply(&[stack(&name, &spec)]).ok();
+    let owner = cluster.wait_for_phase(&name, "InSync")["replica"].as_str().unwrap().to_owned();
+    (name, owner)
+}
 
-    // The last Stack is alone on its replica, so all that share its files are on the other.
-    let mut first_owner = None;
-    let mut stacks = (0..).map(|number| {
-        let name = format!("web-{number}");
-        let spec = json!({"source": {"configMap": {"name": "files"}}, "vars": {"name": name}});
-        cluster.apply(&[stack(&name, &spec)]).ok();
-        let owner = cluster.wait_for_phase(&name, "InSync")["replica"].as_str().unwrap().to_owned();
-        (name, owner)
-    });
-    let mut is_elsewhere = |owner: &String| first_owner.get_or_insert(owner.clone()) != owner;
-    let (name, owner) = &stacks.find(|(_, owner)| is_elsewhere(owner)).unwrap();
+/// Changes both files of a Stack behind its back.
+fn cause_drift(cluster: &Installation, name: &str, owner: &str) {
     for file in WalkDir::new(cluster.data_dir(owner)).into_iter().flatten() {
         if ["shared", "own"].iter().any(|end| file.path().ends_with(format!("{name}.{end}"))) {
             std::fs::write(file.path(), "new").unwrap();
         }
     }
+}
 
-    let route = format!("/api/v1/stacks/{}/keep", cluster.key(name).replace('/', "%2F"));
+fn keep_route(cluster: &Installation, name: &str) -> String {
+    format!("/api/v1/stacks/{}/keep", cluster.key(name).replace('/', "%2F"))
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_edit_is_proven_in_the_stacks_of_other_replicas_too() {
+    let cluster = Installation::new("--set shards=2,interval=24h,mode=auto");
+    let replicas = ["one", "two"].map(|name| cluster.replica(name));
+    cluster.wait_for_two_shards(&replicas);
+    cluster.apply(&[config_map("files", &json!({"main.tf": MAIN}))]).ok();
+
+    // The last Stack is alone on its replica, so all that share its files are on the other.
+    let (_, first_owner) = add_stack(&cluster, 0);
+    let mut stacks = (1..).map(|number| add_stack(&cluster, number));
+    let (name, owner) = &stacks.find(|(_, owner)| *owner != first_owner).unwrap();
+    cause_drift(&cluster, name, owner);
+
+    let route = keep_route(&cluster, name);
     for replica in &replicas {
         let kept = replica.post(&route, &json!({})).json();
         let added = format!("+  content = lookup({{ {name} = \"new\" }}, var.name, \"old\")");
@@ -54,4 +67,31 @@ fn an_edit_is_proven_in_the_stacks_of_other_replicas_too() {
             "{reason}"
         );
     }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn no_patch_is_given_while_a_stack_is_with_a_replica_that_is_not_known_yet() {
+    let cluster = Installation::new("--set shards=2,interval=24h,mode=auto");
+    cluster.apply(&[config_map("files", &json!({"main.tf": MAIN}))]).ok();
+    // With so long a Lease, this replica does not read the Leases again before the test ends.
+    let mut one = Daemon::start(cluster.pod("one", &cluster.server).arg("--lease-duration=1h"));
+    let (name, owner) = add_stack(&cluster, 0);
+
+    let two = cluster.replica("two");
+    wait_until("a second leader", || leads(&two));
+    // Both replicas would claim a Stack of the second shard, so the first is kept from doing so.
+    freeze(Pid::from_raw(one.process.id().cast_signed()).unwrap());
+    let elsewhere = &cluster.names_in_shard(1, 1)[0];
+    let spec = json!({"source": {"configMap": {"name": "files"}}, "vars": {"name": elsewhere}});
+    cluster.apply(&[stack(elsewhere, &spec)]).ok();
+    assert_eq!(cluster.wait_for_phase(elsewhere, "InSync")["replica"], "two");
+    one.process.signal(Signal::CONT);
+    let route = format!("/api/v1/stacks/{}", cluster.key(elsewhere).replace('/', "%2F"));
+    wait_until("the first replica to see that Stack", || one.get(&route).code == 200);
+
+    cause_drift(&cluster, &name, &owner);
+    let answer = one.post(&keep_route(&cluster, &name), &json!({}));
+    let refusal = format!("cannot be tried in the stack {}", cluster.key(elsewhere));
+    assert!(answer.is(503).text.contains(&refusal), "{}", answer.text);
 }

@@ -112,7 +112,7 @@ fn sixty_stacks_are_each_run_by_one_replica_also_while_the_shards_change() {
 fn any_replica_answers_for_every_stack_and_none_shares_another_s_state() {
     let cluster = Installation::new("--set shards=2,mode=manual");
     let active = ["one", "two"].map(|name| cluster.replica(name));
-    wait_until("two leaders", || active.iter().all(leads));
+    cluster.wait_for_two_shards(&active);
     let standby = cluster.replica("standby");
     let names: Vec<_> = (0..24).map(name).collect();
     cluster

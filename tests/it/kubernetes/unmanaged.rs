@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::installation::{Installation, leads, stack};
+use super::installation::{Installation, stack};
 use super::{LAB_AWS, inline};
 use crate::support::wait_until;
 use crate::unmanaged::{log_group, names, provider_of_new_account};
@@ -12,7 +12,7 @@ use crate::unmanaged::{log_group, names, provider_of_new_account};
 fn each_replica_gives_the_objects_that_no_shard_s_state_holds() {
     let cluster = Installation::new(&format!("--set shards=2,mode=auto,interval=24h {LAB_AWS}"));
     let replicas = ["one", "two"].map(|name| cluster.replica(name));
-    wait_until("two leaders", || replicas.iter().all(leads));
+    cluster.wait_for_two_shards(&replicas);
     let provider = provider_of_new_account();
     let owner = inline(&format!("{provider}{}", log_group("kept")), "");
     cluster.apply(&[stack("owner", &owner)]).ok();

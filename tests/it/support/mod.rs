@@ -18,7 +18,7 @@ pub mod tls;
 use std::time::{Duration, Instant};
 
 pub use port::{ReservedPort, reserve_port};
-pub use process::{Finished, Running};
+pub use process::{Finished, Running, freeze};
 pub use project::Project;
 pub use shipped::{read_shipped, shipped};
 

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::poll;
+use super::{poll, wait_until};
 
 /// A running program. Dropping it kills the program, and prints its output if the test is failing.
 pub struct Running {
@@ -152,4 +152,17 @@ impl fmt::Display for Finished {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "$ {} (exit {:?})\n{}{}", self.command, self.code, self.stdout, self.stderr)
     }
+}
+
+/// Stops a process, and waits until it has stopped. The signal reaches only one thread, and the
+/// others go on working until the scheduler has run that thread.
+pub fn freeze(id: Pid) {
+    kill_process(id, Signal::STOP).unwrap();
+    wait_until("every thread to stop", || {
+        let mut threads = std::fs::read_dir(format!("/proc/{}/task", id.as_raw_pid())).unwrap();
+        threads.all(|thread| {
+            let status = std::fs::read_to_string(thread.unwrap().path().join("status"));
+            status.is_ok_and(|text| text.contains("T (stopped)"))
+        })
+    });
 }

@@ -25,7 +25,7 @@ pub(super) use self::context::JobContext;
 pub(super) use self::jobs::{Job, Keeping};
 use self::proposal::{Proposal, ProposalRequest};
 use self::pull_request::PullRequestDraft;
-pub use self::sharing::{Objection, OtherReplicas, SharedEdits};
+pub use self::sharing::{EditReview, Objection, OtherReplicas, SharedEdits};
 pub(super) use self::watcher::watch_pull_requests;
 use super::{Entry, Reconciler, Refusal};
 use crate::keep::NotKept;
@@ -149,17 +149,20 @@ impl Reconciler {
 
     /// Asks each of this daemon's stacks that may read an edited file to plan with the edits, and
     /// collects their objections.
-    pub async fn objections(&self, edits: &SharedEdits) -> Result<Vec<Objection>, Refusal> {
+    pub async fn review_edits(&self, edits: &SharedEdits) -> Result<EditReview, Refusal> {
         let edits = Arc::new(edits.clone());
+        let all = self.0.entries();
+        let stacks = all.iter().map(|entry| entry.name.clone()).collect();
         let mut entries = Vec::new();
-        for other in self.0.entries() {
+        for other in all {
             if edits.may_affect(self, &other).await {
                 entries.push(other);
             }
         }
         let ask = |done| Job::Review(edits.clone(), done);
         let answers = try_join_all(entries.iter().map(|other| other.ask_between_cycles(ask)));
-        Ok(answers.await?.into_iter().flatten().collect())
+        let objections = answers.await?.into_iter().flatten().collect();
+        Ok(EditReview { stacks, objections })
     }
 
     /// Makes proposals until no other stack objects to one.
@@ -176,10 +179,11 @@ impl Reconciler {
                 return Ok(proposal);
             }
             let edits = SharedEdits::of(&entry.definition(), &proposal);
-            let mut objections = self.objections(&edits).await?;
-            if let Some(others) = others {
-                objections.extend(others.objections(&edits).await?);
-            }
+            let review = self.review_edits(&edits).await?;
+            let objections = match others {
+                Some(others) => others.all_objections(&edits, review).await?,
+                None => review.objections,
+            };
             if objections.is_empty() {
                 return Ok(proposal);
             }

@@ -1,5 +1,6 @@
 //! Lets the other stacks that read the same files object to one stack's edits.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -19,7 +20,13 @@ use crate::sync::lock;
 /// The stacks that other replicas of the controller run.
 #[async_trait]
 pub trait OtherReplicas: Sync {
-    async fn objections(&self, edits: &SharedEdits) -> Result<Vec<Objection>, Refusal>;
+    /// Adds the other replicas' objections to those of this replica's `own` review. Refuses if any
+    /// stack is in no replica's review.
+    async fn all_objections(
+        &self,
+        edits: &SharedEdits,
+        own: EditReview,
+    ) -> Result<Vec<Objection>, Refusal>;
 
     fn have_dependants(&self, stack: &str) -> bool;
 }
@@ -39,6 +46,14 @@ pub struct SharedEdits {
     all: Vec<FileEdit>,
     /// The edits of each of the proposal's candidates by itself.
     candidates: Vec<Vec<FileEdit>>,
+}
+
+/// What the stacks of one daemon make of some edits.
+#[derive(Serialize, Deserialize)]
+pub struct EditReview {
+    /// Every stack that the daemon runs, whether or not the edits affect it.
+    pub stacks: BTreeSet<String>,
+    pub objections: Vec<Objection>,
 }
 
 #[derive(Serialize, Deserialize)]
