@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -58,4 +58,11 @@ pub struct Context {
     pub api_permits: Semaphore,
     pub leader: IntGauge,
     pub stopping: CancellationToken,
+}
+
+impl Context {
+    /// Whether the cache has been given the Stacks of every watched namespace.
+    pub fn has_listed_stacks(&self) -> bool {
+        self.unsynced_watches.load(Ordering::SeqCst) == 0
+    }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -321,7 +320,7 @@ impl Stacks for Fleet {
 
     /// A standby is ready too, or a rolling update could never end.
     fn is_ready(&self) -> bool {
-        self.local().is_ready() && self.context.unsynced_watches.load(SeqCst) == 0
+        self.local().is_ready() && self.context.has_listed_stacks()
     }
 
     fn routes(&self) -> Router {
@@ -347,16 +346,21 @@ impl OtherReplicas for Fleet {
             stacks.extend(review.stacks);
             objections.extend(review.objections);
         }
-        let all = self.context.cache.all();
-        let unasked = all.iter().find(|it| it.needs_running() && !stacks.contains(&it.key));
-        match unasked {
-            Some(stack) => Err(Refusal::Unavailable(format!(
-                "the patch cannot be tried in the stack {}, which is with no replica that answers; \
-                 try again",
-                stack.key
-            ))),
-            None => Ok(objections),
+        if !self.context.has_listed_stacks() {
+            let why = "the Stacks of some namespace have not been listed yet; try again";
+            return Err(Refusal::Unavailable(why.into()));
         }
+        let all = self.context.cache.all();
+        let mut unasked = all.iter().filter(|it| it.needs_running() && !stacks.contains(&it.key));
+        let Some(stack) = unasked.find(|it| edits.may_share_source(&it.key, &it.spec.source))
+        else {
+            return Ok(objections);
+        };
+        // The caller may not be allowed to know of this Stack, so only the log names it.
+        tracing::warn!(stack = stack.key, "holds up keep: it is with no replica that answers");
+        let why = "a Stack with the same source is with no replica that answers, so the patch \
+                   cannot be tried there; try again, or find its name in the controller's log";
+        Err(Refusal::Unavailable(why.into()))
     }
 
     fn have_dependants(&self, stack: &str) -> bool {

@@ -124,7 +124,7 @@ impl From<StackObject> for Stack {
         let key = format!("{namespace}/{name}");
         let (mut spec, spec_error): (StackSpec, _) = match serde_path_to_error::deserialize(&spec) {
             Ok(spec) => (spec, None),
-            Err(error) => (deletion_fields(&spec), Some(format!("spec.{error}"))),
+            Err(error) => (salvage(&spec), Some(format!("spec.{error}"))),
         };
         // A set's Stack is deleted with its directory or its set, and neither may destroy anything.
         if metadata.owner_references.iter().flatten().any(|owner| owner.kind == SET_KIND) {
@@ -213,14 +213,15 @@ pub fn inputs(spec: &StackSpec) -> BTreeSet<ObjectRef> {
     secrets.chain(config_maps).chain(flux).collect()
 }
 
-/// What a deletion needs of a spec that does not parse. A typing mistake must not release a
-/// finalizer, nor let a dependency be destroyed too early.
-fn deletion_fields(spec: &Json) -> StackSpec {
+/// What still counts of a spec that does not parse. A typing mistake must not release a finalizer,
+/// let a dependency be destroyed too early, or hide from `keep` that the Stack shares its files.
+fn salvage(spec: &Json) -> StackSpec {
+    let no_files = Source { inline: Some(Default::default()), ..Source::default() };
     StackSpec {
         depends_on: Deserialize::deserialize(&spec["dependsOn"]).unwrap_or_default(),
         vars_from: Deserialize::deserialize(&spec["varsFrom"]).unwrap_or_default(),
         destroy_on_delete: spec["destroyOnDelete"] == true,
-        ..StackSpec::new(Source { inline: Some(Default::default()), ..Source::default() })
+        ..StackSpec::new(Deserialize::deserialize(&spec["source"]).unwrap_or(no_files))
     }
 }
 

@@ -39,7 +39,6 @@ impl Server {
         let visible = self.visible_to(principal).await;
         let mut kept = done.map_err(|refusal| match refusal {
             Refusal::Failed(why) => Refusal::Failed(visible.redact_message(name, why)),
-            Refusal::Unavailable(why) => Refusal::Unavailable(visible.redact_message(name, why)),
             refusal => refusal,
         })?;
         for value in &mut kept.not_kept {

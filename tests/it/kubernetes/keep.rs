@@ -4,8 +4,9 @@ use rustix::process::{Pid, Signal};
 use serde_json::json;
 use walkdir::WalkDir;
 
-use super::installation::{Installation, config_map, leads, stack};
+use super::installation::{Installation, config_map, leads, secret, stack};
 use crate::support::daemon::Daemon;
+use crate::support::forge::Forge;
 use crate::support::{freeze, wait_until};
 
 const MAIN: &str = r#"
@@ -19,6 +20,15 @@ resource "undrift_file" "own" {
   content = lookup({}, var.name, "old")
 }
 "#;
+
+const UNASKED: &str = "a Stack with the same source is with no replica that answers";
+
+fn installation_that_also_watches(other: &Installation, values: &str) -> Installation {
+    let cluster = Installation::prepare();
+    let namespaces = format!("namespaces={{{},{}}}", cluster.namespace, other.namespace);
+    cluster.install(&format!("--set '{namespaces}' --set interval=24h,mode=auto {values}"));
+    cluster
+}
 
 /// Creates the Stack `web-NUMBER` on the shared files. Returns its name and the replica that runs it.
 fn add_stack(cluster: &Installation, number: usize) -> (String, String) {
@@ -92,6 +102,84 @@ fn no_patch_is_given_while_a_stack_is_with_a_replica_that_is_not_known_yet() {
 
     cause_drift(&cluster, &name, &owner);
     let answer = one.post(&keep_route(&cluster, &name), &json!({}));
-    let refusal = format!("cannot be tried in the stack {}", cluster.key(elsewhere));
-    assert!(answer.is(503).text.contains(&refusal), "{}", answer.text);
+    assert!(answer.is(503).text.contains(UNASKED), "{}", answer.text);
+    assert!(!answer.text.contains(elsewhere), "{}", answer.text);
+    one.process.wait_for_output("holds up keep");
+    let log = one.log();
+    let warning = log.lines().find(|line| line.contains("holds up keep")).unwrap();
+    assert!(warning.contains(&cluster.key(elsewhere)), "{warning}");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_stack_that_another_installation_has_claimed_holds_up_only_those_with_its_source() {
+    let cluster = Installation::new("--set interval=24h,mode=auto");
+    let replica = cluster.replica("one");
+    cluster.apply(&[config_map("files", &json!({"main.tf": MAIN}))]).ok();
+    let (name, owner) = add_stack(&cluster, 0);
+    cause_drift(&cluster, &name, &owner);
+
+    let mut record = secret("undrift-record-stuck", &json!({}));
+    record["metadata"]["annotations"] = json!({"undrift.dev/claim": "elsewhere/undrift-0/pod"});
+    cluster.apply(&[record]).ok();
+    let keep = || replica.post(&keep_route(&cluster, &name), &json!({}));
+    let source = |files: &str| json!({"source": {"configMap": {"name": files}}});
+    cluster.apply(&[stack("stuck", &source("others"))]).ok();
+    let route = format!("/api/v1/stacks/{}", cluster.key("stuck").replace('/', "%2F"));
+    wait_until("the replica to see that Stack", || replica.get(&route).code == 200);
+    assert_eq!(keep().is(200).json()["notKept"], json!([]));
+
+    cluster.patch("stuck", &source("files"));
+    wait_until("a refusal", || keep().text.contains(UNASKED));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn no_patch_is_given_until_the_stacks_of_every_namespace_are_listed() {
+    let other = Installation::prepare();
+    let cluster = installation_that_also_watches(&other, "");
+    let mut role = other.kubectl("get roles -o json").json()["items"][0].clone();
+    role["rules"].as_array_mut().unwrap().retain(|rule| rule["resources"][0] != "stacks");
+    other.apply(&[role]).ok();
+    let account = format!("system:serviceaccount:{}:undrift", cluster.system);
+    wait_until("the right to go", || {
+        other.kubectl(&format!("auth can-i list stacks --as {account}")).stdout.trim() == "no"
+    });
+    let replica = cluster.replica("one");
+    cluster.apply(&[config_map("files", &json!({"main.tf": MAIN}))]).ok();
+    let (name, owner) = add_stack(&cluster, 0);
+    cause_drift(&cluster, &name, &owner);
+
+    let answer = replica.post(&keep_route(&cluster, &name), &json!({}));
+    assert!(answer.is(503).text.contains("have not been listed yet"), "{}", answer.text);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_shared_file_is_not_edited_while_a_stack_of_another_namespace_cannot_be_planned() {
+    let other = Installation::prepare();
+    let cluster = installation_that_also_watches(&other, "--set stacks.passEnv={GIT_SSL_CAINFO}");
+    let forge = Forge::new();
+    forge.commit("infra", "main.tf", MAIN);
+    let (_server, url) = forge.serve_https("token");
+    let mut pod = cluster.pod("one", &cluster.server);
+    let replica = Daemon::start(pod.env("GIT_SSL_CAINFO", forge.project.path("tls.crt")));
+    let git = json!({"url": format!("{url}/infra"), "secretRef": {"name": "git"}});
+    let spec = json!({"source": {"git": git}, "vars": {"name": "web"}});
+    let keys = secret("git", &json!({"username": "git", "password": "token"}));
+    cluster.apply(&[keys, stack("web", &spec)]).ok();
+    cluster.wait_for_phase("web", "InSync");
+    cause_drift(&cluster, "web", "one");
+    let keep = || replica.post(&keep_route(&cluster, "web"), &json!({})).json();
+    assert_eq!(keep()["notKept"], json!([]));
+
+    other.apply(&[stack("broken", &spec)]).ok();
+    let unproven = format!("the stack {}, which cannot be planned", other.key("broken"));
+    for (change, cause) in [(json!({}), "Secret"), (json!({"interval": "0s"}), "spec.interval")] {
+        other.patch("broken", &change);
+        other.wait_for_message("broken", "Failed", cause);
+        let kept = keep();
+        assert_eq!(kept["patch"], "", "{kept}");
+        assert!(kept["notKept"][0]["reason"].as_str().unwrap().contains(&unproven), "{kept}");
+    }
 }

@@ -20,8 +20,8 @@ use crate::sync::lock;
 /// The stacks that other replicas of the controller run.
 #[async_trait]
 pub trait OtherReplicas: Sync {
-    /// Adds the other replicas' objections to those of this replica's `own` review. Refuses if any
-    /// stack is in no replica's review.
+    /// Adds the other replicas' objections to those of this replica's `own` review. Refuses if a
+    /// stack that may share the source is in no replica's review.
     async fn all_objections(
         &self,
         edits: &SharedEdits,
@@ -86,32 +86,37 @@ impl SharedEdits {
             && (self.may_be_behind(other) || !self.files_used_by(other).is_empty())
     }
 
-    fn is_in_namespace_of(&self, other: &Entry) -> bool {
-        sibling(&self.stack, "") == sibling(&other.name, "")
+    /// Whether the stack `name`, whose source is `theirs`, may get its files from where the edited
+    /// ones are. This goes by the two specs alone, so it also answers for a stack that is not running.
+    pub fn may_share_source(&self, name: &str, theirs: &Source) -> bool {
+        let own = &self.source;
+        if let (Some(a), Some(b)) = (&own.git, &theirs.git) {
+            let names_other_branch = branch(a).zip(branch(b)).is_some_and(|(a, b)| a != b);
+            return repository(a) == repository(b) && !names_other_branch;
+        }
+        let has_same_map = own.config_map.is_some() && own.config_map == theirs.config_map;
+        let is_same = own.follows_the_same_as(theirs) || has_same_map;
+        let is_in_same_namespace = sibling(&self.stack, "") == sibling(name, "");
+        (own.path.is_some() && theirs.path.is_some())
+            || (is_same && (own.oci.is_some() || is_in_same_namespace))
     }
 
     /// Whether a merged edit would reach the other stack's files.
     async fn has_same_tree(&self, reconciler: &Reconciler, other: &Entry) -> bool {
         let definition = other.definition();
-        let (own, theirs) = (&self.source, &definition.spec.source);
-        if let (Some(a), Some(b)) = (&own.git, &theirs.git) {
-            if repository(a) != repository(b) {
-                return false;
-            }
-            return match (branch(a), branch(b)) {
-                // One stack may name the branch that the other follows as the default branch.
-                (Some(name), None) | (None, Some(name)) => match publisher(reconciler, &definition)
-                {
-                    Ok(clone) => !clone.differs_from_default_branch(name).await,
-                    Err(_) => true,
-                },
-                (a, b) => a == b,
-            };
+        let theirs = &definition.spec.source;
+        if !self.may_share_source(&other.name, theirs) {
+            return false;
         }
-        let has_same_map = own.config_map.is_some() && own.config_map == theirs.config_map;
-        let is_same = own.follows_the_same_as(theirs) || has_same_map;
-        (own.path.is_some() && theirs.path.is_some())
-            || (is_same && (own.oci.is_some() || self.is_in_namespace_of(other)))
+        // One stack may name the branch that the other follows as the default branch.
+        let name = match [&self.source, theirs].map(|it| it.git.as_ref().and_then(branch)) {
+            [Some(name), None] | [None, Some(name)] => name,
+            _ => return true,
+        };
+        match publisher(reconciler, &definition) {
+            Ok(clone) => !clone.differs_from_default_branch(name).await,
+            Err(_) => true,
+        }
     }
 
     /// Whether the other stack must load its newest files to tell which it reads.
@@ -143,8 +148,7 @@ impl SharedEdits {
             let file = top.join(&edit.path);
             let is_private =
                 Path::new(&edit.path).starts_with(&self.dir) && !file.starts_with(&dir);
-            let may_be_read =
-                !read.is_complete && self.is_in_namespace_of(other) && dir.starts_with(&top);
+            let may_be_read = !read.is_complete && dir.starts_with(&top);
             paths.contains(&file) || (may_be_read && !is_private)
         };
         self.all.iter().filter(is_used).map(|edit| edit.path.clone()).collect()
