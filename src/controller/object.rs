@@ -221,8 +221,17 @@ fn salvage(spec: &Json) -> StackSpec {
         depends_on: Deserialize::deserialize(&spec["dependsOn"]).unwrap_or_default(),
         vars_from: Deserialize::deserialize(&spec["varsFrom"]).unwrap_or_default(),
         destroy_on_delete: spec["destroyOnDelete"] == true,
-        ..StackSpec::new(Deserialize::deserialize(&spec["source"]).unwrap_or(no_files))
+        ..StackSpec::new(salvage_location(spec["source"].clone()).unwrap_or(no_files))
     }
+}
+
+/// The source with only the fields that say where its files are, since the mistake may be in another.
+fn salvage_location(mut source: Json) -> Option<Source> {
+    const LOCATION: [&str; 7] = ["url", "ref", "tag", "digest", "kind", "name", "path"];
+    for fields in source.as_object_mut()?.values_mut().filter_map(Json::as_object_mut) {
+        fields.retain(|name, _| LOCATION.contains(&name.as_str()));
+    }
+    serde_json::from_value(source).ok()
 }
 
 #[cfg(test)]
@@ -241,5 +250,20 @@ mod tests {
         let stack = example("a", spec);
         assert!(stack.spec_error.unwrap().starts_with("spec.interval: "));
         assert!(stack.spec.destroy_on_delete && stack.dependencies.contains("ns/b"));
+    }
+
+    #[test]
+    fn a_spec_that_does_not_parse_keeps_where_its_files_are() {
+        for location in [
+            "git: {url: u, ref: main, path: a",
+            "oci: {url: u, tag: v1, digest: d, path: a",
+            "flux: {kind: Bucket, name: n, path: a",
+            "configMap: {name: n",
+        ] {
+            let valid = example("a", &format!("{{source: {{{location}}}}}}}"));
+            let invalid = example("a", &format!("{{source: {{{location}, interval: 0s}}}}}}"));
+            assert!(valid.spec_error.is_none() && invalid.spec_error.is_some(), "{location}");
+            assert!(invalid.spec.source == valid.spec.source, "{location}");
+        }
     }
 }

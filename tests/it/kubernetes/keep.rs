@@ -164,6 +164,7 @@ fn a_shared_file_is_not_edited_while_a_stack_of_another_namespace_cannot_be_plan
     let (_server, url) = forge.serve_https("token");
     let mut pod = cluster.pod("one", &cluster.server);
     let replica = Daemon::start(pod.env("GIT_SSL_CAINFO", forge.project.path("tls.crt")));
+    wait_until("both namespaces to be listed", || replica.get("/readyz").code == 200);
     let git = json!({"url": format!("{url}/infra"), "secretRef": {"name": "git"}});
     let spec = json!({"source": {"git": git}, "vars": {"name": "web"}});
     let keys = secret("git", &json!({"username": "git", "password": "token"}));
@@ -175,7 +176,8 @@ fn a_shared_file_is_not_edited_while_a_stack_of_another_namespace_cannot_be_plan
 
     other.apply(&[stack("broken", &spec)]).ok();
     let unproven = format!("the stack {}, which cannot be planned", other.key("broken"));
-    for (change, cause) in [(json!({}), "Secret"), (json!({"interval": "0s"}), "spec.interval")] {
+    let mistake = json!({"source": {"git": {"interval": "0s"}}});
+    for (change, cause) in [(json!({}), "Secret"), (mistake, "spec.source.git.interval")] {
         other.patch("broken", &change);
         other.wait_for_message("broken", "Failed", cause);
         let kept = keep();
