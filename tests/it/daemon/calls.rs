@@ -87,6 +87,9 @@ fn a_throttled_check_stops_reading_changes_nothing_and_is_no_failure() {
         provider "aws" {{
           region      = "us-west-2"
           max_retries = 1
+          # With one try for each call, moto must not be asked: the SDK may drop its answer.
+          skip_credentials_validation = true
+          skip_requesting_account_id  = true
           endpoints {{ ssm = "{url}" }}
         }}
         data "aws_ssm_parameter" "p" {{
