@@ -15,6 +15,10 @@ impl Definition {
     /// Returns `None` if the stack's source names no forge.
     pub fn forge_settings(&self) -> ForgeResult<Option<ForgeSettings>> {
         let Some(spec) = self.spec.source.forge() else { return Ok(None) };
+        // An invalid spec may name a file of the daemon's as its token, which the forge would be sent.
+        if let Err(error) = self.spec.validate(self.resolved.platform) {
+            return Err(ForgeError::Settings(format!("the stack is not valid: {error}")));
+        }
         let Origin::Git(origin) = super::loader::origin(self) else { return Ok(None) };
         if let (Some(secret), None) = (&spec.secret_ref, &self.resolved.forge_credential) {
             let name = &secret.name;
@@ -54,5 +58,29 @@ impl Reconciler {
         let forge = forge::connect(&settings, &self.0.options.env)?;
         forges.push((settings, forge.clone()));
         Ok(Some(forge))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stack::Platform;
+
+    #[test]
+    fn only_a_stack_outside_kubernetes_may_sign_in_to_its_forge_with_a_file() {
+        for git in [
+            "forge: {kind: gitea, tokenFile: /token}",
+            "forge: {kind: gitea}, tokenFile: /token",
+            "forge: {kind: github, app: {id: '1', privateKeyFile: /key}}",
+        ] {
+            let spec = format!("source: {{git: {{url: 'https://forge.test/a/b', {git}}}}}");
+            let mut stack =
+                Definition::new("web", serde_yaml::from_str(&spec).unwrap(), "/".into());
+            assert!(stack.forge_settings().unwrap().is_some(), "{git}");
+
+            stack.resolved.platform = Platform::Kubernetes;
+            let refusal = stack.forge_settings().err().unwrap().to_string();
+            assert!(refusal.contains("names a file of the daemon's"), "{git}: {refusal}");
+        }
     }
 }

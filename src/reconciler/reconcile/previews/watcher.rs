@@ -31,11 +31,8 @@ const DEFAULT_BRANCH_AGE: Duration = Duration::from_secs(5 * 60);
 /// Returns `None` for a stack that does not preview pull requests.
 fn settings_of(stack: &Definition) -> Option<Result<ForgeSettings, ForgeError>> {
     let is_wanted = stack.spec.previews.enabled && !stack.resolved.destroying;
-    if !is_wanted || stack.spec.source.forge().is_none() {
+    if !is_wanted {
         return None;
-    }
-    if let Err(error) = stack.spec.validate(stack.resolved.platform) {
-        return Some(Err(ForgeError::Settings(format!("the stack is not valid: {error}"))));
     }
     stack.forge_settings().transpose()
 }
