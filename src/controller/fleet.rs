@@ -25,7 +25,7 @@ use crate::reconcile::{
 use crate::server::{Command, ReplicaClient, Stacks};
 use crate::stack::{Event, Status};
 use crate::sync::lock;
-use crate::unmanaged::{Holdings, HoldingsQuery, ImportText, Report};
+use crate::unmanaged::{Gap, Holdings, HoldingsQuery, ImportText, Report};
 
 /// The route on which replicas ask each other. It is under `/api`, takes only the daemon's own token,
 /// and answers for one replica without asking another.
@@ -195,6 +195,10 @@ impl AllStates for Fleet {
         );
         for holdings in theirs {
             all.add(holdings);
+        }
+        // A Stack that has not been listed is in no answer, and not in the cache either.
+        if !self.context.has_listed_stacks() {
+            all.gaps.insert(Gap::of_hidden_stack());
         }
         for stack in self.context.cache.all() {
             if stack.needs_running() && !all.stacks.contains(&stack.key) {

@@ -76,6 +76,21 @@ impl Installation {
         }
     }
 
+    /// Takes from this release the right to read the Stacks in the namespace of `other`, which it
+    /// watches. Returns the Role as it was.
+    pub fn revoke_access_to_stacks_of(&self, other: &Self) -> Value {
+        let mut role = other.kubectl("get roles -o json").json()["items"][0].clone();
+        role["metadata"] = json!({"name": role["metadata"]["name"]});
+        let mut lesser = role.clone();
+        lesser["rules"].as_array_mut().unwrap().retain(|rule| rule["resources"][0] != "stacks");
+        other.apply(&[lesser]).ok();
+        let account = format!("system:serviceaccount:{}:undrift", self.system);
+        wait_until("the right to go", || {
+            other.kubectl(&format!("auth can-i list stacks --as {account}")).stdout.trim() == "no"
+        });
+        role
+    }
+
     pub fn helm(&self, command: &str, values: &str) {
         let line = format!("helm {command} undrift {CHART} --namespace {} {values}", self.system);
         self.project.run(&line).ok().never_says("PodSecurity");

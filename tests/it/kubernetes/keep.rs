@@ -138,13 +138,7 @@ fn a_stack_that_another_installation_has_claimed_holds_up_only_those_with_its_so
 fn no_patch_is_given_until_the_stacks_of_every_namespace_are_listed() {
     let other = Installation::prepare();
     let cluster = installation_that_also_watches(&other, "");
-    let mut role = other.kubectl("get roles -o json").json()["items"][0].clone();
-    role["rules"].as_array_mut().unwrap().retain(|rule| rule["resources"][0] != "stacks");
-    other.apply(&[role]).ok();
-    let account = format!("system:serviceaccount:{}:undrift", cluster.system);
-    wait_until("the right to go", || {
-        other.kubectl(&format!("auth can-i list stacks --as {account}")).stdout.trim() == "no"
-    });
+    cluster.revoke_access_to_stacks_of(&other);
     let replica = cluster.replica("one");
     cluster.apply(&[config_map("files", &json!({"main.tf": MAIN}))]).ok();
     let (name, owner) = add_stack(&cluster, 0);

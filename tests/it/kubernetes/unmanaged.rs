@@ -1,6 +1,6 @@
-//! An object is not unmanaged if the state of a stack on another replica holds it.
+//! Unmanaged objects where other replicas, or other namespaces, have states that may hold them.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::installation::{Installation, stack};
 use super::{LAB_AWS, inline};
@@ -46,4 +46,29 @@ fn each_replica_gives_the_objects_that_no_shard_s_state_holds() {
     });
     assert_eq!(names(&replicas[1].get(&route).json()), ["kept"]);
     cluster.wait_for_event(&lister, "UnmanagedFound");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_answer_is_partial_until_the_stacks_of_every_namespace_are_listed() {
+    let other = Installation::prepare();
+    let cluster = Installation::prepare();
+    let namespaces = format!("namespaces={{{},{}}}", cluster.namespace, other.namespace);
+    cluster.install(&format!("--set '{namespaces}' --set interval=24h {LAB_AWS}"));
+    let role = cluster.revoke_access_to_stacks_of(&other);
+    let replica = cluster.replica("one");
+    let spec = inline(&provider_of_new_account(), "unmanaged: {types: [aws_cloudwatch_log_group]}");
+    cluster.apply(&[stack("lister", &spec)]).ok();
+
+    let partial = || replica.metric("undrift_unmanaged_partial", &[]);
+    let is_listed = || replica.metric("undrift_unmanaged_resources", &[]).is_some();
+    wait_until("the type to be listed", is_listed);
+    assert_eq!(partial(), Some(1.0));
+    let route = format!("/api/v1/stacks/{}", cluster.key("lister").replace('/', "%2F"));
+    let report = replica.get(&format!("{route}/unmanaged/report")).json();
+    let unnamed = json!({"problem": "cannot be read just now"});
+    assert!(report["gaps"].as_array().unwrap().contains(&unnamed), "{report}");
+
+    other.apply(&[role]).ok();
+    wait_until("a whole answer", || partial() == Some(0.0));
 }
