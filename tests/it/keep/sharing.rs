@@ -46,6 +46,32 @@ fn a_literal_in_a_shared_module_is_kept_only_if_every_stack_has_drifted_alike() 
 }
 
 #[test]
+fn a_broken_stack_holds_back_an_edit_to_a_module_that_it_has_not_been_seen_to_call() {
+    let call = "module \"m\" { source = \"./module\" }\n";
+    for (own, other, module) in [(".", "b", "module"), ("a", "b", "a/module"), ("a", "a/b", "a")] {
+        let stacks = format!(
+            "[{{name: a, source: {{path: {own}}}}}, {{name: b, source: {{path: {other}}}}}]"
+        );
+        let main = |dir: &str| format!("{dir}/main.tf");
+        let fixed = file("fixed", "\"old\"");
+        // Where the module is the stack's own directory, its file replaces the call.
+        let files = [(main(own), call), (main(module), &*fixed), (main(other), "locals {}")];
+        let files = files.each_ref().map(|(name, text)| (name.as_str(), *text));
+        let tree = WorkingTree::with_stacks(&stacks, &files);
+        tree.project.undrift("suspend a").ok();
+        tree.tamper(&format!("{own}/fixed"), "new");
+        assert_not_kept(&tree.keep("a"), &[]);
+
+        tree.project.write(main(other), "module {");
+        assert_eq!(tree.daemon.reconcile("b")["phase"], "Failed");
+        let kept = tree.keep("a");
+        assert_eq!(patch(&kept), "", "{own}, {other}");
+        let reason = kept["notKept"][0]["reason"].as_str().unwrap();
+        assert!(reason.contains("the stack b, which cannot be planned"), "{reason}");
+    }
+}
+
+#[test]
 fn a_default_that_workspaces_share_is_overridden_in_the_stacks_own_file() {
     let main = "variable \"name\" {}\nvariable \"text\" { default = \"old\" }\n".to_owned()
         + &file("it", "var.text").replace("path    = \"it\"", "path    = var.name");

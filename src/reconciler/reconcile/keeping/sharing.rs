@@ -144,10 +144,13 @@ impl SharedEdits {
             }
         };
         let paths: Vec<_> = read.paths.iter().map(|path| resolve(path)).collect();
+        // A stack inside the editing stack's directory may call that as a module, as examples do.
+        let own_dir = top.join(&self.dir);
+        let is_apart = !dir.starts_with(&own_dir) && !own_dir.starts_with(&dir);
         let is_used = |edit: &&FileEdit| {
             let file = top.join(&edit.path);
-            let is_private =
-                Path::new(&edit.path).starts_with(&self.dir) && !file.starts_with(&dir);
+            // A subdirectory is likely to hold a module, which any stack may call.
+            let is_private = is_apart && file.parent() == Some(&own_dir);
             let may_be_read = !read.is_complete && dir.starts_with(&top);
             paths.contains(&file) || (may_be_read && !is_private)
         };
