@@ -4,6 +4,7 @@ use super::{ARGUMENTS, WorkingTree, assert_not_kept, changed_lines, file, patch}
 use crate::support::Project;
 
 const MODULE: &str = "variable \"text\" {}\n";
+const UNPLANNED: &str = "the stack b, which cannot be planned";
 
 fn stacks(more: &str) -> String {
     format!("[{{name: a, source: {{path: a}}}}, {{name: b, source: {{path: b}}, {more}}}]")
@@ -67,7 +68,7 @@ fn a_broken_stack_holds_back_an_edit_to_a_module_that_it_has_not_been_seen_to_ca
         let kept = tree.keep("a");
         assert_eq!(patch(&kept), "", "{own}, {other}");
         let reason = kept["notKept"][0]["reason"].as_str().unwrap();
-        assert!(reason.contains("the stack b, which cannot be planned"), "{reason}");
+        assert!(reason.contains(UNPLANNED), "{reason}");
     }
 }
 
@@ -103,22 +104,99 @@ fn an_output_may_follow_a_kept_value_unless_another_stack_depends_on_it() {
 }
 
 #[test]
+fn a_broken_stack_holds_back_an_edit_to_a_module_outside_a_git_working_tree() {
+    let fixed = file("fixed", "\"old\"");
+    let call = "module \"m\" { source = \"./module\" }\n";
+    let files = [("a/main.tf", call), ("a/module/main.tf", &*fixed), ("b/main.tf", "locals {}")];
+    let tree = WorkingTree::with_stacks(&stacks(""), &files);
+    std::fs::remove_dir_all(tree.project.path(".git")).unwrap();
+    tree.project.undrift("suspend a").ok();
+    tree.tamper("a/fixed", "new");
+    assert_not_kept(&tree.keep("a"), &[]);
+
+    tree.project.write("b/main.tf", "module {");
+    assert_eq!(tree.daemon.reconcile("b")["phase"], "Failed");
+    assert_not_kept(&tree.keep("a"), &[["module.m.undrift_file.fixed", "content", UNPLANNED]]);
+}
+
+fn git(project: &Project, arguments: &str) {
+    project.run(&format!("git -C repo -c user.name=t -c user.email=t@t {arguments}")).ok();
+}
+
+fn commit_first(project: &Project) {
+    for arguments in ["init -q -b main", "add .", "commit -q -m one"] {
+        git(project, arguments);
+    }
+}
+
+/// A stack that follows the directory of its own name in `repo`.
+fn git_stack(name: &str, more_source: &str, more: &str) -> String {
+    let source = format!("{{git: {{url: repo, path: {name}, interval: 1h, {more_source}}}}}");
+    format!("{{name: {name}, source: {source}, {more}}}")
+}
+
+/// Changes the file `fixed` that the git stack `a` manages, and keeps that.
+fn tamper_and_keep(project: &Project) -> serde_json::Value {
+    let files = walkdir::WalkDir::new(project.data_dir()).into_iter().flatten();
+    let fixed =
+        files.map(|entry| entry.into_path()).find(|path| path.ends_with("checkout/a/fixed"));
+    std::fs::write(fixed.unwrap(), "new").unwrap();
+    project.undrift("keep a -json").json()
+}
+
+#[test]
+fn a_stack_that_cannot_check_out_the_newest_commit_holds_back_an_edit_to_a_module() {
+    let project = Project::empty();
+    project.write("repo/a/main.tf", "module \"m\" { source = \"../module\" }\n");
+    project.write("repo/module/main.tf", file("fixed", "\"old\"")).write("repo/b/main.tf", "");
+    commit_first(&project);
+    let stacks = [git_stack("a", "", ""), git_stack("b", "", "")];
+    project.write("undrift.yaml", format!("stacks: [{}]", stacks.join(", ")));
+    let daemon = project.daemon(ARGUMENTS);
+    for name in ["a", "b"] {
+        assert_eq!(daemon.reconcile(name)["phase"], "InSync");
+    }
+    project.undrift("suspend a").ok();
+    assert_not_kept(&tamper_and_keep(&project), &[]);
+
+    git(&project, "mv b elsewhere");
+    git(&project, "commit -q -m two");
+    project.undrift("resume a").ok();
+    assert_eq!(daemon.reconcile("a")["phase"], "InSync");
+    project.undrift("suspend a").ok();
+    let kept = tamper_and_keep(&project);
+    assert_not_kept(&kept, &[["module.m.undrift_file.fixed", "content", UNPLANNED]]);
+}
+
+#[test]
+fn a_broken_stack_whose_directory_is_a_link_to_this_one_holds_back_an_edit() {
+    let project = Project::empty();
+    project.write("repo/a/main.tf", file("fixed", "\"old\""));
+    std::os::unix::fs::symlink("a", project.path("repo/b")).unwrap();
+    commit_first(&project);
+    // `b` waits for the outputs of a stack that fails, and so never loads its files.
+    let failing = "{name: failing, source: {path: failing}}".to_owned();
+    project.write("failing/main.tf", "module {");
+    let waiting = git_stack("b", "", "workspace: b, varsFrom: [{stack: failing}]");
+    let stacks = [git_stack("a", "", ""), waiting, failing];
+    project.write("undrift.yaml", format!("stacks: [{}]", stacks.join(", ")));
+    let daemon = project.daemon(ARGUMENTS);
+    assert_eq!(daemon.reconcile("a")["phase"], "InSync");
+    assert_ne!(daemon.reconcile("b")["phase"], "InSync");
+
+    project.undrift("suspend a").ok();
+    assert_not_kept(&tamper_and_keep(&project), &[["undrift_file.fixed", "content", UNPLANNED]]);
+}
+
+#[test]
 fn a_stack_on_the_same_branch_is_asked_however_it_names_that_and_even_if_it_is_behind() {
     let project = Project::empty();
-    let git = |arguments: &str| {
-        project.run(&format!("git -C repo -c user.name=t -c user.email=t@t {arguments}")).ok();
-    };
     let call = "module \"m\" { source = \"../module\" }\n";
     project.write("repo/module/main.tf", file("fixed", "\"old\"")).write("repo/a/main.tf", call);
     project.write("repo/b/main.tf", "").write("repo/apart/main.tf", call);
-    for arguments in ["init -q -b main", "add .", "commit -q -m one", "branch release"] {
-        git(arguments);
-    }
-    let stack = |name, reference| {
-        format!(
-            "{{name: {name}, source: {{git: {{url: repo, path: {name}, interval: 1h, {reference}}}}}}}"
-        )
-    };
+    commit_first(&project);
+    git(&project, "branch release");
+    let stack = |name, reference| git_stack(name, reference, "");
     let stacks =
         [stack("a", ""), stack("apart", "ref: release"), stack("b", "ref: refs/heads/main")];
     project.write("undrift.yaml", format!("stacks: [{}]", stacks.join(", ")));
@@ -130,14 +208,9 @@ fn a_stack_on_the_same_branch_is_asked_however_it_names_that_and_even_if_it_is_b
     project.undrift("suspend a").ok();
     project.undrift("suspend b").ok();
     project.write("repo/b/main.tf", call);
-    git("commit -q -a -m two");
-    let files = walkdir::WalkDir::new(project.data_dir()).into_iter().flatten();
-    let fixed =
-        files.map(|entry| entry.into_path()).find(|path| path.ends_with("checkout/a/fixed"));
-    std::fs::write(fixed.unwrap(), "new").unwrap();
-    let kept = project.undrift("keep a -json").json();
+    git(&project, "commit -q -a -m two");
     assert_not_kept(
-        &kept,
+        &tamper_and_keep(&project),
         &[["module.m.undrift_file.fixed", "content", "shared with the stack b,"]],
     );
 }

@@ -13,6 +13,8 @@ use super::proposal::Proposal;
 use crate::disk::resolve;
 use crate::keep::{FileEdit, Planner, Reason, changed_outputs, render, side_effect};
 use crate::limits::KEEP_PLANS;
+use crate::paths::shortest;
+use crate::reconcile::loader::FilesRead;
 use crate::reconcile::{Definition, Entry, Reconciler, Refusal};
 use crate::stack::{GitSource, Source, branch_digest, sibling};
 use crate::sync::lock;
@@ -124,11 +126,22 @@ impl SharedEdits {
         let read = lock(&other.keeping.files_read).clone();
         let definition = other.definition();
         match &definition.spec.source.path {
-            Some(path) => {
-                !read.is_complete && resolve(&definition.base.join(path)).starts_with(&self.top)
-            }
+            Some(path) => !read.is_complete && self.is_near(&resolve(&definition.base.join(path))),
             None => !read.is_complete || read.revision != self.revision,
         }
+    }
+
+    /// Whether a stack in the directory `dir` is close enough to call one of the edited modules.
+    /// Outside a git working tree, nothing shows where the project ends.
+    fn is_near(&self, dir: &Path) -> bool {
+        dir.starts_with(&self.top) || self.top.starts_with(dir) || !self.top.join(".git").exists()
+    }
+
+    /// Whether the other stack has read another commit or artifact than the edited one, as when it
+    /// cannot fetch. What it has read then says nothing of the edited files.
+    fn is_other_revision(&self, read: &FilesRead) -> bool {
+        let Source { git, oci, flux, .. } = &self.source;
+        (git.is_some() || oci.is_some() || flux.is_some()) && read.revision != self.revision
     }
 
     /// The edited files that the other stack has read, or may read if it has not been loaded.
@@ -140,9 +153,14 @@ impl SharedEdits {
             None => {
                 let top = resolve(&read.checkout);
                 let dir = top.join(definition.spec.source.directory().unwrap_or_default());
-                (top, crate::paths::shortest(&dir))
+                // A stack that has no checkout yet has no links to follow.
+                let dir = if top.is_absolute() { resolve(&dir) } else { shortest(&dir) };
+                (top, dir)
             }
         };
+        let is_known = read.is_complete && !self.is_other_revision(&read);
+        let may_read_any =
+            !is_known && (definition.spec.source.path.is_none() || self.is_near(&dir));
         let paths: Vec<_> = read.paths.iter().map(|path| resolve(path)).collect();
         // A stack inside the editing stack's directory may call that as a module, as examples do.
         let own_dir = top.join(&self.dir);
@@ -151,8 +169,7 @@ impl SharedEdits {
             let file = top.join(&edit.path);
             // A subdirectory is likely to hold a module, which any stack may call.
             let is_private = is_apart && file.parent() == Some(&own_dir);
-            let may_be_read = !read.is_complete && dir.starts_with(&top);
-            paths.contains(&file) || (may_be_read && !is_private)
+            paths.contains(&file) || (may_read_any && !is_private)
         };
         self.all.iter().filter(is_used).map(|edit| edit.path.clone()).collect()
     }
@@ -180,11 +197,12 @@ pub async fn review(
     if files.is_empty() {
         return Ok(Vec::new());
     }
+    let is_other_revision = edits.is_other_revision(&lock(&context.entry.keeping.files_read));
     let reading = match loaded {
-        Ok(loaded) => context.plan(loaded).await,
-        Err(error) => Err(error),
+        Ok(loaded) if !is_other_revision => context.plan(loaded).await.ok(),
+        _ => None,
     };
-    let Ok(mut reading) = reading else {
+    let Some(mut reading) = reading else {
         return Ok(
             edits.objections_to(&files, &Reason::UnprovenInStack(context.stack.name.clone()))
         );
