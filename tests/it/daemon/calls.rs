@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use axum::Router;
+use axum::body::Bytes;
 use axum::http::StatusCode;
 use serde_json::json;
 
@@ -71,7 +72,10 @@ impl Service {
     fn serve(self: Arc<Self>) -> String {
         let listener = runtime().block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let routes = Router::new().fallback(move || std::future::ready(self.answer()));
+        // If it answered before the body came, the server would then close the connection without
+        // notice, and the provider's next call on that connection would fail.
+        let answer = move |_body: Bytes| std::future::ready(self.answer());
+        let routes = Router::new().fallback(answer);
         runtime().spawn(axum::serve(listener, routes).into_future());
         url
     }
