@@ -135,12 +135,16 @@ fn git_stack(name: &str, more_source: &str, more: &str) -> String {
     format!("{{name: {name}, source: {source}, {more}}}")
 }
 
-/// Changes the file `fixed` that the git stack `a` manages, and keeps that.
-fn tamper_and_keep(project: &Project) -> serde_json::Value {
+/// Changes the file `fixed` that the git stack `a` manages.
+fn tamper(project: &Project) {
     let files = walkdir::WalkDir::new(project.data_dir()).into_iter().flatten();
     let fixed =
         files.map(|entry| entry.into_path()).find(|path| path.ends_with("checkout/a/fixed"));
     std::fs::write(fixed.unwrap(), "new").unwrap();
+}
+
+fn tamper_and_keep(project: &Project) -> serde_json::Value {
+    tamper(project);
     project.undrift("keep a -json").json()
 }
 
@@ -213,4 +217,69 @@ fn a_stack_on_the_same_branch_is_asked_however_it_names_that_and_even_if_it_is_b
         &tamper_and_keep(&project),
         &[["module.m.undrift_file.fixed", "content", "shared with the stack b,"]],
     );
+}
+
+#[test]
+fn a_suspended_stack_is_planned_to_learn_which_files_its_expressions_read() {
+    let project = Project::empty();
+    project.write("repo/a/main.tf", MODULE.to_owned() + &file("fixed", "var.text"));
+    project.write("repo/a/terraform.tfvars.json", r#"{"text": "old"}"#);
+    project.write("repo/b/main.tf", file("other", "\"old\""));
+    commit_first(&project);
+    let stacks = [git_stack("a", "", ""), git_stack("b", "", "")];
+    project.write("undrift.yaml", format!("stacks: [{}]", stacks.join(", ")));
+    let daemon = project.daemon(ARGUMENTS);
+    for name in ["a", "b"] {
+        assert_eq!(daemon.reconcile(name)["phase"], "InSync");
+        project.undrift(&format!("suspend {name}")).ok();
+    }
+    assert_not_kept(&tamper_and_keep(&project), &[]);
+
+    let read = r#"jsondecode(file("../a/terraform.tfvars.json")).text"#;
+    project.write("repo/b/main.tf", file("other", read));
+    git(&project, "commit -q -a -m two");
+    let held = [["undrift_file.fixed", "content", "shared with the stack b,"]];
+    assert_not_kept(&tamper_and_keep(&project), &held);
+
+    drop(daemon);
+    let _restarted = project.daemon(ARGUMENTS);
+    assert_not_kept(&tamper_and_keep(&project), &held);
+}
+
+#[test]
+fn a_stack_that_has_no_checkout_holds_back_every_edit() {
+    let project = Project::empty();
+    project.write("repo/a/main.tf", file("fixed", "\"old\""));
+    std::os::unix::fs::symlink("a", project.path("repo/b")).unwrap();
+    commit_first(&project);
+    let lacking = git_stack("b", "", "workspace: b, envFrom: [{file: missing.env}]");
+    project.write("undrift.yaml", format!("stacks: [{}, {lacking}]", git_stack("a", "", "")));
+    let daemon = project.daemon(ARGUMENTS);
+    assert_eq!(daemon.reconcile("a")["phase"], "InSync");
+    assert_eq!(daemon.reconcile("b")["phase"], "Failed");
+
+    project.undrift("suspend a").ok();
+    assert_not_kept(&tamper_and_keep(&project), &[["undrift_file.fixed", "content", UNPLANNED]]);
+}
+
+#[test]
+fn nothing_is_kept_while_the_newest_commit_cannot_be_fetched_or_used() {
+    let project = Project::empty();
+    project.write("repo/a/main.tf", file("fixed", "\"old\""));
+    commit_first(&project);
+    project.write("undrift.yaml", format!("stacks: [{}]", git_stack("a", "", "")));
+    let daemon = project.daemon(ARGUMENTS);
+    assert_eq!(daemon.reconcile("a")["phase"], "InSync");
+    project.undrift("suspend a").ok();
+    tamper(&project);
+    let refusal = "the stack's newest files cannot be planned";
+
+    project.run("mv repo away").ok();
+    project.undrift("keep a").fails(refusal);
+    project.run("mv away repo").ok();
+    assert_not_kept(&tamper_and_keep(&project), &[]);
+
+    git(&project, "mv a elsewhere");
+    git(&project, "commit -q -m two");
+    project.undrift("keep a").fails(refusal);
 }

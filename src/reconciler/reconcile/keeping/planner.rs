@@ -45,6 +45,10 @@ pub struct StackReading {
 impl JobContext<'_> {
     pub(super) async fn read(&mut self) -> Result<StackReading, Refusal> {
         let loaded = self.load().await.map_err(|error| self.refusal(error))?;
+        // An edit of outdated files cannot be proved against what other stacks read by now.
+        if let Some(why) = self.loader.source().and_then(|source| source.error) {
+            return Err(self.refusal(CycleError::Inputs(why)));
+        }
         self.plan(loaded).await.map_err(|error| self.refusal(error))
     }
 
@@ -99,6 +103,9 @@ impl JobContext<'_> {
             ..PlanOptions::default()
         };
         let plan = engine.plan(&state, &options, &self.control).await;
+        if let Ok(plan) = &plan {
+            self.loader.note_read_by_plan(&plan.files_read);
+        }
         // Changes made by someone else's running apply are not drift, and can make a plan fail.
         if let Holder::Somebody(holder) = store.holder().await? {
             return Err(BackendError::Locked(holder).into());

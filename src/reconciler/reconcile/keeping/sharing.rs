@@ -13,7 +13,6 @@ use super::proposal::Proposal;
 use crate::disk::resolve;
 use crate::keep::{FileEdit, Planner, Reason, changed_outputs, render, side_effect};
 use crate::limits::KEEP_PLANS;
-use crate::paths::shortest;
 use crate::reconcile::loader::FilesRead;
 use crate::reconcile::{Definition, Entry, Reconciler, Refusal};
 use crate::stack::{GitSource, Source, branch_digest, sibling};
@@ -144,7 +143,7 @@ impl SharedEdits {
         (git.is_some() || oci.is_some() || flux.is_some()) && read.revision != self.revision
     }
 
-    /// The edited files that the other stack has read, or may read if it has not been loaded.
+    /// The edited files that the other stack has read, or may read if it has not been planned.
     fn files_used_by(&self, other: &Entry) -> Vec<String> {
         let definition = other.definition();
         let read = lock(&other.keeping.files_read).clone();
@@ -153,9 +152,7 @@ impl SharedEdits {
             None => {
                 let top = resolve(&read.checkout);
                 let dir = top.join(definition.spec.source.directory().unwrap_or_default());
-                // A stack that has no checkout yet has no links to follow.
-                let dir = if top.is_absolute() { resolve(&dir) } else { shortest(&dir) };
-                (top, dir)
+                (top, resolve(&dir))
             }
         };
         let is_known = read.is_complete && !self.is_other_revision(&read);
@@ -163,8 +160,10 @@ impl SharedEdits {
             !is_known && (definition.spec.source.path.is_none() || self.is_near(&dir));
         let paths: Vec<_> = read.paths.iter().map(|path| resolve(path)).collect();
         // A stack inside the editing stack's directory may call that as a module, as examples do.
+        // Without a checkout, its directory may be a link to anywhere.
         let own_dir = top.join(&self.dir);
-        let is_apart = !dir.starts_with(&own_dir) && !own_dir.starts_with(&dir);
+        let is_apart =
+            top.is_absolute() && !dir.starts_with(&own_dir) && !own_dir.starts_with(&dir);
         let is_used = |edit: &&FileEdit| {
             let file = top.join(&edit.path);
             // A subdirectory is likely to hold a module, which any stack may call.
@@ -193,15 +192,20 @@ pub async fn review(
 ) -> Result<Vec<Objection>, Refusal> {
     let loaded = context.load().await;
     context.entry.keeping.note_files(&context.loader);
+    let read = lock(&context.entry.keeping.files_read).clone();
+    // Only a plan shows which files the stack's expressions read.
+    let needs_plan = !read.is_complete || !edits.files_used_by(context.entry).is_empty();
+    let reading = match loaded {
+        Ok(loaded) if needs_plan && !edits.is_other_revision(&read) => {
+            context.plan(loaded).await.ok()
+        }
+        _ => None,
+    };
+    context.entry.keeping.note_files(&context.loader);
     let files = edits.files_used_by(context.entry);
     if files.is_empty() {
         return Ok(Vec::new());
     }
-    let is_other_revision = edits.is_other_revision(&lock(&context.entry.keeping.files_read));
-    let reading = match loaded {
-        Ok(loaded) if !is_other_revision => context.plan(loaded).await.ok(),
-        _ => None,
-    };
     let Some(mut reading) = reading else {
         return Ok(
             edits.objections_to(&files, &Reason::UnprovenInStack(context.stack.name.clone()))

@@ -82,6 +82,8 @@ struct LoadedEngine {
     unit: Option<terragrunt::PreparedUnit>,
     /// The text of the file that pins the configuration's modules.
     module_pins: Option<String>,
+    /// The files that plans by this engine have read, as with `file()`. `None` until one succeeds.
+    read_by_plans: Option<BTreeSet<PathBuf>>,
 }
 
 impl LoadCache {
@@ -321,6 +323,7 @@ impl Loader for SourceLoader<'_> {
         if self.current_unit().is_some_and(|unit| unit.is_damaged()) {
             return Err(CycleError::FilesUnsettled(crate::source::Unsettled::Changed));
         }
+        self.note_read_by_plan(files_read);
         self.cache.evaluated = self.originals(files_read.clone());
         self.track().await?;
         let snapshot = &self.files.as_ref().ok_or(CycleError::Internal)?.snapshot;
