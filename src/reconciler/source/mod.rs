@@ -333,14 +333,15 @@ impl Source {
     }
 
     /// Called after a failure. If the working directory has only some of the files, triggers
-    /// another cycle with all of them. `has_loaded` is true if the plan failed, and false if
-    /// loading did.
-    pub async fn check_out_whole_tree(&self, has_loaded: bool) {
-        if let Kind::Tracked(tracking) = &self.kind
-            && tracking.check_out_whole_tree(has_loaded).await
-        {
+    /// another cycle with all of them and returns true. `has_loaded` is true if the plan failed, and
+    /// false if loading did.
+    pub async fn check_out_whole_tree(&self, has_loaded: bool) -> bool {
+        let Kind::Tracked(tracking) = &self.kind else { return false };
+        let has_more = tracking.check_out_whole_tree(has_loaded).await;
+        if has_more {
             self.files.trigger().fire();
         }
+        has_more
     }
 
     /// Returns once a snapshot would differ from the last snapshot. Cancel safe.
@@ -363,11 +364,10 @@ impl Source {
         self.files.wait_until_unchanged(&snapshot.digests, edited_in_place).await
     }
 
-    /// Fetches from the remote now, for a cycle that a person requested. Stops waiting if the
-    /// remote is slow.
-    pub async fn refresh(&self) {
-        if let Kind::Tracked(tracking) = &self.kind {
-            tracking.refresh().await;
-        }
+    /// Fetches from the remote now, for a cycle that a person requested. Stops waiting, and returns
+    /// false, if the remote is slow.
+    pub async fn refresh(&self) -> bool {
+        let Kind::Tracked(tracking) = &self.kind else { return true };
+        tracking.refresh().await
     }
 }

@@ -213,14 +213,15 @@ impl RefTracker {
         has_more
     }
 
-    pub async fn refresh(&self) {
+    /// Returns whether the fetch ended in time.
+    pub async fn refresh(&self) -> bool {
         let now = Instant::now();
         let mut head = self.head.subscribe();
         self.repository.request_fetch();
         let answered =
             head.wait_for(|head| head.as_ref().is_some_and(|head| head.fetch_started >= now));
         // A fetch that outlasts the timeout still starts a cycle when it ends.
-        let _ = timeout(FETCH_WAIT, answered).await;
+        timeout(FETCH_WAIT, answered).await.is_ok()
     }
 
     async fn resolve(&self, refs: &Refs) -> Result<String, RevisionError> {

@@ -2,8 +2,10 @@
 
 use super::{ARGUMENTS, WorkingTree, assert_not_kept, changed_lines, file, patch};
 use crate::support::Project;
+use crate::support::daemon::Daemon;
 
 const MODULE: &str = "variable \"text\" {}\n";
+const SHARED: [&str; 3] = ["undrift_file.fixed", "content", "shared with the stack b,"];
 const UNPLANNED: &str = "the stack b, which cannot be planned";
 
 fn stacks(more: &str) -> String {
@@ -219,8 +221,8 @@ fn a_stack_on_the_same_branch_is_asked_however_it_names_that_and_even_if_it_is_b
     );
 }
 
-#[test]
-fn a_suspended_stack_is_planned_to_learn_which_files_its_expressions_read() {
+/// Two suspended git stacks. `a` takes a value from `a/terraform.tfvars.json`.
+fn suspended_pair() -> (Project, Daemon) {
     let project = Project::empty();
     project.write("repo/a/main.tf", MODULE.to_owned() + &file("fixed", "var.text"));
     project.write("repo/a/terraform.tfvars.json", r#"{"text": "old"}"#);
@@ -233,17 +235,66 @@ fn a_suspended_stack_is_planned_to_learn_which_files_its_expressions_read() {
         assert_eq!(daemon.reconcile(name)["phase"], "InSync");
         project.undrift(&format!("suspend {name}")).ok();
     }
+    (project, daemon)
+}
+
+fn commit_all(project: &Project) {
+    git(project, "add .");
+    git(project, "commit -q -m more");
+}
+
+#[test]
+fn a_suspended_stack_is_planned_to_learn_which_files_its_expressions_read() {
+    let (project, daemon) = suspended_pair();
     assert_not_kept(&tamper_and_keep(&project), &[]);
 
     let read = r#"jsondecode(file("../a/terraform.tfvars.json")).text"#;
     project.write("repo/b/main.tf", file("other", read));
-    git(&project, "commit -q -a -m two");
-    let held = [["undrift_file.fixed", "content", "shared with the stack b,"]];
-    assert_not_kept(&tamper_and_keep(&project), &held);
+    commit_all(&project);
+    assert_not_kept(&tamper_and_keep(&project), &[SHARED]);
 
     drop(daemon);
     let _restarted = project.daemon(ARGUMENTS);
-    assert_not_kept(&tamper_and_keep(&project), &held);
+    assert_not_kept(&tamper_and_keep(&project), &[SHARED]);
+}
+
+#[test]
+fn a_suspended_stack_is_planned_again_when_only_its_template_has_changed() {
+    let (project, _daemon) = suspended_pair();
+    let read = r#"templatefile("it.tpl", { path = "../a/terraform.tfvars.json" })"#;
+    project.write("repo/b/main.tf", file("other", read)).write("repo/b/it.tpl", "${path}");
+    commit_all(&project);
+    assert_not_kept(&tamper_and_keep(&project), &[]);
+
+    project.write("repo/b/it.tpl", "${jsondecode(file(path)).text}");
+    commit_all(&project);
+    assert_not_kept(&tamper_and_keep(&project), &[SHARED]);
+}
+
+#[test]
+fn a_suspended_stack_that_reads_outside_its_partial_checkout_is_planned_in_the_whole_tree() {
+    let read = r#"jsondecode(file(file("which.txt"))).text"#;
+    for read in [read.to_owned(), format!("try({read}, \"old\")")] {
+        let (project, _daemon) = suspended_pair();
+        project.write("repo/b/main.tf", file("other", &read));
+        project.write("repo/b/which.txt", "../a/terraform.tfvars.json");
+        commit_all(&project);
+        assert_not_kept(&tamper_and_keep(&project), &[SHARED]);
+    }
+}
+
+#[test]
+fn nothing_is_kept_while_the_remote_does_not_answer() {
+    let (project, _daemon) = suspended_pair();
+    tamper(&project);
+    // git blocks when it opens this pipe, until somebody else has opened it too.
+    let pipe = "repo/.git/packed-refs";
+    project.run(&format!("mkfifo {pipe}")).ok();
+    let refused = project.undrift("keep a");
+    let release = std::fs::File::options().read(true).write(true).open(project.path(pipe));
+    project.remove(pipe);
+    drop(release.unwrap());
+    refused.fails("has not answered in time");
 }
 
 #[test]

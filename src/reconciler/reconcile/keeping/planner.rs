@@ -49,6 +49,10 @@ impl JobContext<'_> {
         if let Some(why) = self.loader.source().and_then(|source| source.error) {
             return Err(self.refusal(CycleError::Inputs(why)));
         }
+        if self.loader.is_fetch_overdue() {
+            let why = "the stack's source has not answered in time, so its files may be outdated";
+            return Err(Refusal::Unavailable(why.into()));
+        }
         self.plan(loaded).await.map_err(|error| self.refusal(error))
     }
 
@@ -104,7 +108,7 @@ impl JobContext<'_> {
         };
         let plan = engine.plan(&state, &options, &self.control).await;
         if let Ok(plan) = &plan {
-            self.loader.note_read_by_plan(&plan.files_read);
+            self.loader.track_plan(&plan.files_read).await?;
         }
         // Changes made by someone else's running apply are not drift, and can make a plan fail.
         if let Holder::Somebody(holder) = store.holder().await? {

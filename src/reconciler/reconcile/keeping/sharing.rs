@@ -13,6 +13,7 @@ use super::proposal::Proposal;
 use crate::disk::resolve;
 use crate::keep::{FileEdit, Planner, Reason, changed_outputs, render, side_effect};
 use crate::limits::KEEP_PLANS;
+use crate::reconcile::cycle::CycleError;
 use crate::reconcile::loader::FilesRead;
 use crate::reconcile::{Definition, Entry, Reconciler, Refusal};
 use crate::stack::{GitSource, Source, branch_digest, sibling};
@@ -190,23 +191,18 @@ pub async fn review(
     context: &mut JobContext<'_>,
     edits: &SharedEdits,
 ) -> Result<Vec<Objection>, Refusal> {
-    let loaded = context.load().await;
-    context.entry.keeping.note_files(&context.loader);
-    let read = lock(&context.entry.keeping.files_read).clone();
-    // Only a plan shows which files the stack's expressions read.
-    let needs_plan = !read.is_complete || !edits.files_used_by(context.entry).is_empty();
-    let reading = match loaded {
-        Ok(loaded) if needs_plan && !edits.is_other_revision(&read) => {
-            context.plan(loaded).await.ok()
-        }
-        _ => None,
-    };
+    let mut reading = plan_if_needed(context, edits).await;
+    let may_lack_a_file =
+        matches!(reading, Err(CycleError::Configuration(_) | CycleError::Source(_)));
+    if may_lack_a_file && context.loader.check_out_whole_tree().await {
+        reading = plan_if_needed(context, edits).await;
+    }
     context.entry.keeping.note_files(&context.loader);
     let files = edits.files_used_by(context.entry);
     if files.is_empty() {
         return Ok(Vec::new());
     }
-    let Some(mut reading) = reading else {
+    let Ok(Some(mut reading)) = reading else {
         return Ok(
             edits.objections_to(&files, &Reason::UnprovenInStack(context.stack.name.clone()))
         );
@@ -225,6 +221,22 @@ pub async fn review(
         }
     }
     Ok(if objections.is_empty() { edits.objections_to(&files, &reason) } else { objections })
+}
+
+/// Loads the stack, and plans it unless it is known to read no edited file or is at another
+/// revision. Only a plan shows which files its expressions read.
+async fn plan_if_needed(
+    context: &mut JobContext<'_>,
+    edits: &SharedEdits,
+) -> Result<Option<StackReading>, CycleError> {
+    let loaded = context.load().await?;
+    context.entry.keeping.note_files(&context.loader);
+    let read = lock(&context.entry.keeping.files_read).clone();
+    let is_unaffected = read.is_complete && edits.files_used_by(context.entry).is_empty();
+    if is_unaffected || edits.is_other_revision(&read) {
+        return Ok(None);
+    }
+    context.plan(loaded).await.map(Some)
 }
 
 /// Plans the edits to `files`, and returns why this stack objects, if it does. The reason reveals

@@ -39,23 +39,14 @@ impl SourceLoader<'_> {
     pub fn files_read(&self) -> Option<FilesRead> {
         let snapshot = &self.files.as_ref()?.snapshot;
         let cache = &*self.cache;
-        let read_by_plans = cache.loaded.as_ref().and_then(|it| it.read_by_plans.as_ref());
-        let paths = [&cache.opened, &cache.unit_files, &cache.evaluated].into_iter();
-        let paths = paths.chain(read_by_plans).flatten();
+        let paths = cache.opened.iter().chain(&cache.unit_files).chain(&cache.evaluated);
+        let is_planned = cache.loaded.as_ref().is_some_and(|loaded| loaded.is_planned);
         Some(FilesRead {
             checkout: snapshot.checkout.clone(),
             revision: snapshot.revision(),
             paths: paths.cloned().collect(),
-            is_complete: self.has_started && self.uses_newest() && read_by_plans.is_some(),
+            is_complete: self.has_started && self.uses_newest() && is_planned,
         })
-    }
-
-    /// Notes the files that a plan by the loaded engine has read.
-    pub fn note_read_by_plan(&mut self, files: &BTreeSet<PathBuf>) {
-        let originals = self.originals(files.clone());
-        if let Some(loaded) = &mut self.cache.loaded {
-            loaded.read_by_plans.get_or_insert_default().extend(originals);
-        }
     }
 
     pub fn location(&self) -> Result<Location, CycleError> {

@@ -82,8 +82,8 @@ struct LoadedEngine {
     unit: Option<terragrunt::PreparedUnit>,
     /// The text of the file that pins the configuration's modules.
     module_pins: Option<String>,
-    /// The files that plans by this engine have read, as with `file()`. `None` until one succeeds.
-    read_by_plans: Option<BTreeSet<PathBuf>>,
+    /// Whether a plan has shown which files the engine's expressions read, as with `file()`.
+    is_planned: bool,
 }
 
 impl LoadCache {
@@ -157,6 +157,8 @@ struct ReadFiles {
     inputs: Inputs,
     snapshot: Snapshot,
     first_seen: Instant,
+    /// Whether a fetch was requested, and the remote did not answer in time.
+    is_fetch_overdue: bool,
 }
 
 impl<'a> SourceLoader<'a> {
@@ -323,12 +325,9 @@ impl Loader for SourceLoader<'_> {
         if self.current_unit().is_some_and(|unit| unit.is_damaged()) {
             return Err(CycleError::FilesUnsettled(crate::source::Unsettled::Changed));
         }
-        self.note_read_by_plan(files_read);
-        self.cache.evaluated = self.originals(files_read.clone());
-        self.track().await?;
-        let snapshot = &self.files.as_ref().ok_or(CycleError::Internal)?.snapshot;
-        let loaded = self.cache.loaded.as_mut().ok_or(CycleError::Internal)?;
-        loaded.fingerprint = snapshot.fingerprint();
+        self.track_plan(files_read).await?;
+        let snapshot = &self.files()?.snapshot;
+        let loaded = self.cache.loaded.as_ref().ok_or(CycleError::Internal)?;
         if record.module_pins() != loaded.module_pins.as_deref() {
             pins::save_modules(self.record, loaded.module_pins.clone()).await?;
         }
@@ -348,9 +347,7 @@ impl Loader for SourceLoader<'_> {
     }
 
     async fn fall_back(&mut self, at_most: Fallback) -> Result<bool, CycleError> {
-        if let Some((_, source)) = &self.cache.source {
-            source.check_out_whole_tree(self.has_started).await;
-        }
+        self.check_out_whole_tree().await;
         let Some(planned) = self.planned_revision().await? else { return Ok(false) };
         self.newest = self.source();
         self.used = planned;

@@ -220,7 +220,7 @@ impl SourceLoader<'_> {
             workspace: self.workspace().to_owned(),
             hosted,
             module_pins: pins::read(&pins::module_file(&self.home()))?,
-            read_by_plans: None,
+            is_planned: false,
         });
         if is_edit {
             self.cache.newest_digest = newest_digest;

@@ -1,5 +1,6 @@
 //! Reads a stack's files, and watches them for changes.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -25,8 +26,9 @@ impl SourceLoader<'_> {
             file.ensure_closed().map_err(CycleError::EnvFileUnsettled)?;
         }
         let source = self.open_source(&inputs)?;
+        let mut is_fetch_overdue = false;
         if fetch && self.uses_newest() {
-            self.unless_stopped(source.refresh()).await?;
+            is_fetch_overdue = !self.unless_stopped(source.refresh()).await?;
         }
         let snapshot = match &self.used {
             UsedRevision::Commit(commit) => {
@@ -38,7 +40,11 @@ impl SourceLoader<'_> {
             Some(newest) => newest.first_seen,
             None => self.first_seen(&snapshot),
         };
-        Ok(ReadFiles { inputs, snapshot, first_seen })
+        Ok(ReadFiles { inputs, snapshot, first_seen, is_fetch_overdue })
+    }
+
+    pub fn is_fetch_overdue(&self) -> bool {
+        self.files.as_ref().is_some_and(|files| files.is_fetch_overdue)
     }
 
     async fn follow_env_files(&mut self) -> Result<(), CycleError> {
@@ -102,6 +108,24 @@ impl SourceLoader<'_> {
             source.track(&mut files.snapshot, &opened, &self.cache.evaluated).await?;
         }
         Ok(())
+    }
+
+    /// Tracks the files that a plan has read, so that the engine is kept only until one changes.
+    pub async fn track_plan(&mut self, files_read: &BTreeSet<PathBuf>) -> Result<(), CycleError> {
+        self.cache.evaluated = self.originals(files_read.clone());
+        self.track().await?;
+        let fingerprint = self.files()?.snapshot.fingerprint();
+        let loaded = self.cache.loaded.as_mut().ok_or(CycleError::Internal)?;
+        loaded.fingerprint = fingerprint;
+        loaded.is_planned = true;
+        Ok(())
+    }
+
+    /// Called after a failure. Returns true if the next reading of the source will bring files
+    /// whose lack could explain it.
+    pub async fn check_out_whole_tree(&self) -> bool {
+        let Some((_, source)) = &self.cache.source else { return false };
+        source.check_out_whole_tree(self.has_started).await
     }
 
     pub(super) async fn files_settled(

@@ -245,7 +245,9 @@ impl Loader for TrialLoader<'_> {
         let mut snapshot = source.snapshot().await?;
         snapshot.checkout.clone_from(top);
         snapshot.tree = Some(self.setting.commit.clone());
-        self.inner.files = Some(ReadFiles { inputs, snapshot, first_seen: Instant::now() });
+        let first_seen = Instant::now();
+        self.inner.files =
+            Some(ReadFiles { inputs, snapshot, first_seen, is_fetch_overdue: false });
         self.source().ok_or(CycleError::Internal)
     }
 
