@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use regex::Regex;
 use reqwest::{Method, RequestBuilder};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -38,12 +39,14 @@ impl Daemon {
     /// the daemon choose its own port.
     #[track_caller]
     pub fn start(command: &mut std::process::Command) -> Self {
+        static URL: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"listening on (https?://[\d.:]+)\D"#).unwrap());
+        static DATA_DIR: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"data_dir"?[=:]"?([^"\n]+)["\n]"#).unwrap());
         let mut process = Running::start(command);
-        let said = regex::Regex::new(r#"listening on (https?://[\d.:]+)\D"#).unwrap();
-        let kept = regex::Regex::new(r#"data_dir"?[=:]"?([^"\n]+)["\n]"#).unwrap();
         let found = |process: &Running| {
             let log = process.output();
-            Some((said.captures(&log)?[1].to_owned(), kept.captures(&log)?[1].to_owned()))
+            Some((URL.captures(&log)?[1].to_owned(), DATA_DIR.captures(&log)?[1].to_owned()))
         };
         poll(|| (!process.is_running() || found(&process).is_some()).then_some(()));
         let (url, data_dir) = found(&process).expect("the daemon did not start");
