@@ -45,7 +45,7 @@ pub fn log_group(name: &str) -> String {
 
 /// Makes objects in a state that the daemon does not know.
 fn make_elsewhere(main: &str) {
-    let project = Project::new(main);
+    let project = Project::for_aws(main);
     project.undrift("init").ok();
     project.undrift("apply -auto-approve").ok();
 }
@@ -67,6 +67,7 @@ fn the_printed_blocks_plan_as_imports_without_changes_in_undrift_and_in_terrafor
     let strays = STRAYS.replace("BUCKET", &bucket).replace("SECRET", SECRET);
     make_elsewhere(&format!("{provider}{strays}"));
     let project = Project::empty();
+    project.share_provider_cache();
     project.write("web/main.tf", &provider).write(
         "undrift.yaml",
         "stacks:\n- {name: web, source: {path: web}, mode: auto, interval: 1h, unmanaged: \
@@ -89,7 +90,7 @@ fn the_printed_blocks_plan_as_imports_without_changes_in_undrift_and_in_terrafor
 
     let printed = project.undrift("unmanaged web --import-blocks");
     printed.ok().never_says(SECRET).never_says("needs an edit");
-    let copy = Project::new(&provider);
+    let copy = Project::for_aws(&provider);
     copy.write("imports.tf", &printed.stdout);
     let only_imports = "3 to import, 0 to add, 0 to change, 0 to destroy";
     copy.terraform("init").ok();
@@ -111,6 +112,7 @@ fn every_state_is_subtracted_and_one_that_cannot_be_read_makes_the_answer_partia
     let provider = provider_of_new_account();
     make_elsewhere(&format!("{provider}{}", log_group("stray")));
     let project = Project::empty();
+    project.share_provider_cache();
     project.write("web/main.tf", format!("{provider}{}", log_group("own")));
     project.write("treasury/main.tf", format!("{provider}{}", log_group("others")));
     project.write("viewer.token", "token-of-viewer").write(

@@ -14,6 +14,7 @@ use crate::support::{Project, unique, wait_for, wait_until};
 fn the_example_s_queue_brings_records_from_event_bridge() {
     let name = unique("feed");
     let example = Project::copy_of("config/examples/cloud-events/aws", |_| false);
+    example.share_provider_cache();
     example.undrift("init").ok();
     let mut applying = example.start(&format!("undrift apply -auto-approve -var name={name}"));
     // The provider waits half a minute for a new queue, so the stack is set up meanwhile.
@@ -71,7 +72,7 @@ fn the_example_s_queue_brings_records_from_event_bridge() {
 #[ignore = "needs the lab"]
 fn the_provider_s_calls_are_known_as_the_daemon_s_own_and_a_refusing_queue_is_reported() {
     let cloud = Server::start(|_| answer(403, ""));
-    let mut project = Project::new(r#"data "aws_caller_identity" "me" {}"#);
+    let mut project = Project::for_aws(r#"data "aws_caller_identity" "me" {}"#);
     project.set_env("AWS_ENDPOINT_URL", &cloud.url).write("../feed-token", super::TOKEN);
     let queue = format!("{{sqs: {{queueUrl: '{}/1/q'}}}}", cloud.url);
     let stacks = "stacks: [{name: web, source: {path: .}, env: {TF_APPEND_USER_AGENT: mine}}]";

@@ -10,7 +10,7 @@ const PROVIDER: &str = "provider \"aws\" { region = \"us-west-2\" }\n";
 #[ignore = "needs the lab"]
 fn an_object_is_imported_by_its_identity_into_a_generated_block() {
     let name = unique("imported");
-    let maker = Project::new(&format!(
+    let maker = Project::for_aws(&format!(
         r#"{PROVIDER}resource "aws_cloudwatch_log_group" "g" {{
           name              = "{name}"
           retention_in_days = 7
@@ -23,7 +23,7 @@ fn an_object_is_imported_by_its_identity_into_a_generated_block() {
     let import = |identity: &str| {
         format!("{PROVIDER}import {{\nto = aws_cloudwatch_log_group.g\nidentity = {identity}\n}}")
     };
-    let project = Project::new(&import("{ region = \"us-west-2\" }"));
+    let project = Project::for_aws(&import("{ region = \"us-west-2\" }"));
     project.undrift("init").ok();
     project.undrift("plan -generate-config-out=g.tf").fails("invalid import identity");
     project.write("main.tf", import(&format!("{{ name = {name:?} }}")));

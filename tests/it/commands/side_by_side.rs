@@ -186,6 +186,7 @@ fn nested_blocks_deferred_reads_and_a_deleted_object() {
 #[ignore = "needs the lab"]
 fn sets_of_blocks_policies_and_tags_on_aws() {
     let project = case("aws");
+    project.share_provider_cache();
     let edit = "import boto3, os; boto3.client('ssm').put_parameter(Name=os.environ['TF_VAR_name'], \
                 Value='canary-3', Description='by hand', Overwrite=True, Type='String')";
     project.run(&format!("{}/venv/bin/python -c \"{edit}\"", lab("UNDRIFT_LAB"))).ok();

@@ -103,7 +103,7 @@ fn a_throttled_check_stops_reading_changes_nothing_and_is_no_failure() {
         {}"#,
         file_resource("wanted")
     );
-    let project = Project::new(&main);
+    let project = Project::for_aws(&main);
     let daemon = project.daemon(". --mode auto --interval 1h");
     assert_eq!(daemon.reconcile("work")["phase"], "InSync");
     let last_success = daemon.reconcile("work")["lastSuccess"].clone();

@@ -135,6 +135,7 @@ fn a_check_on_a_new_process_only_reads_and_a_request_plans_what_may_have_changed
 #[ignore = "needs the lab"]
 fn aws_stacks_of_one_account_share_a_process_until_its_settings_change() {
     let project = Project::empty();
+    project.share_provider_cache();
     let name = unique("/sharing/");
     for stack in ["a", "b"] {
         let arguments = format!("name = \"{name}/{stack}\"\ntype = \"String\"\nvalue = \"wanted\"");

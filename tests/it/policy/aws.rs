@@ -57,7 +57,7 @@ fn tags_are_corrected_and_edits_applied_around_replacements_that_wait() {
     register_image(&format!("{prefix}-1"));
     let ignore =
         "ignoreDrift: [{match: 'aws_ssm_parameter.*', attributes: [tags.Owner, tags_all.Owner]}]";
-    let stack = Stack::applied(&MAIN.replace("PREFIX", &prefix), ignore);
+    let stack = Stack::applied_on_aws(&MAIN.replace("PREFIX", &prefix), ignore);
     let tagged = format!("{prefix}-tagged");
 
     // Writing the same value again moves `version`, which is noise, and the tag is ignored.

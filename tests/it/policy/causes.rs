@@ -182,7 +182,7 @@ fn an_edit_of_an_argument_that_the_provider_reads_as_empty_is_not_drift() {
         "provider \"aws\" {{ region = \"us-west-2\" }}\n\
          resource \"aws_s3_object\" \"a\" {{\nbucket = {bucket:?}\nkey = \"a\"\ncontent = \"1\"\n}}\n"
     );
-    let stack = Stack::applied(&main, "rules: [{cause: drift, then: approve}]");
+    let stack = Stack::applied_on_aws(&main, "rules: [{cause: drift, then: approve}]");
     stack.project.edit("main.tf", "content =", "metadata = { team = \"web\" }\ncontent =");
     stack.reconcile_to("InSync", &[]);
     assert!(stack.events("DriftDetected").is_empty());

@@ -51,7 +51,7 @@ fn assume_role_in(project: &Project, account: &str) {
 
 /// The parameters `PREFIX-0` and so on, with credentials for the lab's own account.
 fn parameters(prefix: &str, count: usize) -> Project {
-    let project = Project::new(&format!(
+    let project = Project::for_aws(&format!(
         r#"resource "aws_ssm_parameter" "p" {{
           count = {count}
           name  = "{prefix}-${{count.index}}"
@@ -136,7 +136,7 @@ fn one_object_that_reads_as_gone_waits_if_the_providers_configuration_has_change
 #[ignore = "needs the lab"]
 fn each_instance_of_a_provider_has_a_destination_of_its_own() {
     let name = unique("instances");
-    let project = Project::new(&format!(
+    let project = Project::for_aws(&format!(
         r#"variable "far" {{ default = "{OTHER_ACCOUNT}" }}
         provider "aws" {{
           alias    = "by"

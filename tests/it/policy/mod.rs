@@ -126,6 +126,14 @@ impl Stack {
         stack
     }
 
+    /// As [`Self::applied`], for a configuration with the AWS provider.
+    #[track_caller]
+    fn applied_on_aws(main: &str, fields: &str) -> Self {
+        let stack = Self::start(Project::for_aws(main), fields);
+        stack.reconcile_to("InSync", &[]);
+        stack
+    }
+
     /// Runs a cycle, and asserts the status after it.
     #[track_caller]
     fn reconcile_to(&self, phase: &str, changes: &[&str]) -> Value {

@@ -111,7 +111,7 @@ fn an_edit_of_default_tags_is_not_drift() {
           tags  = { Own = "yes" }
         }"#;
     let rules = "rules: [{cause: drift, then: approve}]";
-    let stack = Stack::applied(&main.replace("NAME", &unique("tags")), rules);
+    let stack = Stack::applied_on_aws(&main.replace("NAME", &unique("tags")), rules);
     stack.project.edit("main.tf", r#"Team = "web", Old = "yes""#, r#"Team = "shop""#);
     stack.reconcile_to("InSync", &[]);
     assert_message(&stack.only_event("Updated"), "cause: config");

@@ -94,7 +94,7 @@ fn a_value_that_moves_at_every_read_is_left_out() {
           type  = "String"
           value = "same"
         }"#;
-    let mut stack = Stack::applied(&main.replace("URL", &ssm.url), "");
+    let mut stack = Stack::applied_on_aws(&main.replace("URL", &ssm.url), "");
     for fields in ["mode: safe", "watch: [{match: '*'}]"] {
         stack.set_fields(fields);
         for _ in 0..3 {
@@ -137,7 +137,7 @@ fn a_policy_attached_by_hand_alerts_and_one_attached_by_an_apply_does_not() {
           role       = aws_iam_role.app.name
           policy_arn = aws_iam_policy.all[count.index].arn
         }"#;
-    let project = Project::new(&main.replace("ROLE", &role));
+    let project = Project::for_aws(&main.replace("ROLE", &role));
     project.undrift("init").ok();
     project.undrift("apply -auto-approve").ok();
     let fields =

@@ -1,10 +1,14 @@
-//! Requests to the lab's AWS.
+//! Requests to the lab's AWS, and projects that use it.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::Path;
 
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
 use super::daemon::{request, send};
-use super::lab;
+use super::{Project, lab};
 
 /// A request to the lab's AWS, which checks no signature but reads the service's name from it.
 /// `path` has no leading slash.
@@ -35,4 +39,26 @@ pub fn ssm(action: &str, body: &Value) -> Value {
 pub fn create_bucket(name: &str) {
     let region = "<CreateBucketConfiguration><LocationConstraint>us-west-2</LocationConstraint></CreateBucketConfiguration>";
     send(call("s3", Method::PUT, name).header("content-type", "text/xml").body(region)).is(200);
+}
+
+impl Project {
+    /// A project with this `main.tf`, for a test that runs the AWS provider.
+    pub fn for_aws(main: &str) -> Self {
+        let project = Self::new(main);
+        project.share_provider_cache();
+        project
+    }
+
+    /// Lets the commands and the daemon use the providers' checksums and schemas that other tests of
+    /// this run have cached. For the AWS provider, they take longer to get than most tests take.
+    pub fn share_provider_cache(&self) {
+        for part in ["hashes", "schemas"] {
+            let shared = Path::new(&lab("UNDRIFT_LAB_RUN")).join("provider-cache").join(part);
+            fs::create_dir_all(&shared).unwrap();
+            for cache in [self.home().join(".cache/undrift"), self.data_dir().join("cache")] {
+                DirBuilder::new().recursive(true).mode(0o700).create(&cache).unwrap();
+                symlink(&shared, cache.join(part)).unwrap();
+            }
+        }
+    }
 }
