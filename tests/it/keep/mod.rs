@@ -110,3 +110,21 @@ fn assert_not_kept(kept: &Value, expected: &[[&str; 3]]) {
     };
     assert!(found.len() == expected.len() && found.iter().zip(expected).all(fits), "{kept:#}");
 }
+
+#[test]
+fn keep_starts_no_cycle_when_the_first_plan_has_read_another_file() {
+    let project = Project::empty();
+    project.write("undrift.yaml", "stacks: [{name: web, source: {path: web}}]");
+    project.write("web/main.tf", file("fixed", "\"old\"") + &file("copy", "file(\"it.txt\")"));
+    project.write("web/it.txt", "text");
+    let tree = WorkingTree { daemon: project.daemon(ARGUMENTS), project };
+    tree.daemon.wait_for_phase("web", "InSync");
+    tree.tamper("web/fixed", "new");
+
+    // A cycle that one request had started would run before a later request, and undo the drift.
+    for _ in 0..3 {
+        let kept = tree.keep("web");
+        assert_eq!(changed_lines(&kept), ["-  content = \"old\"", "+  content = \"new\""]);
+    }
+    assert_eq!(tree.project.read("web/fixed"), "new");
+}

@@ -138,11 +138,14 @@ fn git_stack(name: &str, more_source: &str, more: &str) -> String {
 }
 
 /// Changes the file `fixed` that the git stack `a` manages.
-fn tamper(project: &Project) {
+fn in_checkout(project: &Project, name: &str) -> std::path::PathBuf {
     let files = walkdir::WalkDir::new(project.data_dir()).into_iter().flatten();
-    let fixed =
-        files.map(|entry| entry.into_path()).find(|path| path.ends_with("checkout/a/fixed"));
-    std::fs::write(fixed.unwrap(), "new").unwrap();
+    let ending = format!("checkout/{name}");
+    files.map(|entry| entry.into_path()).find(|path| path.ends_with(&ending)).unwrap()
+}
+
+fn tamper(project: &Project) {
+    std::fs::write(in_checkout(project, "a/fixed"), "new").unwrap();
 }
 
 fn tamper_and_keep(project: &Project) -> serde_json::Value {
@@ -280,6 +283,39 @@ fn a_suspended_stack_that_reads_outside_its_partial_checkout_is_planned_in_the_w
         project.write("repo/b/which.txt", "../a/terraform.tfvars.json");
         commit_all(&project);
         assert_not_kept(&tamper_and_keep(&project), &[SHARED]);
+    }
+}
+
+#[test]
+fn a_file_counts_as_shared_while_the_object_that_uses_it_cannot_be_read() {
+    let (project, daemon) = suspended_pair();
+    let read = r#"jsondecode(file("../a/terraform.tfvars.json")).text"#;
+    project.write("repo/b/main.tf", file("other", read));
+    commit_all(&project);
+    project.undrift("resume b").ok();
+    assert_eq!(daemon.reconcile("b")["phase"], "InSync");
+
+    let object = in_checkout(&project, "b/other");
+    std::fs::remove_file(&object).unwrap();
+    std::fs::create_dir(&object).unwrap();
+    assert_ne!(daemon.reconcile("b")["phase"], "InSync");
+    assert_not_kept(&tamper_and_keep(&project), &[SHARED]);
+
+    drop(daemon);
+    let _restarted = project.daemon(ARGUMENTS);
+    assert_not_kept(&tamper_and_keep(&project), &[SHARED]);
+}
+
+#[test]
+fn the_keeping_stack_is_planned_in_the_whole_tree_if_it_reads_outside_its_partial_checkout() {
+    let read = r#"file(file("which.txt"))"#;
+    for read in [read.to_owned(), format!("try({read}, \"none\")")] {
+        let (project, _daemon) = suspended_pair();
+        project.write("repo/a/more.tf", file("more", &read));
+        project.write("repo/a/which.txt", "../c/it.txt").write("repo/c/it.txt", "text");
+        commit_all(&project);
+        let kept = tamper_and_keep(&project);
+        assert_eq!(changed_lines(&kept), [r#"-{"text": "old"}"#, r#"+{"text": "new"}"#]);
     }
 }
 

@@ -1,7 +1,6 @@
 //! The inputs of a cycle: its stack, and its access to the stack's files, its record and the other
 //! stacks.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use tokio::time::Instant;
 
 use super::CycleError;
 use crate::backend::Store;
-use crate::engine::{Control, Engine, ExplainOptions, Memo, Secrets};
+use crate::engine::{Control, Engine, ExplainOptions, Memo, Plan, Secrets};
 use crate::reconcile::records::{LeftState, RecordCell};
 use crate::reconcile::report::{RunReport, Trigger};
 use crate::reconcile::upstreams::{DependencyWait, UpstreamOutputs, Upstreams};
@@ -107,8 +106,8 @@ pub trait Loader: Send + Sync {
     /// Starts an engine with the configuration's providers, and those that `state` names.
     async fn start(&mut self, state: &State) -> Result<StartedEngine, CycleError>;
 
-    /// The revision of a plan that has read these files.
-    async fn revision(&mut self, files_read: &BTreeSet<PathBuf>) -> Result<Revision, CycleError>;
+    /// The revision that `plan` was made from, which covers the files that it has read.
+    async fn revision(&mut self, plan: &Plan) -> Result<Revision, CycleError>;
 
     /// Fails if the files are not those that were planned, or are still being written.
     async fn wait_until_files_settle(&self, stake: DestructiveAction) -> Result<(), CycleError>;

@@ -116,7 +116,7 @@ pub fn plan<'a>(
             }
         }
         let mut plan = plan?;
-        let revision = loader.revision(&plan.files_read).await?;
+        let revision = loader.revision(&plan).await?;
         if is_partial && revision.fallback.is_none() {
             memory.needs_full_plan = !memory.has_full_plan_of(&stack.engine);
         }

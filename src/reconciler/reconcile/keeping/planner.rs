@@ -44,6 +44,19 @@ pub struct StackReading {
 
 impl JobContext<'_> {
     pub(super) async fn read(&mut self) -> Result<StackReading, Refusal> {
+        let loaded = self.load_newest().await?;
+        let mut reading = self.plan(loaded).await;
+        if let Err(error) = &reading
+            && self.loader.check_out_more_after(error).await
+        {
+            let loaded = self.load_newest().await?;
+            reading = self.plan(loaded).await;
+        }
+        reading.map_err(|error| self.refusal(error))
+    }
+
+    /// Loads the stack, and refuses if the source may have newer files.
+    async fn load_newest(&mut self) -> Result<Loaded, Refusal> {
         let loaded = self.load().await.map_err(|error| self.refusal(error))?;
         // An edit of outdated files cannot be proved against what other stacks read by now.
         if let Some(why) = self.loader.source().and_then(|source| source.error) {
@@ -53,7 +66,7 @@ impl JobContext<'_> {
             let why = "the stack's source has not answered in time, so its files may be outdated";
             return Err(Refusal::Unavailable(why.into()));
         }
-        self.plan(loaded).await.map_err(|error| self.refusal(error))
+        Ok(loaded)
     }
 
     pub(super) fn refusal(&self, error: CycleError) -> Refusal {
@@ -108,7 +121,7 @@ impl JobContext<'_> {
         };
         let plan = engine.plan(&state, &options, &self.control).await;
         if let Ok(plan) = &plan {
-            self.loader.track_plan(&plan.files_read).await?;
+            self.loader.track_plans(&[plan]).await?;
         }
         // Changes made by someone else's running apply are not drift, and can make a plan fail.
         if let Holder::Somebody(holder) = store.holder().await? {
@@ -123,6 +136,7 @@ impl JobContext<'_> {
         let options = PlanOptions { skip_refresh: true, check: true, explain, ..options };
         let reference = engine.plan(&plan.prior, &options, &self.control).await;
         let reference = reference.map_err(CycleError::Configuration)?;
+        self.loader.track_plans(&[&plan, &reference]).await?;
         let queries = self.queries(&engine, &plan).await?;
         let location = self.loader.location()?;
         Ok(StackReading { engine, plan, reference, location, revision, options, queries })

@@ -192,9 +192,9 @@ pub async fn review(
     edits: &SharedEdits,
 ) -> Result<Vec<Objection>, Refusal> {
     let mut reading = plan_if_needed(context, edits).await;
-    let may_lack_a_file =
-        matches!(reading, Err(CycleError::Configuration(_) | CycleError::Source(_)));
-    if may_lack_a_file && context.loader.check_out_whole_tree().await {
+    if let Err(error) = &reading
+        && context.loader.check_out_more_after(error).await
+    {
         reading = plan_if_needed(context, edits).await;
     }
     context.entry.keeping.note_files(&context.loader);

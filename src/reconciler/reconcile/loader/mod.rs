@@ -35,7 +35,7 @@ use super::records::{RecordCell, home};
 use super::upstreams::UpstreamOutputs;
 use super::{Confinement, Definition, Shared};
 use crate::backend::{HostedWorkspace, Settings, Store};
-use crate::engine::{Engine, ExplainOptions, Memo, Project, Secrets};
+use crate::engine::{Engine, ExplainOptions, Memo, Plan, Project, Secrets};
 use crate::environment::Environment;
 use crate::provider::{Pool, StackProviders};
 use crate::source::{DestructiveAction, FileWatch, Snapshot, Source, SourceOptions};
@@ -82,7 +82,7 @@ struct LoadedEngine {
     unit: Option<terragrunt::PreparedUnit>,
     /// The text of the file that pins the configuration's modules.
     module_pins: Option<String>,
-    /// Whether a plan has shown which files the engine's expressions read, as with `file()`.
+    /// Whether the last plan has shown all the files that the engine's expressions read, as with `file()`.
     is_planned: bool,
 }
 
@@ -304,7 +304,7 @@ impl Loader for SourceLoader<'_> {
         self.started(engine)
     }
 
-    async fn revision(&mut self, files_read: &BTreeSet<PathBuf>) -> Result<Revision, CycleError> {
+    async fn revision(&mut self, plan: &Plan) -> Result<Revision, CycleError> {
         let record = self.record.get().await?;
         let hooks = self.current_unit().and_then(|unit| unit.hooks_digest);
         let hooks = hooks.map(|digest| record.digest(&digest));
@@ -325,7 +325,7 @@ impl Loader for SourceLoader<'_> {
         if self.current_unit().is_some_and(|unit| unit.is_damaged()) {
             return Err(CycleError::FilesUnsettled(crate::source::Unsettled::Changed));
         }
-        self.track_plan(files_read).await?;
+        self.track_plans(&[plan]).await?;
         let snapshot = &self.files()?.snapshot;
         let loaded = self.cache.loaded.as_ref().ok_or(CycleError::Internal)?;
         if record.module_pins() != loaded.module_pins.as_deref() {

@@ -1,6 +1,5 @@
 //! Reads a stack's files, and watches them for changes.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use tokio::time::Instant;
 use super::inputs::{self, Inputs};
 use super::{ReadFiles, SourceLoader, UsedRevision};
 use crate::disk::create_private_dir;
+use crate::engine::Plan;
 use crate::reconcile::Commit;
 use crate::reconcile::cycle::{CycleError, SourceState};
 use crate::source::{
@@ -105,25 +105,39 @@ impl SourceLoader<'_> {
     pub(super) async fn track(&mut self) -> Result<(), CycleError> {
         if let (Some((_, source)), Some(files)) = (&self.cache.source, &mut self.files) {
             let opened = &self.cache.opened | &self.cache.unit_files;
+            let before = files.snapshot.fingerprint();
             source.track(&mut files.snapshot, &opened, &self.cache.evaluated).await?;
+            // A fingerprint that covers other files is no edit, and must not start a cycle.
+            if let Some((_, known, _)) = &mut self.cache.last_seen
+                && *known == before
+            {
+                *known = files.snapshot.fingerprint();
+            }
         }
         Ok(())
     }
 
-    /// Tracks the files that a plan has read, so that the engine is kept only until one changes.
-    pub async fn track_plan(&mut self, files_read: &BTreeSet<PathBuf>) -> Result<(), CycleError> {
-        self.cache.evaluated = self.originals(files_read.clone());
+    /// Tracks the files that plans have read, so that the engine is kept only until one changes.
+    pub async fn track_plans(&mut self, plans: &[&Plan]) -> Result<(), CycleError> {
+        let files_read = plans.iter().flat_map(|plan| &plan.files_read).cloned().collect();
+        self.cache.evaluated = self.originals(files_read);
         self.track().await?;
         let fingerprint = self.files()?.snapshot.fingerprint();
         let loaded = self.cache.loaded.as_mut().ok_or(CycleError::Internal)?;
         loaded.fingerprint = fingerprint;
-        loaded.is_planned = true;
+        // A plan does not evaluate the arguments of an object that it could not read.
+        loaded.is_planned = plans.iter().any(|plan| plan.unread().next().is_none());
         Ok(())
     }
 
-    /// Called after a failure. Returns true if the next reading of the source will bring files
-    /// whose lack could explain it.
-    pub async fn check_out_whole_tree(&self) -> bool {
+    /// Returns true if the next reading of the source will bring files whose lack could explain
+    /// `error`.
+    pub async fn check_out_more_after(&self, error: &CycleError) -> bool {
+        matches!(error, CycleError::Configuration(_) | CycleError::Source(_))
+            && self.check_out_whole_tree().await
+    }
+
+    pub(super) async fn check_out_whole_tree(&self) -> bool {
         let Some((_, source)) = &self.cache.source else { return false };
         source.check_out_whole_tree(self.has_started).await
     }

@@ -13,7 +13,7 @@ use super::terragrunt::split_origin;
 use super::{InitChoices, LoadCache, ReadFiles, SourceLoader, pins};
 use crate::backend::{DEFAULT_WORKSPACE, Settings, Store, Surroundings};
 use crate::disk::create_private_dir;
-use crate::engine::{Engine, Project, Secrets};
+use crate::engine::{Engine, Plan, Project, Secrets};
 use crate::environment::Environment;
 use crate::paths::shortest;
 use crate::provider::Pool;
@@ -273,8 +273,8 @@ impl Loader for TrialLoader<'_> {
         Ok(started)
     }
 
-    async fn revision(&mut self, files_read: &BTreeSet<PathBuf>) -> Result<Revision, CycleError> {
-        self.inner.revision(files_read).await
+    async fn revision(&mut self, plan: &Plan) -> Result<Revision, CycleError> {
+        self.inner.revision(plan).await
     }
 
     async fn wait_until_files_settle(&self, _: DestructiveAction) -> Result<(), CycleError> {

@@ -1,6 +1,5 @@
 //! One process of the daemon: the real pipeline and engine, with the model's parts around them.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -14,7 +13,7 @@ use super::world::World;
 use crate::address::ModulePath;
 use crate::backend::{DEFAULT_WORKSPACE, Store, Surroundings};
 use crate::config::Snapshot;
-use crate::engine::{Control, Engine, Memo, Project, ProjectOptions, Secrets};
+use crate::engine::{Control, Engine, Memo, Plan, Project, ProjectOptions, Secrets};
 use crate::environment::Environment;
 use crate::install::{InstallOptions, LockFileMode};
 use crate::provider::Launch;
@@ -297,7 +296,7 @@ impl Loader for CommitLoader {
         Ok(StartedEngine { engine, memo, explain: Default::default() })
     }
 
-    async fn revision(&mut self, _: &BTreeSet<PathBuf>) -> Result<Revision, CycleError> {
+    async fn revision(&mut self, _: &Plan) -> Result<Revision, CycleError> {
         let name = self.commit.id.to_string();
         let inputs = format!("{:?}", Commit { id: 0, code: 0, ..self.commit.clone() });
         let fallback = self.newest.as_ref().map(|_| Fallback::Corrects);
